@@ -1,0 +1,56 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+STUBS := bulkhead/rpc/generated
+STUBS_ROOT ?= driver
+
+.PHONY: help demo test test-cluster sanity soak bench lint proto check-proto
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-16s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+
+demo: $(VENV)/.run ## Fill a volume of each medium through the real driver
+	@$(BIN)/bulkhead demo
+
+test: $(VENV)/.test ## Unit tests, and node tests on real mounts
+	$(BIN)/pytest -n 2 tests/unit tests/node
+
+test-cluster: $(VENV)/.test ## Real pods under a real kubelet
+	$(BIN)/pytest tests/cluster
+
+sanity: $(VENV)/.test ## csi-sanity on Memory, ext4 and XFS
+	@command -v csi-sanity >/dev/null || { echo "csi-sanity is not on PATH: get it from kubernetes-csi/csi-test 5.5" >&2; exit 1; }
+	CI=true $(BIN)/pytest -s tests/node/test_sanity.py
+
+soak: $(VENV)/.test ## 10,000 cycles with random kills, and a long run of the model
+	CI=true BULKHEAD_TEST_SOAK=1 $(BIN)/pytest -s --timeout 3600 tests/node/test_soak.py tests/node/test_model.py
+
+bench: $(VENV)/.test ## Measure the driver beside its peers
+	$(BIN)/python -m tests.bench $(ARGS)
+
+lint: $(VENV)/.lint check-proto ## Style, types, layers and generated stubs
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+proto: $(VENV)/.lint ## Regenerate the gRPC stubs from proto/
+	PATH="$(abspath $(BIN)):$$PATH" python -m grpc_tools.protoc -I$(STUBS)=proto proto/*.proto \
+		$(foreach plugin,python grpc_python mypy mypy_grpc,--$(plugin)_out=$(STUBS_ROOT))
+
+check-proto: $(VENV)/.lint
+	fresh=$$(mktemp -d) && trap 'rm -r "$$fresh"' EXIT && $(MAKE) -s proto STUBS_ROOT="$$fresh" && \
+		diff -r -x __init__.py -x __pycache__ "$$fresh/$(STUBS)" driver/$(STUBS) || \
+		{ echo "The stubs are out of date: run make proto" >&2; exit 1; }
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Bulkhead needs Python 3.11+: set PYTHON=")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.run: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable .
+	@touch $@
+
+$(VENV)/.test $(VENV)/.lint: $(VENV)/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable '.[$*]'
+	@touch $@

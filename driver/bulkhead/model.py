@@ -1,0 +1,160 @@
+"""The frozen values that the layers share. Sizes are bytes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Protocol
+
+KIB = 1024
+MIB = 1024 * KIB
+GIB = 1024 * MIB
+BLOCK = 4 * KIB
+
+DEFAULT_DRIVER_NAME = "bulkhead.csi"
+
+
+class Medium(StrEnum):
+    DISK = "Disk"
+    MEMORY = "Memory"
+
+
+class FsType(StrEnum):
+    EXT4 = "ext4"
+    XFS = "xfs"
+    TMPFS = "tmpfs"
+
+    @property
+    def medium(self) -> Medium:
+        return Medium.MEMORY if self is FsType.TMPFS else Medium.DISK
+
+
+class Kind(StrEnum):
+    INLINE = "inline"  # lives from publish to unpublish
+    CLAIM = "claim"  # lives from CreateVolume to DeleteVolume
+
+
+class Access(StrEnum):
+    WRITER = "writer"
+    READER = "reader"
+    SINGLE_WRITER = "single-writer"
+    MULTI_WRITER = "multi-writer"
+
+
+@dataclass(frozen=True, slots=True)
+class PodRef:
+    namespace: str
+    name: str
+    uid: str
+
+
+@dataclass(frozen=True, slots=True)
+class Spec:
+    """What a volume is, with every default filled in. Fixed when the volume is made."""
+
+    fs_type: FsType
+    size: int
+    inodes: int | None  # None for XFS, which has no exact cap
+    mode: int = 0o777
+    noexec: bool = False
+    crash_safe: bool = True
+    evict_at: int | None = None
+
+    @property
+    def medium(self) -> Medium:
+        return self.fs_type.medium
+
+
+@dataclass(frozen=True, slots=True)
+class Publication:
+    """One place where a volume is offered to a pod."""
+
+    target: str
+    read_only: bool = False
+    access: Access = Access.WRITER
+    flags: tuple[str, ...] = ()
+    pod: PodRef | None = None
+    name: str = ""  # for an inline volume its name in the pod, for a claim that of its PersistentVolume
+
+
+@dataclass(frozen=True, slots=True)
+class Volume:
+    """All that is stored about a volume. An inline volume has exactly one publication."""
+
+    id: str
+    kind: Kind
+    spec: Spec
+    request_digest: str  # of the attributes and fsType as they were typed
+    charge: int  # what it takes from its medium's budget
+    group: int | None = None  # the fsGroup that its root was given
+    withheld_blocks: int = 0
+    publications: tuple[Publication, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class PublishRequest:
+    volume_id: str
+    publication: Publication
+    inline: bool
+    attributes: Mapping[str, str]
+    fs_type: str = ""
+    group: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ClaimRequest:
+    name: str
+    parameters: Mapping[str, str]
+    fs_type: str = ""
+    required: int = 0  # 0 leaves that end of the range open
+    limit: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    capacity: int
+    used: int
+    available: int
+    inodes: int
+    inodes_used: int
+
+
+@dataclass(frozen=True, slots=True)
+class DiskRoom:
+    """The node's disk budget, and the file system that holds the images."""
+
+    budget: int
+    reserved: int  # the charges of all disk volumes
+    claimed: int  # the part of `reserved` that belongs to claims
+    free: int
+    floor: int
+    inline_images: int  # what the images of inline volumes occupy
+
+
+@dataclass(frozen=True, slots=True)
+class MemoryCeiling:
+    """The most that a pod's Memory volume may hold."""
+
+    size: int
+    reason: str  # completes "cut down to ...", such as "the pod's memory limit"
+
+
+class PodAdvisor(Protocol):
+    """What the lifecycle asks of, and tells, a layer that can see the pod."""
+
+    def memory_ceiling(self, pod: PodRef) -> MemoryCeiling:
+        """Answer within a few seconds, or raise `Unavailable`."""
+
+    def published(self, volume: Volume, asked: int | None, cut_to: MemoryCeiling | None) -> None:
+        """Note a new inline volume, and the ceiling if that cut down the size asked for. Never blocks or raises."""
+
+
+class VolumeSource(Protocol):
+    """A read-only view of the node's volumes, safe to use from any thread."""
+
+    def volumes(self) -> Sequence[Volume]:
+        """Every finished volume. Does no I/O."""
+
+    def usage(self, volumes: Sequence[Volume]) -> Mapping[str, Usage]:
+        """Fresh counters by volume id. A volume that is unmounted, broken or hung is left out."""
+
+    def disk_room(self) -> DiskRoom: ...

@@ -1,0 +1,26 @@
+"""What a disk volume costs. The budget, the scheduler and quota all count this one figure."""
+
+from fractions import Fraction
+
+from bulkhead.model import MIB, DiskRoom, FsType
+
+# The chart's admission policies repeat these figures.
+FIXED_OVERHEAD = {FsType.EXT4: 8 * MIB, FsType.XFS: 96 * MIB, FsType.TMPFS: 0}
+
+# No image is larger than this many times its charge. Inode tables and journals grow with the size.
+IMAGE_PER_CHARGE = Fraction(9, 8)
+
+
+def charge(fs_type: FsType, size: int) -> int:
+    return size + FIXED_OVERHEAD[fs_type]
+
+
+def inline_capacity(room: DiskRoom) -> int:
+    """The sum of charges, existing inline volumes included, that is sure to fit both the budget and the disk."""
+    on_disk = int((room.free + room.inline_images - room.floor) / IMAGE_PER_CHARGE)
+    return max(0, min(room.budget - room.claimed, on_disk))
+
+
+def spare_capacity(room: DiskRoom) -> int:
+    """The largest further charge that is sure to fit."""
+    return max(0, min(room.budget - room.reserved, int((room.free - room.floor) / IMAGE_PER_CHARGE)))
