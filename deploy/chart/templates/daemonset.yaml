@@ -1,0 +1,140 @@
+{{- $kubeletDir := clean .Values.kubeletDir }}
+{{- $dataDir := include "bulkhead.dataDir" . }}
+{{- /* Below the kubelet directory it needs no mount: one would propagate to the node and stay there. */}}
+{{- $separateDataDir := not (hasPrefix (printf "%s/" $kubeletDir) $dataDir) }}
+{{- $settings := dict
+  "DRIVER_NAME" .Values.driverName
+  "KUBELET_DIR" $kubeletDir
+  "DATA_DIR" $dataDir
+  "DISK_BUDGET" .Values.diskBudget
+  "MEMORY_BUDGET" .Values.memoryBudget
+  "MIN_FREE" .Values.minFree
+  "MAX_VOLUME_SIZE" .Values.maxVolumeSize
+  "DEFAULT_DISK_SIZE" .Values.defaultDiskSize
+  "EVICTION" (include "bulkhead.eviction" .)
+  "KUBELET_CA_FILE" (and .Values.kubeletCA "/etc/bulkhead/kubelet-ca.crt")
+  "KUBELET_INSECURE_TLS" .Values.kubeletInsecureTLS
+  "ADVERTISE_CAPACITY" .Values.scheduling.enabled
+  "CONTROLLER" .Values.claims.enabled
+  "METRICS_ADDRESS" (printf ":%d" (int .Values.metrics.port))
+  "LOG_LEVEL" .Values.logLevel
+}}
+{{- $annotations := dict
+  "cluster-autoscaler.kubernetes.io/enable-ds-eviction" "false"
+  "kubectl.kubernetes.io/default-container" "driver"
+}}
+{{- if and .Values.kubeletCA .Values.kubeletInsecureTLS }}
+{{- fail "kubeletInsecureTLS turns off the check that kubeletCA is for; set only one of them" }}
+{{- else if .Values.kubeletCA }}
+{{- /* As an annotation it needs no ConfigMap, and a change restarts the pods. */}}
+{{- $_ := set $annotations "bulkhead.csi/kubelet-ca" .Values.kubeletCA }}
+{{- end -}}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  {{- include "bulkhead.metadata" (list . dict) | nindent 2 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "bulkhead.selectorLabels" . | nindent 6 }}
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      # Two drivers cannot share a data dir, so the old pod goes first.
+      maxSurge: 0
+      maxUnavailable: {{ .Values.maxUnavailable }}
+  template:
+    metadata:
+      labels:
+        {{- merge (include "bulkhead.labels" . | fromYaml) (.Values.podLabels | default dict) | toYaml | nindent 8 }}
+      annotations:
+        {{- merge (dict) (.Values.podAnnotations | default dict) $annotations | toYaml | nindent 8 }}
+    spec:
+      serviceAccountName: {{ include "bulkhead.serviceAccountName" . }}
+      # A Service named bulkhead would otherwise set BULKHEAD_* variables.
+      enableServiceLinks: false
+      {{- range $field := list "priorityClassName" "imagePullSecrets" "nodeSelector" "affinity" "tolerations" }}
+      {{- with get $.Values $field }}
+      {{- dict $field . | toYaml | nindent 6 }}
+      {{- end }}
+      {{- end }}
+      containers:
+        - name: driver
+          image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args: [serve]
+          # Variables, not flags, so that `bulkhead volumes` and `bulkhead doctor` see them under `kubectl exec`.
+          env:
+            - name: BULKHEAD_NODE_ID
+              valueFrom:
+                fieldRef: {fieldPath: spec.nodeName}
+            {{- range $name, $value := $settings }}
+            {{- if $value }}
+            - name: BULKHEAD_{{ $name }}
+              value: {{ $value | quote }}
+            {{- end }}
+            {{- end }}
+          ports:
+            - name: metrics
+              containerPort: {{ .Values.metrics.port }}
+          startupProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 1
+            timeoutSeconds: 5
+            failureThreshold: 300
+          readinessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 10
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 20
+            timeoutSeconds: 10
+            failureThreshold: 6
+          {{- with .Values.resources }}
+          resources:
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
+          securityContext:
+            privileged: true
+            runAsUser: 0
+            readOnlyRootFilesystem: true
+          # Shows why the driver refused to start in `kubectl describe pod`.
+          terminationMessagePolicy: FallbackToLogsOnError
+          # The host's /dev is not mounted: the driver makes the loop device nodes that it needs.
+          volumeMounts:
+            - name: kubelet-dir
+              mountPath: {{ $kubeletDir | quote }}
+              mountPropagation: Bidirectional
+            {{- if $separateDataDir }}
+            - name: data-dir
+              mountPath: {{ $dataDir | quote }}
+              mountPropagation: Bidirectional
+            {{- end }}
+            {{- if .Values.kubeletCA }}
+            - name: kubelet-ca
+              mountPath: /etc/bulkhead
+              readOnly: true
+            {{- end }}
+        {{- if .Values.claims.enabled }}
+        {{- include "bulkhead.provisioner" . | nindent 8 }}
+        {{- end }}
+      volumes:
+        # With a wrong kubeletDir the driver must get to run, so that it can name the value to change.
+        - name: kubelet-dir
+          hostPath: {path: {{ $kubeletDir | quote }}, type: DirectoryOrCreate}
+        {{- if $separateDataDir }}
+        - name: data-dir
+          hostPath: {path: {{ $dataDir | quote }}, type: DirectoryOrCreate}
+        {{- end }}
+        {{- if .Values.kubeletCA }}
+        - name: kubelet-ca
+          downwardAPI:
+            items:
+              - path: kubelet-ca.crt
+                fieldRef: {fieldPath: "metadata.annotations['bulkhead.csi/kubelet-ca']"}
+        {{- end }}
+        {{- if .Values.claims.enabled }}
+        - name: socket-dir
+          hostPath: {path: {{ printf "%s/plugins/%s" $kubeletDir .Values.driverName | quote }}, type: DirectoryOrCreate}
+        {{- end }}

@@ -1,0 +1,92 @@
+image:
+  # No image is published: build deploy/Dockerfile and name your copy here.
+  repository: localhost/bulkhead
+  # Empty means the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# What pods write as `csi.driver`. Change it, and dataDir, for a second instance.
+driverName: bulkhead.csi
+# Kubelet's --root-dir, spelled as kubelet has it and not through a symbolic link.
+kubeletDir: /var/lib/kubelet
+# Where records and disk images live. Empty means <kubeletDir>/bulkhead.
+dataDir: ""
+
+# Limits for each node, as strings. Empty means the driver's default.
+# The most that all disk volumes may be charged together: a quantity, or a share of the disk (default 50%).
+diskBudget: ""
+# The same for Memory claims: a quantity, or a share of memory (default 25%).
+memoryBudget: ""
+# Refuse a volume that would leave less free: a quantity, or a share of the disk (default 15%).
+minFree: ""
+# The largest single volume (default none).
+maxVolumeSize: ""
+# The size of a Disk volume that names none (by default it is refused).
+defaultDiskSize: ""
+
+# For a pod over its ephemeral-storage limit or a volume's evictAt: enforce, warn (events only) or off.
+eviction: warn
+# PEM text of the authority that signs kubelet's serving certificate, where that is not the cluster's own.
+kubeletCA: ""
+# Read usage from a kubelet with a self-signed certificate, without verifying it.
+kubeletInsecureTLS: false
+
+scheduling:
+  # Let the scheduler and ResourceQuota see inline Disk volumes.
+  enabled: false
+  # A label selector that narrows this to some namespaces.
+  namespaceSelector: {}
+
+validation:
+  # Refuse malformed volumes at `kubectl apply`, where the cluster has ValidatingAdmissionPolicy.
+  enabled: true
+
+claims:
+  # Serve volumeClaimTemplates too. Adds external-provisioner to each driver pod.
+  enabled: false
+  # Each entry makes the class <release>-<key>. Set one to null to drop it.
+  storageClasses:
+    disk:
+      parameters: {medium: Disk}
+    memory:
+      parameters: {medium: Memory}
+  provisioner:
+    image:
+      repository: registry.k8s.io/sig-storage/csi-provisioner
+      tag: v5.3.0
+      pullPolicy: IfNotPresent
+    resources:
+      requests: {cpu: 10m, memory: 32Mi}
+
+metrics:
+  # Serves /metrics, and /healthz for the probes.
+  port: 9809
+  # Needs the Prometheus Operator.
+  podMonitor:
+    enabled: false
+    interval: 30s
+    labels: {}
+  # A PrometheusRule with files/alerts.yaml. Needs the Prometheus Operator.
+  alerts:
+    enabled: false
+    labels: {}
+  # A ConfigMap with files/dashboard.json, labelled for Grafana's sidecar.
+  dashboard:
+    enabled: false
+    labels: {grafana_dashboard: "1"}
+
+logLevel: info
+# For the driver alone: what pods keep in their volumes is not charged to it.
+resources:
+  requests: {cpu: 20m, memory: 96Mi}
+  limits: {memory: 512Mi}
+priorityClassName: system-node-critical
+nodeSelector: {kubernetes.io/os: linux}
+affinity: {}
+tolerations:
+  - operator: Exists
+podAnnotations: {}
+podLabels: {}
+# How many nodes upgrade at once.
+maxUnavailable: 10%
