@@ -1,0 +1,109 @@
+"""The driver's view of the cluster, put together from this package's parts."""
+
+import threading
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from bulkhead.cluster import limits
+from bulkhead.cluster.api import Api, ApiFailure
+from bulkhead.cluster.capacity import advertise_capacity
+from bulkhead.cluster.connection import api_client, kubelet_client, load_config
+from bulkhead.cluster.events import Events
+from bulkhead.cluster.evictor import Evictor
+from bulkhead.cluster.loops import repeat
+from bulkhead.cluster.monitor import Monitor
+from bulkhead.cluster.node import OwnNode
+from bulkhead.cluster.pods import PodCache
+from bulkhead.cluster.summary import KubeletSummary
+from bulkhead.errors import Unavailable
+from bulkhead.model import MemoryCeiling, PodRef, Volume, VolumeSource
+from bulkhead.volumes.quantity import format_bytes
+
+READ_SECONDS = 3.0  # how long a publish waits for the API
+
+
+@dataclass(frozen=True)
+class ClusterOptions:
+    node_name: str
+    driver_name: str
+    kubeconfig: Path | None  # None: the service account
+    eviction: str  # "enforce", "warn" or "off"
+    advertise_capacity: bool
+    kubelet_insecure_tls: bool
+    kubelet_ca_file: Path | None
+
+
+class ClusterAgent:
+    """A `PodAdvisor`. Making one does no network I/O, and only `memory_ceiling` ever waits for the API."""
+
+    def __init__(self, options: ClusterOptions, volumes: VolumeSource) -> None:
+        config = load_config(options.kubeconfig)
+        api = Api(api_client(config))
+        kubelet = Api(kubelet_client(config, options.kubelet_ca_file, insecure=options.kubelet_insecure_tls))
+        disk_resource = f"{options.driver_name}/disk"
+        self._options = options
+        self._volumes = volumes
+        self._stopped = threading.Event()
+        self._pods = PodCache(api, options.node_name, disk_resource)
+        self._node = OwnNode(api, options.node_name, disk_resource)
+        self._events = Events(api, options.driver_name, options.node_name)
+        self._summary = KubeletSummary(kubelet, self._node)
+        self._evictor = Evictor(api, self._events, enforce=options.eviction == "enforce")
+        self._monitor = Monitor(volumes, self._pods, self._summary, self._events, self._evictor)
+
+    def start(self) -> None:
+        repeat("follow this node's pods", self._pods.follow, self._stopped)
+        repeat("read this node", self._refresh_node, self._stopped)
+        repeat("send events", self._events.send_queued, self._stopped)
+        if self._options.eviction != "off":
+            repeat("check the volumes' usage", self._monitor.step, self._stopped)
+            repeat("read kubelet's summary", self._summary.poll, self._stopped, longest_retry=30)
+        if self._options.advertise_capacity:
+            repeat("advertise capacity", self._advertise, self._stopped)
+
+    def stop(self) -> None:
+        """Does not wait: a thread that is in a call ends when the call does."""
+        self._stopped.set()
+
+    def memory_ceiling(self, pod: PodRef) -> MemoryCeiling:
+        deadline = time.monotonic() + READ_SECONDS
+        try:
+            limit = self._pods.read(pod, READ_SECONDS).memory_limit
+        except ApiFailure as error:
+            raise Unavailable(f"cannot read pod {pod.namespace}/{pod.name} from the API: {error}") from error
+        try:
+            node = self._node.get(timeout=max(0.5, deadline - time.monotonic()))
+            if node.allocatable_memory is None:
+                raise ApiFailure("it reports no allocatable memory")
+        except ApiFailure as error:
+            if limit:  # nearly always the smaller of the two, and better than no ceiling
+                return limits.pod_ceiling(limit)
+            raise Unavailable(f"cannot read node {self._options.node_name} from the API: {error}") from error
+        return limits.memory_ceiling(limit, node.allocatable_memory, node.kubelet_version)
+
+    def published(self, volume: Volume, asked: int | None, cut_to: MemoryCeiling | None) -> None:
+        for publication in volume.publications:
+            if publication.pod and asked is not None and cut_to:
+                message = (
+                    f'Volume "{publication.name}" asked for {format_bytes(asked)} and was cut down to '
+                    f"{format_bytes(volume.spec.size)}, {cut_to.reason}."
+                )
+                self._events.warn(publication.pod, "VolumeSizeReduced", message)
+        if self._options.eviction != "off":
+            self._monitor.published(volume)
+
+    def evictions(self) -> Mapping[str, int]:
+        return self._evictor.counts()
+
+    def summary_available(self) -> bool:
+        return self._summary.available
+
+    def _refresh_node(self) -> float:
+        self._node.refresh()
+        # Kubelet may zero the extended resource when it starts. Nothing else that is read changes often.
+        return 10 if self._options.advertise_capacity else 60
+
+    def _advertise(self) -> float:
+        return advertise_capacity(self._node, self._pods, self._volumes)

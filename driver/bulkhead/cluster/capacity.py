@@ -1,0 +1,22 @@
+"""Keeps the node's extended resource in step with the disk."""
+
+import logging
+
+from bulkhead.cluster.node import OwnNode
+from bulkhead.cluster.offer import new_offer
+from bulkhead.cluster.pods import PodCache
+from bulkhead.model import VolumeSource
+from bulkhead.volumes.quantity import format_bytes
+
+log = logging.getLogger(__name__)
+
+_PERIOD = 2.0
+
+
+def advertise_capacity(node: OwnNode, pods: PodCache, volumes: VolumeSource) -> float:
+    """Patch the node if need be. Waits while the list of pods has a gap, since the offer must cover them all."""
+    known = pods.all()
+    if known is not None and (offer := new_offer(volumes.disk_room(), known, node.get().advertised)) is not None:
+        node.advertise(offer)
+        log.info("The node now offers %s for inline Disk volumes", format_bytes(offer))
+    return _PERIOD
