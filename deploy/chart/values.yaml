@@ -35,6 +35,9 @@ kubeletInsecureTLS: false
 scheduling:
   # Let the scheduler and ResourceQuota see inline Disk volumes.
   enabled: false
+  # Add each pod's request with a MutatingAdmissionPolicy. Set it to false on a cluster without that API;
+  # pods must then carry the request themselves.
+  addRequests: true
   # A label selector that narrows this to some namespaces.
   namespaceSelector: {}
 

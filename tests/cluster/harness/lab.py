@@ -1,0 +1,70 @@
+"""The cluster of lab.sh, and what only a test that owns the node can do to it."""
+
+import os
+import subprocess
+from contextlib import contextmanager
+from pathlib import Path
+
+from tests.cluster.harness.commands import eventually, run
+
+SCRIPT = Path(__file__).with_name("lab.sh")
+
+
+class Lab:
+    def __init__(self, directory):
+        self.directory = directory
+        self.kubeconfig = directory / "admin.conf"
+        init = run("pgrep", "-P", (directory / "pid").read_text().strip()).stdout.strip()
+        # A command behind this prefix reaches the lab's addresses, and keeps this machine's files.
+        self.network = ["nsenter", f"--target={init}", "--net"]
+
+    def run(self, *argv, **options):
+        """Run a program on the node."""
+        return run("env", f"LAB={self.directory}", SCRIPT, "exec", *argv, **options)
+
+    def sh(self, script):
+        return self.run("sh", "-ec", script).stdout.strip()
+
+    def load_image(self, archive):
+        self.run("ctr", "--namespace=k8s.io", "images", "import", archive)
+
+    def mounts(self):
+        return self.sh("findmnt --raw --noheadings --output TARGET").splitlines()
+
+    def log(self, program):
+        return (self.directory / "log" / f"{program}.log").read_text(errors="replace")
+
+    def restart_kubelet(self):
+        """Returns once the new kubelet serves. It takes up its pods and plugins in the seconds after."""
+        pid_file = self.directory / "kubelet.pid"
+        old = pid_file.read_text()
+        self.sh(f"kill {old}")
+        eventually(lambda: pid_file.read_text() not in ("", old), "a new kubelet")
+        eventually(lambda: self.run("busybox", "wget", "-qO-", "http://127.0.0.1:10248/healthz"), "kubelet to serve")
+
+    @contextmanager
+    def api_unreachable(self, *, silently=False):
+        """Cut pods off from the API server, with resets or by dropping packets. Kubelet and the test still reach it."""
+        verdict = "DROP" if silently else "REJECT --reject-with tcp-reset"
+        rules = [f"INPUT -i cni0 -p tcp --dport 443 -j {verdict}", f"OUTPUT -o cni0 -p tcp --sport 443 -j {verdict}"]
+        self.sh("; ".join(f"iptables -I {rule}" for rule in rules))
+        try:
+            yield
+        finally:
+            self.sh("; ".join(f"iptables -D {rule}" for rule in rules))
+
+
+@contextmanager
+def started(directory):
+    """The script takes the lab down when its input closes, so even a killed test run leaves none behind."""
+    with subprocess.Popen(
+        [SCRIPT, "hold"],
+        env={**os.environ, "LAB": str(directory)},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    ) as script:
+        assert "is ready" in script.stdout.readline(), "the lab did not start: see the captured stderr"
+        yield Lab(directory)
+    assert script.returncode == 0, f"the lab in {directory} was not taken down"

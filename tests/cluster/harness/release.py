@@ -1,0 +1,126 @@
+"""The shipped chart, installed with helm."""
+
+import json
+from contextlib import contextmanager
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from bulkhead.model import DEFAULT_DRIVER_NAME
+from tests.cluster.harness.commands import eventually
+from tests.cluster.harness.images import REPOSITORY
+from tests.cluster.harness.pods import Pod
+
+CHART = REPOSITORY / "deploy/chart"
+NAMESPACE = "bulkhead-test"
+
+
+class Release:
+    def __init__(self, cluster, name, base_values):
+        self.cluster = cluster
+        self.name = name
+        self.namespace = NAMESPACE
+        self.base_values = base_values
+        self.values = None  # those laid over the base; None until installed
+
+    @property
+    def driver_name(self):
+        return (self.values or {}).get("driverName", DEFAULT_DRIVER_NAME)
+
+    def configure(self, values, *, wait=True):
+        """Install or upgrade to the chart's defaults plus `values`. Does nothing if that is what runs."""
+        if values == self.values:
+            return
+        self.values = None  # unknown, should helm fail half way
+        arguments = [self.name, CHART, f"--namespace={NAMESPACE}", "--values=-", "--reset-values"]
+        self.cluster.helm("upgrade", "--install", *arguments, stdin=json.dumps(_merged(self.base_values, values)))
+        self.values = values
+        if wait:
+            self.wait_ready()
+
+    @contextmanager
+    def reconfigured(self, values):
+        """Lay `values` over the present ones for a while."""
+        before = self.values
+        try:
+            self.configure(_merged(before, values))
+            yield self
+        finally:
+            self.configure(before)
+
+    def uninstall(self):
+        self.cluster.helm("uninstall", self.name, f"--namespace={NAMESPACE}", "--ignore-not-found")
+        self.values = None
+        eventually(lambda: not self._pods(), f"the pods of {self.name} to go")
+
+    def pod(self):
+        """The driver's pod on the tests' node."""
+        live = eventually(
+            lambda: [pod for pod in self._pods() if "deletionTimestamp" not in pod["metadata"]], "a driver pod"
+        )
+        return Pod(self.cluster, NAMESPACE, live[0]["metadata"]["name"])
+
+    def wait_ready(self):
+        """Until a pod of the present template is ready, and kubelet has registered it."""
+
+        def ready():
+            daemons = self.cluster.read(f"/apis/apps/v1/namespaces/{NAMESPACE}/daemonsets/{self.name}").json()
+            status, pods = daemons["status"], self._pods()
+            containers = [container for pod in pods for container in pod["status"].get("containerStatuses", [])]
+            assert status.get("observedGeneration") == daemons["metadata"]["generation"], status
+            assert len(pods) == 1, [pod["metadata"]["name"] for pod in pods]
+            assert "deletionTimestamp" not in pods[0]["metadata"]
+            assert containers, pods[0]["status"]
+            assert all(container["ready"] for container in containers), containers
+            assert status.get("updatedNumberScheduled") == status["desiredNumberScheduled"], status
+            return self.registered()
+
+        eventually(ready, f"{self.name} to be ready")
+
+    def registered(self):
+        node = self.cluster.read(f"/apis/storage.k8s.io/v1/csinodes/{self.cluster.node}").json()
+        return self.driver_name in [driver["name"] for driver in node["spec"].get("drivers") or []]
+
+    def logs(self):
+        return self.pod().logs("driver")
+
+    def volumes(self):
+        """What `bulkhead volumes -o json` prints on the tests' node."""
+        return json.loads(self.pod().exec("bulkhead", "volumes", "-o", "json").stdout)
+
+    def stored(self):
+        """The directory of each volume in the data dir."""
+        return self.pod().sh('find "$BULKHEAD_DATA_DIR" -mindepth 2 -maxdepth 2 -type d').splitlines()
+
+    def wait_until_empty(self):
+        """Until the volumes of earlier tests are gone."""
+
+        def empty():
+            assert self.stored() == []
+            return True
+
+        eventually(empty, "the last volume to go", interval=0.5)
+
+    def scrape(self):
+        """Every sample on /metrics."""
+        pod = self.pod()
+        port = pod.get()["spec"]["containers"][0]["ports"][0]["containerPort"]
+        text = self.cluster.read(f"{pod.path}:{port}/proxy/metrics").text
+        return [sample for family in text_string_to_metric_families(text) for sample in family.samples]
+
+    def metric(self, name, **labels):
+        """The sum of the samples that have those labels, or None if there is none."""
+        values = [s.value for s in self.scrape() if s.name == name and labels.items() <= s.labels.items()]
+        return sum(values) if values else None
+
+    def _pods(self):
+        query = f"labelSelector=app.kubernetes.io/instance={self.name}&fieldSelector=spec.nodeName={self.cluster.node}"
+        return self.cluster.read(f"/api/v1/namespaces/{NAMESPACE}/pods?{query}").json()["items"]
+
+
+def _merged(base, overrides):
+    nested = {
+        key: _merged(base[key], value)
+        for key, value in overrides.items()
+        if isinstance(value, dict) and isinstance(base.get(key), dict)
+    }
+    return base | overrides | nested
