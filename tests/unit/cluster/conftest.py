@@ -1,0 +1,88 @@
+import json
+import subprocess
+
+import pytest
+
+from bulkhead.cluster.agent import ClusterAgent, ClusterOptions
+from bulkhead.cluster.api import Api
+from bulkhead.cluster.connection import api_client, load_config
+from tests.unit.cluster.samples import NODE, Clock, Volumes
+from tests.unit.cluster.server import Server
+
+
+@pytest.fixture(scope="session")
+def certificates(tmp_path_factory):
+    """The cluster's, issued by a CA that fails strict checks, and a self-signed one that names only the host."""
+    folder = tmp_path_factory.mktemp("tls")
+    (folder / "empty.cnf").write_text("[req]\ndistinguished_name = name\n[name]\n")
+
+    def make(name, extension, *more):
+        command = "openssl req -x509 -config empty.cnf -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2"
+        files = ["-keyout", f"{name}.key", "-out", f"{name}.crt", "-subj", f"/CN={name}", "-addext", extension]
+        subprocess.run([*command.split(), *files, *more], cwd=folder, check=True, capture_output=True)
+        return folder / f"{name}.crt"
+
+    return {
+        "ca": make("ca", "basicConstraints=CA:TRUE"),
+        "cluster": make("cluster", "subjectAltName=IP:127.0.0.1", "-CA", "ca.crt", "-CAkey", "ca.key"),
+        "self-signed": make("self-signed", f"subjectAltName=DNS:{NODE}"),
+    }
+
+
+@pytest.fixture
+def server(certificates):
+    server = Server(certificates["cluster"])
+    yield server
+    server.close()
+
+
+@pytest.fixture
+def kubeconfig(tmp_path, server, certificates):
+    (tmp_path / "token").write_text(server.token + "\n")
+    cluster = {"server": f"https://127.0.0.1:{server.server_port}", "certificate-authority": str(certificates["ca"])}
+    config = {
+        "current-context": "test",
+        "clusters": [{"name": "test", "cluster": cluster}],
+        "users": [{"name": "test", "user": {"tokenFile": "token"}}],
+        "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+    }
+    (tmp_path / "kubeconfig").write_text(json.dumps(config))
+    return tmp_path / "kubeconfig"
+
+
+@pytest.fixture
+def api(kubeconfig):
+    with api_client(load_config(kubeconfig)) as client:
+        yield Api(client)
+
+
+@pytest.fixture
+def volumes():
+    return Volumes()
+
+
+@pytest.fixture
+def clock():
+    return Clock()
+
+
+@pytest.fixture
+def make_agent(kubeconfig, volumes):
+    agents = []
+
+    def make(**changes):
+        options = {
+            "node_name": NODE,
+            "driver_name": "bulkhead.csi",
+            "kubeconfig": kubeconfig,
+            "eviction": "enforce",
+            "advertise_capacity": False,
+            "kubelet_insecure_tls": False,
+            "kubelet_ca_file": None,
+        }
+        agents.append(ClusterAgent(ClusterOptions(**options | changes), volumes))
+        return agents[-1]
+
+    yield make
+    for agent in agents:
+        agent.stop()

@@ -1,0 +1,76 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bulkhead.cluster.capacity import advertise_capacity
+from bulkhead.cluster.node import OwnNode
+from bulkhead.cluster.offer import new_offer
+from bulkhead.cluster.pods import PodCache
+from bulkhead.model import GIB, MIB
+from bulkhead.volumes.charges import inline_capacity
+from bulkhead.volumes.quantity import MAX_BYTES
+from tests.unit.cluster.samples import NODE, RESOURCE, facts, pod, room
+
+TIGHT = room(free=19 * GIB)  # 9Gi above the floor hold images for 8Gi of charges
+TIGHT_OFFER = pytest.approx(8 * GIB * 0.98)
+FULL = room(free=9 * GIB)
+PENDING = {"phase": "Pending"}
+
+CASES = {
+    "first offer": (room(), [], None, 10 * GIB),
+    "unchanged": (room(), [], 10 * GIB, None),
+    "zeroed by kubelet": (room(), [], 0, 10 * GIB),
+    "a total and not what is free": (room(free=15 * GIB, inline_images=9 * GIB), [facts(disk="8Gi")], 10 * GIB, None),
+    "claims take their share": (room(claimed=GIB), [], 10 * GIB, 9 * GIB),
+    "and give it back": (room(), [], 10 * GIB - 9 * MIB, 10 * GIB),
+    "the disk fills": (TIGHT, [], 10 * GIB, TIGHT_OFFER),
+    "one byte too many": (TIGHT, [], 8 * GIB + 1, TIGHT_OFFER),
+    "a little less room": (TIGHT, [], 8 * GIB, None),
+    "a little more room": (TIGHT, [], 7900 * MIB, None),
+    "much more room": (TIGHT, [], 7 * GIB, TIGHT_OFFER),
+    "no room": (FULL, [], GIB, 0),
+    "no room and never offered": (FULL, [], None, 0),
+    "still no room": (FULL, [], 0, None),
+    "pods keep theirs": (FULL, [facts(disk="2Gi"), facts(disk="1Gi", status=PENDING)], 10 * GIB, 3 * GIB),
+    "also after zeroing": (FULL, [facts(disk="2Gi"), facts(disk="1Gi", status=PENDING)], 0, 3 * GIB),
+    "also above a lowered budget": (room(), [facts(disk="12Gi")], 0, 12 * GIB),
+    "finished pods do not": (FULL, [facts(disk="2Gi", status={"phase": "Failed", "startTime": "t"})], GIB, 0),
+    "a pod that names its node cannot raise it": (room(), [facts(disk="1Ei", status=PENDING)], 10 * GIB, None),
+    "the sum fits 64 bits": (room(), [facts(disk="7Ei")] * 2, None, MAX_BYTES),
+}
+
+
+@pytest.mark.parametrize(("disk", "pods", "advertised", "offer"), CASES.values(), ids=CASES)
+def test_offer(disk, pods, advertised, offer):
+    assert new_offer(disk, pods, advertised) == offer
+
+
+SIZES = st.integers(0, 30 * GIB)
+
+
+@given(st.builds(room, SIZES, SIZES, SIZES, SIZES), SIZES, st.none() | SIZES)
+def test_one_patch_settles_between_what_pods_request_and_what_fits(disk, requested, advertised):
+    pods = [facts(disk=str(requested))]
+    offer = new_offer(disk, pods, advertised)
+    settled = advertised if offer is None else offer
+    assert requested <= settled <= max(requested, inline_capacity(disk))
+    assert new_offer(disk, pods, settled) is None
+
+
+def test_the_node_is_patched_once_and_again_when_zeroed(api, server, volumes):
+    server.pods, volumes.room = [pod(disk="2Gi")], FULL
+    node, pods = OwnNode(api, NODE, RESOURCE), PodCache(api, NODE, RESOURCE)
+    advertise_capacity(node, pods, volumes)
+    assert not server.sent("/status"), "the pods were not known yet"
+
+    pods.follow()
+    for _ in range(3):
+        advertise_capacity(node, pods, volumes)
+    [patch] = server.sent("/status")
+    assert patch.body == {"status": {"capacity": {RESOURCE: str(2 * GIB)}}}
+    assert patch.content_type == "application/merge-patch+json"
+
+    server.node["capacity"][RESOURCE] = "0"
+    node.refresh()
+    advertise_capacity(node, pods, volumes)
+    assert server.node["capacity"][RESOURCE] == str(2 * GIB)
