@@ -163,3 +163,293 @@ spec:
   storageCapacity: false
   # Both from the start, because the list cannot be changed later.
   volumeLifecycleModes: [Ephemeral, Persistent]
+---
+# Source: bulkhead/templates/policy-attributes.yaml
+# Refuses at `kubectl apply` the volumes that the driver would refuse on the node.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: bulkhead-attributes
+  labels:
+    app.kubernetes.io/name: bulkhead
+    app.kubernetes.io/instance: "bulkhead"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  # The driver checks again, so what cannot be evaluated here is left to it.
+  failurePolicy: Ignore
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+      - {apiGroups: [apps], apiVersions: [v1], resources: [deployments, statefulsets, daemonsets], operations: [CREATE, UPDATE]}
+      - {apiGroups: [batch], apiVersions: [v1], resources: [jobs, cronjobs], operations: [CREATE, UPDATE]}
+  matchConditions:
+    - name: has-new-or-changed-volumes
+      expression: |-
+        [
+          [(request.kind.kind == 'Pod' ? dyn(object) :
+            request.kind.kind == 'CronJob' ? dyn(object).spec.jobTemplate.spec.template : dyn(object).spec.template).spec.?volumes.orValue([])]
+          .map(volumes, size(volumes) > 1000 ? [] : volumes)[0].filter(v, has(v.csi) && v.csi.driver == 'bulkhead.csi')
+        ].all(own, size(own) > 0 && (oldObject == null || own !=
+          [(request.kind.kind == 'Pod' ? dyn(oldObject) :
+            request.kind.kind == 'CronJob' ? dyn(oldObject).spec.jobTemplate.spec.template : dyn(oldObject).spec.template).spec.?volumes.orValue([])]
+          .map(volumes, size(volumes) > 1000 ? [] : volumes)[0].filter(v, has(v.csi) && v.csi.driver == 'bulkhead.csi')))
+  variables:
+    - name: podInfo
+      expression: "['pod.name', 'pod.namespace', 'pod.uid', 'serviceAccount.name', 'ephemeral'].map(key, 'csi.storage.k8s.io/' + key)"
+    - name: smallest
+      expression: "{'tmpfs': 4096, 'ext4': 1048576, 'xfs': 300 * 1048576}"
+    - name: typed
+      expression: |-
+        [(request.kind.kind == 'Pod' ? dyn(object) :
+          request.kind.kind == 'CronJob' ? dyn(object).spec.jobTemplate.spec.template : dyn(object).spec.template).spec.?volumes.orValue([])]
+        .map(volumes, size(volumes) > 1000 ? [] : volumes)[0].filter(v, has(v.csi) && v.csi.driver == 'bulkhead.csi').map(v, {
+          'name': dyn(v.name),
+          'attributes': dyn(v.csi.?volumeAttributes.orValue({})),
+          'typed': dyn({
+            'fsType': v.csi.?fsType.orValue('').find(r'(?s)[^ 	-](.*[^ 	-])?'),
+            'bytes': v.csi.?volumeAttributes[?'csi.storage.k8s.io/size'].orValue('').find(r'(?s)[^ 	-](.*[^ 	-])?'),
+            'size': v.csi.?volumeAttributes.?size.orValue('').find(r'(?s)[^ 	-](.*[^ 	-])?'),
+            'medium': v.csi.?volumeAttributes.?medium.orValue('').find(r'(?s)[^ 	-](.*[^ 	-])?'),
+            'inodes': v.csi.?volumeAttributes.?inodes.orValue('').find(r'(?s)[^ 	-](.*[^ 	-])?'),
+            'mode': v.csi.?volumeAttributes.?mode.orValue('').find(r'(?s)[^ 	-](.*[^ 	-])?'),
+            'noexec': v.csi.?volumeAttributes.?noexec.orValue('').find(r'(?s)[^ 	-](.*[^ 	-])?'),
+            'crashSafe': v.csi.?volumeAttributes.?crashSafe.orValue('').find(r'(?s)[^ 	-](.*[^ 	-])?'),
+            'evictAt': v.csi.?volumeAttributes.?evictAt.orValue('').find(r'(?s)[^ 	-](.*[^ 	-])?')
+          })
+        })
+    - name: volumes
+      expression: |-
+        variables.typed.map(v,
+          [v.typed.fsType != '' ? string(v.typed.fsType) : v.typed.medium.lowerAscii() == 'memory' ? 'tmpfs' : 'ext4'].map(fs,
+          [v.typed.bytes != '' ? string(v.typed.bytes) : v.typed.size != '' || fs == 'tmpfs' ? string(v.typed.size) : ""].map(text, {
+            'name': v.name,
+            'attributes': v.attributes,
+            'typed': v.typed,
+            'fs': dyn(fs),
+            'sizeText': dyn(text),
+            'size': dyn(
+              !(v.typed.bytes != '' ? text.matches('^[0-9]{1,32}$') :
+                text.matches(r'^\+?([0-9]{1,32}(\.[0-9]{0,32})?|\.[0-9]{1,32})([eE][+-]?[0-9]{1,2}|[KMGTPE]i|[kMGTPE])?$')) ? -1 :
+              [quantity(text)].map(q, q.isGreaterThan(quantity('9007199254740992')) ? 9007199254740992 :
+                [int(q.asApproximateFloat() / 4096.0 + 0.5) * 4096].map(near,
+                  q.isGreaterThan(quantity(string(near))) ? near + 4096 : near)[0])[0])
+          })[0])[0])
+  validations:
+    - expression: |-
+        !variables.volumes.exists(v, size(v.attributes) + size(variables.podInfo.filter(key, !(key in v.attributes))) > 64)
+      messageExpression: |-
+        [variables.volumes.filter(v, size(v.attributes) + size(variables.podInfo.filter(key, !(key in v.attributes))) > 64)[0]]
+        .map(v, 'volume "' + v.name + '": ' +
+          string(size(v.attributes)) + ' attributes are too many; give at most 59')[0]
+    - expression: |-
+        !variables.volumes.exists(v, size(v.attributes) <= 64 && v.attributes.exists(key, size(bytes(v.attributes[key])) > 4096 && !(key in variables.podInfo)))
+      messageExpression: |-
+        [variables.volumes.filter(v, size(v.attributes) <= 64 && v.attributes.exists(key, size(bytes(v.attributes[key])) > 4096 && !(key in variables.podInfo)))[0]]
+        .map(v, 'volume "' + v.name + '": ' +
+          v.attributes.filter(key, size(bytes(v.attributes[key])) > 4096 && !(key in variables.podInfo)).map(key,
+            'the value of ' + strings.quote(size(key) > 40 ? key.substring(0, 37) + '...' : key) + ' is too long; give at most 4096 bytes')[0])[0]
+    - expression: |-
+        !variables.volumes.exists(v, size(v.attributes) <= 64 && v.attributes.exists(key, !(key in ["csi.storage.k8s.io/size","size","medium","inodes","mode","noexec","crashSafe","evictAt"]) &&
+          !key.startsWith('csi.storage.k8s.io/') && !key.startsWith('storage.kubernetes.io/')))
+      messageExpression: |-
+        [variables.volumes.filter(v, size(v.attributes) <= 64 && v.attributes.exists(key, !(key in ["csi.storage.k8s.io/size","size","medium","inodes","mode","noexec","crashSafe","evictAt"]) &&
+          !key.startsWith('csi.storage.k8s.io/') && !key.startsWith('storage.kubernetes.io/')))[0]]
+        .map(v, 'volume "' + v.name + '": ' +
+          [v.attributes.filter(key, !(key in ["csi.storage.k8s.io/size","size","medium","inodes","mode","noexec","crashSafe","evictAt"]) &&
+            !key.startsWith('csi.storage.k8s.io/') && !key.startsWith('storage.kubernetes.io/')).min()]
+          .map(key, 'unknown attribute ' + strings.quote(size(key) > 40 ? key.substring(0, 37) + '...' : key) + '; use ' + [
+              ['fs.?type', 'csi.fsType'], ['k8s.*size', 'csi.storage.k8s.io/size'], ['evic', 'evictAt'], ['inod', 'inodes'],
+              ['siz|capac|storage|limit', 'size'], ['med|type', 'medium'], ['mod', 'mode'], ['exe', 'noexec'], ['crash|safe', 'crashSafe']
+            ].filter(hint, key.lowerAscii().matches(hint[0])).map(hint, '`' + hint[1] + '`')[?0]
+            .orValue('one of csi.storage.k8s.io/size, size, medium, inodes, mode, noexec, crashSafe, evictAt'))[0])[0]
+    - expression: |-
+        !variables.volumes.exists(v, !(v.typed.medium.lowerAscii() in ['', 'disk', 'memory']))
+      messageExpression: |-
+        [variables.volumes.filter(v, !(v.typed.medium.lowerAscii() in ['', 'disk', 'memory']))[0]]
+        .map(v, 'volume "' + v.name + '": ' +
+          'medium: ' + strings.quote(size(v.typed.medium) > 40 ? v.typed.medium.substring(0, 37) + '...' : v.typed.medium) + ' is not a medium; write Disk or Memory')[0]
+    - expression: |-
+        !variables.volumes.exists(v, !(v.fs in ['ext4', 'xfs', 'tmpfs']))
+      messageExpression: |-
+        [variables.volumes.filter(v, !(v.fs in ['ext4', 'xfs', 'tmpfs']))[0]]
+        .map(v, 'volume "' + v.name + '": ' +
+          'fsType: ' + strings.quote(size(v.typed.fsType) > 40 ? v.typed.fsType.substring(0, 37) + '...' : v.typed.fsType) +
+          ' is not supported; write ext4 or xfs for Disk, or tmpfs for Memory')[0]
+    - expression: |-
+        !variables.volumes.exists(v, v.typed.medium.lowerAscii() == (v.fs == 'tmpfs' ? 'disk' : 'memory'))
+      messageExpression: |-
+        [variables.volumes.filter(v, v.typed.medium.lowerAscii() == (v.fs == 'tmpfs' ? 'disk' : 'memory'))[0]]
+        .map(v, 'volume "' + v.name + '": ' +
+          'fsType: "' + v.fs + '" contradicts medium ' + v.typed.medium + '; remove one of the two')[0]
+    - expression: |-
+        !variables.volumes.exists(v, !(v.typed.crashSafe in ['', 'true', 'false']))
+      messageExpression: |-
+        [variables.volumes.filter(v, !(v.typed.crashSafe in ['', 'true', 'false']))[0]]
+        .map(v, 'volume "' + v.name + '": ' +
+          'crashSafe: ' + strings.quote(size(v.typed.crashSafe) > 40 ? v.typed.crashSafe.substring(0, 37) + '...' : v.typed.crashSafe) + ' is not a boolean; write "true" or "false"')[0]
+    - expression: |-
+        !variables.volumes.exists(v, !(v.typed.noexec in ['', 'true', 'false']))
+      messageExpression: |-
+        [variables.volumes.filter(v, !(v.typed.noexec in ['', 'true', 'false']))[0]]
+        .map(v, 'volume "' + v.name + '": ' +
+          'noexec: ' + strings.quote(size(v.typed.noexec) > 40 ? v.typed.noexec.substring(0, 37) + '...' : v.typed.noexec) + ' is not a boolean; write "true" or "false"')[0]
+    - expression: |-
+        !variables.volumes.exists(v, v.typed.crashSafe != '' && v.fs != 'ext4')
+      messageExpression: |-
+        [variables.volumes.filter(v, v.typed.crashSafe != '' && v.fs != 'ext4')[0]]
+        .map(v, 'volume "' + v.name + '": ' +
+          'crashSafe: "' + v.typed.crashSafe + '" applies only to Disk with ext4, not to ' + v.fs + '; remove it')[0]
+    - expression: |-
+        !variables.volumes.exists(v, v.typed.bytes != '' && v.typed.size != '')
+      messageExpression: |-
+        [variables.volumes.filter(v, v.typed.bytes != '' && v.typed.size != '')[0]]
+        .map(v, 'volume "' + v.name + '": ' +
+          'csi.storage.k8s.io/size and size are both set; keep one')[0]
+    - expression: |-
+        !variables.volumes.exists(v, v.typed.bytes != '' && v.size < 0)
+      messageExpression: |-
+        [variables.volumes.filter(v, v.typed.bytes != '' && v.size < 0)[0]]
+        .map(v, 'volume "' + v.name + '": ' +
+          (v.typed.bytes != '' ? 'csi.storage.k8s.io/size: ' : v.typed.size != '' ? 'size: ' : 'the default size ') +
+          strings.quote(size(v.sizeText) > 40 ? v.sizeText.substring(0, 37) + '...' : v.sizeText) + ' is not a plain decimal number of bytes; write ' +
+          (v.sizeText.matches(r'^\+?([0-9]{1,32}(\.[0-9]{0,32})?|\.[0-9]{1,32})([eE][+-]?[0-9]{1,2}|[KMGTPE]i|[kMGTPE])?$') ? [string(v.sizeText)] :
+            [v.sizeText.matches(r"^[0-9]{1,3}([,_ '][0-9]{3})+($|[^0-9])") ?
+              v.sizeText.findAll("[^,_ ']+").join() : v.sizeText.replace(',', '.')]
+            .filter(s, s.matches(r'^[0-9]{1,32}(\.[0-9]{1,32})? *([kmgtpeKMGTPE][iI]?)?([bB]|[bB]ytes?)?$'))
+            .map(s, [s.find('^[0-9.]+')].map(number, [s.upperAscii().replace('BYTE', 'B').find('[KMGTPE]')].map(prefix,
+              prefix == '' ? [number] :
+              s.matches('[iI]') || !s.matches('[bB]') ? [number + prefix + 'i'] :
+              [number + prefix.replace('K', 'k'), number + prefix + 'i'])[0])[0])[?0].orValue([]))
+          .map(meant, [quantity(meant)].map(q, q.isGreaterThan(quantity('9007199254740992')) ? 9007199254740992 :
+            [int(q.asApproximateFloat() / 1.0 + 0.5) * 1].map(near,
+              q.isGreaterThan(quantity(string(near))) ? near + 1 : near)[0])[0])
+          .filter(count, count > 0 && count < 9007199254740992).map(count, '"' + string(count) + '"')[?0]
+          .orValue('digits only, such as "1073741824"') + (v.sizeText.matches('[0-9][eE][+-]?[0-9]') ?
+            ' (Helm prints an unquoted number this way, so quote it in your values)' :
+            ', or use the key size for a quantity such as 1Gi'))[0]
+    - expression: |-
+        !variables.volumes.exists(v, v.typed.size != '' && v.size < 0)
+      messageExpression: |-
+        [variables.volumes.filter(v, v.typed.size != '' && v.size < 0)[0]]
+        .map(v, 'volume "' + v.name + '": ' +
+          'size: ' + strings.quote(size(v.typed.size) > 40 ? v.typed.size.substring(0, 37) + '...' : v.typed.size) +
+          ' is not a Kubernetes quantity of bytes; write ' + [
+            (v.sizeText.matches(r'^\+?([0-9]{1,32}(\.[0-9]{0,32})?|\.[0-9]{1,32})([eE][+-]?[0-9]{1,2}|[KMGTPE]i|[kMGTPE])?$') ? [string(v.sizeText)] :
+              [v.sizeText.matches(r"^[0-9]{1,3}([,_ '][0-9]{3})+($|[^0-9])") ?
+                v.sizeText.findAll("[^,_ ']+").join() : v.sizeText.replace(',', '.')]
+              .filter(s, s.matches(r'^[0-9]{1,32}(\.[0-9]{1,32})? *([kmgtpeKMGTPE][iI]?)?([bB]|[bB]ytes?)?$'))
+              .map(s, [s.find('^[0-9.]+')].map(number, [s.upperAscii().replace('BYTE', 'B').find('[KMGTPE]')].map(prefix,
+                prefix == '' ? [number] :
+                s.matches('[iI]') || !s.matches('[bB]') ? [number + prefix + 'i'] :
+                [number + prefix.replace('K', 'k'), number + prefix + 'i'])[0])[0])[?0].orValue([]))
+          ].map(meant, size(meant) > 0 ? meant.join(' or ') : 'one such as 64Mi, 1.5Gi or 500M')[0])[0]
+    - expression: |-
+        !variables.volumes.exists(v, v.sizeText == '' && v.fs != 'tmpfs')
+      messageExpression: |-
+        [variables.volumes.filter(v, v.sizeText == '' && v.fs != 'tmpfs')[0]]
+        .map(v, 'volume "' + v.name + '": ' +
+          'a Disk volume needs a size; add one such as `size: 1Gi` to its volumeAttributes')[0]
+    - expression: |-
+        !variables.volumes.exists(v, v.size == 9007199254740992 && quantity(v.sizeText).isGreaterThan(quantity('9223372036854771712')))
+      messageExpression: |-
+        [variables.volumes.filter(v, v.size == 9007199254740992 && quantity(v.sizeText).isGreaterThan(quantity('9223372036854771712')))[0]]
+        .map(v, 'volume "' + v.name + '": ' +
+          (v.typed.bytes != '' ? 'csi.storage.k8s.io/size: ' : v.typed.size != '' ? 'size: ' : 'the default size ') +
+          strings.quote(size(v.sizeText) > 40 ? v.sizeText.substring(0, 37) + '...' : v.sizeText) + ' does not fit 64 bits; write the size that the pod needs')[0]
+    - expression: |-
+        !variables.volumes.exists(v, v.size >= 0 && (v.size < variables.smallest[v.fs] || v.typed.bytes + v.typed.size != '' &&
+          !quantity(v.sizeText).isGreaterThan(quantity(string(variables.smallest[v.fs] - 1)))))
+      messageExpression: |-
+        [variables.volumes.filter(v, v.size >= 0 && (v.size < variables.smallest[v.fs] || v.typed.bytes + v.typed.size != '' &&
+          !quantity(v.sizeText).isGreaterThan(quantity(string(variables.smallest[v.fs] - 1)))))[0]]
+        .map(v, 'volume "' + v.name + '": ' +
+          (v.typed.bytes != '' ? 'csi.storage.k8s.io/size: ' : v.typed.size != '' ? 'size: ' : 'the default size ') +
+          strings.quote(size(v.sizeText) > 40 ? v.sizeText.substring(0, 37) + '...' : v.sizeText) + (v.sizeText.matches('^[0-9]+$') ? ' counts bytes, and' : '') +
+          ' is below the smallest size for ' + v.fs + '; ask for at least ' + string(variables.smallest[v.fs]) +
+          {'tmpfs': ' (4Ki)', 'ext4': ' (1Mi)', 'xfs': ' (300Mi), or use fsType ext4'}[v.fs])[0]
+    - expression: |-
+        !variables.volumes.exists(v, v.typed.inodes != '' && v.fs == 'xfs')
+      messageExpression: |-
+        [variables.volumes.filter(v, v.typed.inodes != '' && v.fs == 'xfs')[0]]
+        .map(v, 'volume "' + v.name + '": ' +
+          'inodes: ' + strings.quote(size(v.typed.inodes) > 40 ? v.typed.inodes.substring(0, 37) + '...' : v.typed.inodes) +
+          ' cannot be enforced on xfs; remove it, or use fsType ext4')[0]
+    - expression: |-
+        !variables.volumes.exists(v, v.typed.inodes != '' && (!v.typed.inodes.matches('^[0-9]{1,18}$') || int(v.typed.inodes) < 16))
+      messageExpression: |-
+        [variables.volumes.filter(v, v.typed.inodes != '' && (!v.typed.inodes.matches('^[0-9]{1,18}$') || int(v.typed.inodes) < 16))[0]]
+        .map(v, 'volume "' + v.name + '": ' +
+          'inodes: ' + strings.quote(size(v.typed.inodes) > 40 ? v.typed.inodes.substring(0, 37) + '...' : v.typed.inodes) +
+          ' is not a whole number of at least 16; write one such as "10000"')[0]
+    - expression: |-
+        !variables.volumes.exists(v, v.typed.inodes != '' && v.size >= 0 && int(v.typed.inodes) > [[256, int(v.size) / 4096].max(), 2147483648].min())
+      messageExpression: |-
+        [variables.volumes.filter(v, v.typed.inodes != '' && v.size >= 0 && int(v.typed.inodes) > [[256, int(v.size) / 4096].max(), 2147483648].min())[0]]
+        .map(v, 'volume "' + v.name + '": ' +
+          'inodes: "' + v.typed.inodes + '" is more than one per 4Ki of the size; write at most ' +
+          string([[256, int(v.size) / 4096].max(), 2147483648].min()))[0]
+    - expression: |-
+        !variables.volumes.exists(v, !v.typed.mode.matches('^(0?[0-7]{3,4})?$'))
+      messageExpression: |-
+        [variables.volumes.filter(v, !v.typed.mode.matches('^(0?[0-7]{3,4})?$'))[0]]
+        .map(v, 'volume "' + v.name + '": ' +
+          'mode: ' + strings.quote(size(v.typed.mode) > 40 ? v.typed.mode.substring(0, 37) + '...' : v.typed.mode) +
+          ' is not an octal mode; write one such as "0770" or "1777", in quotes')[0]
+    - expression: |-
+        !variables.volumes.exists(v, v.typed.evictAt.endsWith('%') && !(v.typed.evictAt.matches(r'^[0-9]{1,3}(\.[0-9]{1,6})?%$') &&
+          [double(v.typed.evictAt.replace('%', ''))].all(share, share > 0.0 && share <= 100.0)))
+      messageExpression: |-
+        [variables.volumes.filter(v, v.typed.evictAt.endsWith('%') && !(v.typed.evictAt.matches(r'^[0-9]{1,3}(\.[0-9]{1,6})?%$') &&
+          [double(v.typed.evictAt.replace('%', ''))].all(share, share > 0.0 && share <= 100.0)))[0]]
+        .map(v, 'volume "' + v.name + '": ' +
+          'evictAt: ' + strings.quote(size(v.typed.evictAt) > 40 ? v.typed.evictAt.substring(0, 37) + '...' : v.typed.evictAt) +
+          ' is not a share above 0% and up to 100%; write one such as 90%')[0]
+    - expression: |-
+        !variables.volumes.exists(v, v.typed.evictAt != '' && !v.typed.evictAt.endsWith('%') &&
+        !v.typed.evictAt.matches(r'^\+?([0-9]{1,32}(\.[0-9]{0,32})?|\.[0-9]{1,32})([eE][+-]?[0-9]{1,2}|[KMGTPE]i|[kMGTPE])?$'))
+      messageExpression: |-
+        [variables.volumes.filter(v, v.typed.evictAt != '' && !v.typed.evictAt.endsWith('%') &&
+        !v.typed.evictAt.matches(r'^\+?([0-9]{1,32}(\.[0-9]{0,32})?|\.[0-9]{1,32})([eE][+-]?[0-9]{1,2}|[KMGTPE]i|[kMGTPE])?$'))[0]]
+        .map(v, 'volume "' + v.name + '": ' +
+          'evictAt: ' + strings.quote(size(v.typed.evictAt) > 40 ? v.typed.evictAt.substring(0, 37) + '...' : v.typed.evictAt) +
+          ' is not a Kubernetes quantity of bytes; write ' + [
+            (v.typed.evictAt.matches(r'^\+?([0-9]{1,32}(\.[0-9]{0,32})?|\.[0-9]{1,32})([eE][+-]?[0-9]{1,2}|[KMGTPE]i|[kMGTPE])?$') ? [string(v.typed.evictAt)] :
+              [v.typed.evictAt.matches(r"^[0-9]{1,3}([,_ '][0-9]{3})+($|[^0-9])") ?
+                v.typed.evictAt.findAll("[^,_ ']+").join() : v.typed.evictAt.replace(',', '.')]
+              .filter(s, s.matches(r'^[0-9]{1,32}(\.[0-9]{1,32})? *([kmgtpeKMGTPE][iI]?)?([bB]|[bB]ytes?)?$'))
+              .map(s, [s.find('^[0-9.]+')].map(number, [s.upperAscii().replace('BYTE', 'B').find('[KMGTPE]')].map(prefix,
+                prefix == '' ? [number] :
+                s.matches('[iI]') || !s.matches('[bB]') ? [number + prefix + 'i'] :
+                [number + prefix.replace('K', 'k'), number + prefix + 'i'])[0])[0])[?0].orValue([]))
+          ].map(meant, size(meant) > 0 ? meant.join(' or ') : 'one such as 64Mi, 1.5Gi or 500M')[0])[0]
+    - expression: |-
+        !variables.volumes.exists(v, v.typed.evictAt.matches(r'^\+?([0-9]{1,32}(\.[0-9]{0,32})?|\.[0-9]{1,32})([eE][+-]?[0-9]{1,2}|[KMGTPE]i|[kMGTPE])?$') &&
+        !quantity(v.typed.evictAt).isGreaterThan(quantity('4095')))
+      messageExpression: |-
+        [variables.volumes.filter(v, v.typed.evictAt.matches(r'^\+?([0-9]{1,32}(\.[0-9]{0,32})?|\.[0-9]{1,32})([eE][+-]?[0-9]{1,2}|[KMGTPE]i|[kMGTPE])?$') &&
+        !quantity(v.typed.evictAt).isGreaterThan(quantity('4095')))[0]]
+        .map(v, 'volume "' + v.name + '": ' +
+          'evictAt: ' + strings.quote(size(v.typed.evictAt) > 40 ? v.typed.evictAt.substring(0, 37) + '...' : v.typed.evictAt) +
+          ' counts bytes, and is below 4Ki; write a share such as 90%, or a quantity')[0]
+    - expression: |-
+        !variables.volumes.exists(v, v.typed.evictAt.matches(r'^\+?([0-9]{1,32}(\.[0-9]{0,32})?|\.[0-9]{1,32})([eE][+-]?[0-9]{1,2}|[KMGTPE]i|[kMGTPE])?$') &&
+        quantity(v.typed.evictAt).isGreaterThan(quantity(v.size >= 0 && v.size < 9007199254740992 ? string(v.size) : '9223372036854771712')))
+      messageExpression: |-
+        [variables.volumes.filter(v, v.typed.evictAt.matches(r'^\+?([0-9]{1,32}(\.[0-9]{0,32})?|\.[0-9]{1,32})([eE][+-]?[0-9]{1,2}|[KMGTPE]i|[kMGTPE])?$') &&
+        quantity(v.typed.evictAt).isGreaterThan(quantity(v.size >= 0 && v.size < 9007199254740992 ? string(v.size) : '9223372036854771712')))[0]]
+        .map(v, 'volume "' + v.name + '": ' +
+          'evictAt: ' + strings.quote(size(v.typed.evictAt) > 40 ? v.typed.evictAt.substring(0, 37) + '...' : v.typed.evictAt) +
+          ' is above the size and could never be reached; write a share such as 90%')[0]
+---
+# Source: bulkhead/templates/policy-attributes.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: bulkhead-attributes
+  labels:
+    app.kubernetes.io/name: bulkhead
+    app.kubernetes.io/instance: "bulkhead"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: bulkhead-attributes
+  validationActions: [Deny]

@@ -1,0 +1,53 @@
+{{/* What the policy that adds a pod's request shares with the one that checks it. */}}
+
+{{/* New pods that have one of the driver's volumes. No fault further down can touch any other pod. */}}
+{{- define "bulkhead.policy.matchChargedPods" -}}
+matchConstraints:
+  {{- with .Values.scheduling.namespaceSelector }}
+  namespaceSelector:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+  resourceRules:
+    # A pod's volumes and extended resources never change afterwards.
+    - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+matchConditions:
+  - name: has-volumes
+    expression: object.spec.?volumes.orValue([]).exists(v, {{ include "bulkhead.cel.isOwn" . }})
+{{- end }}
+
+{{/* A count of bytes as a quantity string, which the API server shortens to the largest unit that is exact. */}}
+{{- define "bulkhead.cel.asQuantity" -}}
+({{ . }} % 1048576 == 0 ? string({{ . }} / 1048576) + 'Mi' : {{ . }} % 1024 == 0 ? string({{ . }} / 1024) + 'Ki' : string({{ . }}))
+{{- end }}
+
+{{/*
+Policy variables, in bytes:
+  charge     of the pod's volumes, with the overheads of bulkhead.volumes.charges. One with no readable size costs
+             nothing, since the driver refuses it.
+  requests   three lists: of the containers, the sidecars, and all init containers. An unreadable one counts as too
+             large. A whole number fails isInteger() only with a binary suffix, so it is a multiple of 1024.
+  requested  by the containers that run together, which is what the scheduler adds up.
+*/}}
+{{- define "bulkhead.policy.chargeVariables" -}}
+{{- $most := include "bulkhead.cel.mostBytes" . -}}
+{{ include "bulkhead.policy.volumeVariables" (list . "object.spec" list) }}
+- name: charge
+  expression: |-
+    [variables.volumes.map(v, v.size < 0 || v.fs == 'tmpfs' ? 0 : int(v.size) + (v.fs == 'xfs' ? 96 : 8) * 1048576).sum()]
+      .map(total, total < {{ $most }} ? total : {{ $most }})[0]
+- name: requests
+  expression: |-
+    [
+      dyn(object.spec.containers),
+      dyn(object.spec.?initContainers.orValue([]).filter(c, c.?restartPolicy.orValue('') == 'Always')),
+      dyn(object.spec.?initContainers.orValue([]))
+    ].map(containers, containers
+      .map(c, string(c.?resources.?requests[?'{{ .Values.driverName }}/disk'].orValue('0')))
+      .map(text,
+        !{{ include "bulkhead.cel.isQuantity" "text" }} ||
+        quantity(text).isGreaterThan(quantity('{{ $most }}')) ? {{ $most }} + 1 :
+        quantity(text).isInteger() ? quantity(text).asInteger() :
+        int(quantity(text).asApproximateFloat() / 1024.0 + 0.5) * 1024))
+- name: requested
+  expression: variables.requests[0].sum() + variables.requests[1].sum()
+{{- end }}

@@ -1,0 +1,43 @@
+{{/* Which admission APIs the cluster serves, and the parts that every policy has. */}}
+
+{{/*
+Empty where the cluster has no ValidatingAdmissionPolicy. Before 1.30 its CEL lacks functions that the policies use.
+`helm template` knows a Kubernetes version but no kinds, so this and the next go by the version where that settles it.
+*/}}
+{{- define "bulkhead.policy.canValidate" -}}
+{{- if semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version }}true{{ end }}
+{{- end }}
+
+{{- define "bulkhead.policy.mutatingApiVersion" -}}
+{{- $served := list }}
+{{- range list "v1" "v1beta1" "v1alpha1" }}
+{{- if $.Capabilities.APIVersions.Has (printf "admissionregistration.k8s.io/%s/MutatingAdmissionPolicy" .) }}
+{{- $served = append $served . }}
+{{- end }}
+{{- end }}
+{{- if $served -}}
+admissionregistration.k8s.io/{{ first $served }}
+{{- else if semverCompare ">=1.36.0-0" .Capabilities.KubeVersion.Version -}}
+admissionregistration.k8s.io/v1
+{{- else }}
+{{- fail (printf "scheduling.enabled needs the MutatingAdmissionPolicy API, which this cluster (%s) does not serve. It is on from Kubernetes 1.36, and behind a feature gate from 1.32. Turn it on, or set scheduling.addRequests=false and have pods request %s/disk themselves: see docs/scheduling.md" .Capabilities.KubeVersion.Version .Values.driverName) }}
+{{- end }}
+{{- end }}
+
+{{/* The metadata of a policy and of its binding. Takes (list $ NAME). */}}
+{{- define "bulkhead.policy.metadata" -}}
+metadata:
+  name: {{ include "bulkhead.fullname" (first .) }}-{{ last . }}
+  labels:
+    {{- include "bulkhead.labels" (first .) | nindent 4 }}
+{{- end }}
+
+{{/* The binding that makes a ValidatingAdmissionPolicy refuse. Takes (list $ NAME). */}}
+{{- define "bulkhead.policy.denyBinding" -}}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+{{ include "bulkhead.policy.metadata" . }}
+spec:
+  policyName: {{ include "bulkhead.fullname" (first .) }}-{{ last . }}
+  validationActions: [Deny]
+{{- end }}

@@ -1,0 +1,40 @@
+{{- if and .Values.scheduling.enabled .Values.scheduling.addRequests }}
+{{- $apiVersion := include "bulkhead.policy.mutatingApiVersion" . }}
+{{- $resource := printf "%s/disk" .Values.driverName }}
+# Raises the first container's request until the pod requests what its Disk volumes are charged.
+apiVersion: {{ $apiVersion }}
+kind: MutatingAdmissionPolicy
+{{ include "bulkhead.policy.metadata" (list . "add-request") }}
+spec:
+  # A pod that this fails on is still held to its charge by the policy that checks requests.
+  failurePolicy: Ignore
+  # A webhook may add a volume after this has run.
+  reinvocationPolicy: IfNeeded
+  {{- include "bulkhead.policy.matchChargedPods" . | nindent 2 }}
+  mutations:
+    # An apply configuration would fail on a pod that repeats a port or an environment variable.
+    - patchType: JSONPatch
+      jsonPatch:
+        {{- /* In v1alpha1 a mutation cannot use the policy's variables, so each is bound in the expression itself. */}}
+        {{- $variables := include "bulkhead.policy.chargeVariables" . | fromYamlArray }}
+        expression: |-
+          {{- range $variables }}
+          [{{ .expression | replace "variables." "" | indent 10 | trim }}].map({{ .name }},
+          {{- end }}
+          [requests[0][0] + charge - requested].map(n, {{ include "bulkhead.cel.asQuantity" "n" }}).map(raised,
+          ['requests', 'limits'].filter(field, requested < charge).map(field,
+            field in dyn(object.spec.containers[0].resources) ?
+              JSONPatch{
+                op: 'add',
+                path: '/spec/containers/0/resources/' + field + '/' + jsonpatch.escapeKey('{{ $resource }}'),
+                value: raised
+              } :
+              JSONPatch{op: 'add', path: '/spec/containers/0/resources/' + field, value: {'{{ $resource }}': raised}}
+          ))[0]{{ repeat (len $variables) ")[0]" }}
+---
+apiVersion: {{ $apiVersion }}
+kind: MutatingAdmissionPolicyBinding
+{{ include "bulkhead.policy.metadata" (list . "add-request") }}
+spec:
+  policyName: {{ include "bulkhead.fullname" . }}-add-request
+{{- end }}
