@@ -206,15 +206,15 @@ spec:
           'name': dyn(v.name),
           'attributes': dyn(v.csi.?volumeAttributes.orValue({})),
           'typed': dyn({
-            'fsType': v.csi.?fsType.orValue('').find(r'(?s)[^ 	-](.*[^ 	-])?'),
-            'bytes': v.csi.?volumeAttributes[?'csi.storage.k8s.io/size'].orValue('').find(r'(?s)[^ 	-](.*[^ 	-])?'),
-            'size': v.csi.?volumeAttributes.?size.orValue('').find(r'(?s)[^ 	-](.*[^ 	-])?'),
-            'medium': v.csi.?volumeAttributes.?medium.orValue('').find(r'(?s)[^ 	-](.*[^ 	-])?'),
-            'inodes': v.csi.?volumeAttributes.?inodes.orValue('').find(r'(?s)[^ 	-](.*[^ 	-])?'),
-            'mode': v.csi.?volumeAttributes.?mode.orValue('').find(r'(?s)[^ 	-](.*[^ 	-])?'),
-            'noexec': v.csi.?volumeAttributes.?noexec.orValue('').find(r'(?s)[^ 	-](.*[^ 	-])?'),
-            'crashSafe': v.csi.?volumeAttributes.?crashSafe.orValue('').find(r'(?s)[^ 	-](.*[^ 	-])?'),
-            'evictAt': v.csi.?volumeAttributes.?evictAt.orValue('').find(r'(?s)[^ 	-](.*[^ 	-])?')
+            'fsType': v.csi.?fsType.orValue('').find(r'(?s)[^ \t-\r](.*[^ \t-\r])?'),
+            'bytes': v.csi.?volumeAttributes[?'csi.storage.k8s.io/size'].orValue('').find(r'(?s)[^ \t-\r](.*[^ \t-\r])?'),
+            'size': v.csi.?volumeAttributes.?size.orValue('').find(r'(?s)[^ \t-\r](.*[^ \t-\r])?'),
+            'medium': v.csi.?volumeAttributes.?medium.orValue('').find(r'(?s)[^ \t-\r](.*[^ \t-\r])?'),
+            'inodes': v.csi.?volumeAttributes.?inodes.orValue('').find(r'(?s)[^ \t-\r](.*[^ \t-\r])?'),
+            'mode': v.csi.?volumeAttributes.?mode.orValue('').find(r'(?s)[^ \t-\r](.*[^ \t-\r])?'),
+            'noexec': v.csi.?volumeAttributes.?noexec.orValue('').find(r'(?s)[^ \t-\r](.*[^ \t-\r])?'),
+            'crashSafe': v.csi.?volumeAttributes.?crashSafe.orValue('').find(r'(?s)[^ \t-\r](.*[^ \t-\r])?'),
+            'evictAt': v.csi.?volumeAttributes.?evictAt.orValue('').find(r'(?s)[^ \t-\r](.*[^ \t-\r])?')
           })
         })
     - name: volumes

@@ -57,7 +57,7 @@ claims:
   provisioner:
     image:
       repository: registry.k8s.io/sig-storage/csi-provisioner
-      tag: v5.3.0
+      tag: v6.3.0
       pullPolicy: IfNotPresent
     resources:
       requests: {cpu: 10m, memory: 32Mi}

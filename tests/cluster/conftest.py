@@ -18,21 +18,20 @@ A module that needs other chart values sets `CHART_VALUES = {...}`. Each change 
 """
 
 import os
+import re
 import shutil
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 import yaml
 
-from tests.cluster.harness import images
 from tests.cluster.harness.cluster import Cluster
-from tests.cluster.harness.commands import eventually, run
-from tests.cluster.harness.lab import SCRIPT, started
+from tests.cluster.harness.commands import run
+from tests.cluster.harness.images import DRIVER_IMAGE
+from tests.cluster.harness.lab import SCRIPT, lab_with_driver_image
 from tests.cluster.harness.pods import throwaway_namespace
-from tests.cluster.harness.release import NAMESPACE, Release
+from tests.cluster.harness.release import NAMESPACE, first_release
 from tests.support.needs import need
 
 CONTEXT = os.environ.get("BULKHEAD_TEST_CONTEXT")
@@ -53,44 +52,27 @@ def lab(scratch):
     check = run(SCRIPT, "check", check=False)
     need(check.returncode == 0, f"{check.stderr.strip()}; or name another cluster in BULKHEAD_TEST_CONTEXT")
     _need_programs("helm", "buildah", "debootstrap")
-    archive = scratch / "driver.tar"
-    with ThreadPoolExecutor(1) as pool:
-        build = pool.submit(images.build_driver, archive)
-        with started(scratch / "lab") as lab:
-            build.result()
-            lab.load_image(archive)
-            archive.unlink()
-            yield lab
+    with lab_with_driver_image(scratch) as lab:
+        yield lab
 
 
 @pytest.fixture(scope="session")
 def cluster(request, scratch):
-    if CONTEXT:
-        _need_programs("kubectl", "helm")
-        cluster = Cluster(CONTEXT, scratch)
-    else:
-        lab = request.getfixturevalue("lab")
-        settings = [f"KUBECONFIG={lab.kubeconfig}", f"KUBECACHEDIR={scratch}/kube-cache"]
-        cluster = Cluster("lab", scratch, prefix=[*lab.network, "env", *settings])
+    cluster = Cluster(CONTEXT, scratch) if CONTEXT else request.getfixturevalue("lab").cluster()
+    _need_programs("kubectl", "helm")
     with cluster.connected():
-        cluster.kubectl("get", "--raw=/readyz", "--request-timeout=10s")
-        eventually(lambda: cluster.node, "a node without taints")
         yield cluster
 
 
 @pytest.fixture(scope="session")
 def release(cluster):
     """The session's one release, with whatever values it was last given. Most tests want `driver`."""
-    release = Release(cluster, "bulkhead", _base_values())
-    # Made here and not by helm: it needs a label, and one that exists already is not ours to delete.
-    cluster.kubectl("create", "namespace", NAMESPACE)
-    with ExitStack() as undo:
-        undo.callback(cluster.kubectl, "delete", "namespace", NAMESPACE, f"--wait={bool(CONTEXT)}")
-        cluster.kubectl("label", "namespace", NAMESPACE, "pod-security.kubernetes.io/enforce=privileged")
-        undo.callback(release.uninstall)
+    image = os.environ.get("BULKHEAD_TEST_IMAGE", "") if CONTEXT else DRIVER_IMAGE
+    if not re.fullmatch(r".+:[^/]+", image):
+        pytest.fail(f"set BULKHEAD_TEST_IMAGE to the driver's REPOSITORY:TAG as {CONTEXT} can pull it", pytrace=False)
+    values_file = os.environ.get("BULKHEAD_TEST_VALUES")
+    with first_release(cluster, image, values_file and yaml.safe_load(Path(values_file).read_text())) as release:
         yield release
-        if release.values is not None:
-            release.wait_until_empty()
 
 
 @pytest.fixture(scope="module")
@@ -127,14 +109,3 @@ def pytest_runtest_makereport(item, call):
 def _need_programs(*names):
     missing = [name for name in names if not shutil.which(name)]
     need(not missing, f"the cluster tests need {', '.join(missing)} on PATH")
-
-
-def _base_values():
-    image = os.environ.get("BULKHEAD_TEST_IMAGE", "") if CONTEXT else images.DRIVER_IMAGE
-    repository, _, tag = image.rpartition(":")
-    if not repository or "/" in tag:
-        pytest.fail(f"set BULKHEAD_TEST_IMAGE to the driver's REPOSITORY:TAG as {CONTEXT} can pull it", pytrace=False)
-    given = os.environ.get("BULKHEAD_TEST_VALUES")
-    # A developer's disk is often fuller than the default floor allows.
-    values = {"minFree": "256Mi"} | (yaml.safe_load(Path(given).read_text()) if given else {})
-    return values | {"image": values.get("image", {}) | {"repository": repository, "tag": tag}}

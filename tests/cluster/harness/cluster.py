@@ -24,6 +24,7 @@ class Cluster:
     def __init__(self, context, scratch, *, prefix=()):
         self._context = context
         self._prefix = list(prefix)
+        self.is_lab = bool(prefix)
         self._socket = scratch / "api.sock"
         self._connection = _UnixConnection(self._socket)
 
@@ -80,6 +81,8 @@ class Cluster:
         with subprocess.Popen(argv, stdout=subprocess.DEVNULL) as proxy, closing(self._connection):
             try:
                 eventually(self._socket.exists, "kubectl proxy", timeout=30, interval=0.05)
+                self.kubectl("get", "--raw=/readyz", "--request-timeout=10s")
+                eventually(lambda: self.node, "a node for the tests")
                 yield self
             finally:
                 proxy.terminate()

@@ -2,9 +2,12 @@
 
 import os
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
+from tests.cluster.harness import images
+from tests.cluster.harness.cluster import Cluster
 from tests.cluster.harness.commands import eventually, run
 
 SCRIPT = Path(__file__).with_name("lab.sh")
@@ -17,6 +20,10 @@ class Lab:
         init = run("pgrep", "-P", (directory / "pid").read_text().strip()).stdout.strip()
         # A command behind this prefix reaches the lab's addresses, and keeps this machine's files.
         self.network = ["nsenter", f"--target={init}", "--net"]
+
+    def cluster(self):
+        settings = [f"KUBECONFIG={self.kubeconfig}", f"KUBECACHEDIR={self.directory}/kube-cache"]
+        return Cluster("lab", self.directory, prefix=[*self.network, "env", *settings])
 
     def run(self, *argv, **options):
         """Run a program on the node."""
@@ -55,7 +62,19 @@ class Lab:
 
 
 @contextmanager
-def started(directory):
+def lab_with_driver_image(scratch):
+    archive = scratch / "driver.tar"
+    with ThreadPoolExecutor(1) as pool:
+        build = pool.submit(images.build_driver, archive)
+        with _started(scratch / "lab") as lab:
+            build.result()
+            lab.load_image(archive)
+            archive.unlink()
+            yield lab
+
+
+@contextmanager
+def _started(directory):
     """The script takes the lab down when its input closes, so even a killed test run leaves none behind."""
     with subprocess.Popen(
         [SCRIPT, "hold"],

@@ -9,6 +9,7 @@
 #   lab.sh hold           up, then down when standard input closes, however its writer ends
 #
 # $LAB is its directory; labs with different ones run side by side. Logs are in $LAB/log.
+# $LAB_STATS_PERIOD is how often kubelet measures volumes: 5s here, 1m on a usual node.
 # Pods can use the image busybox:1.37, which here holds this machine's static busybox.
 set -euo pipefail
 LAB=${LAB:-${TMPDIR:-/tmp}/bulkhead-lab}
@@ -126,7 +127,7 @@ failSwapOn: false
 oomScoreAdj: 0
 resolvConf: ""
 makeIPTablesUtilChains: false
-volumeStatsAggPeriod: 5s
+volumeStatsAggPeriod: ${LAB_STATS_PERIOD:-5s}
 imageGCHighThresholdPercent: 100
 evictionHard: {memory.available: 100Mi, nodefs.available: 1%, imagefs.available: 1%}
 tlsCertFile: $LAB/tls.crt
@@ -217,5 +218,5 @@ up | hold)
   if [ "$1" = up ]; then up; else trap down EXIT; up; cat >/dev/null; fi
   ;;
 exec) shift; node_exec "$@" ;;
-*) sed -n '2,12s/^# \?//p' "$0"; exit 2 ;;
+*) sed -n '2,13s/^# \?//p' "$0"; exit 2 ;;
 esac

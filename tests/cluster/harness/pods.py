@@ -96,6 +96,16 @@ class Pod:
         """The output of a script that must succeed."""
         return self.exec("sh", "-ec", script, container=container).stdout.strip()
 
+    def fill(self, directory):
+        """Write to `directory` until ENOSPC, and give the bytes that it took."""
+        done = self.exec("dd", "if=/dev/zero", f"of={directory}/fill", "bs=64k", "count=65536", check=False)
+        assert "No space left on device" in done.stderr
+        return int(self.sh(f"stat -c %s {directory}/fill"))
+
+    def mount(self, directory):
+        """(device, file system type) of what is mounted there."""
+        return tuple(self.sh(f"grep ' {directory} ' /proc/mounts").split()[0:3:2])
+
     def logs(self, container=None):
         return self.cluster.read(f"{self.path}/log" + (f"?container={container}" if container else "")).text
 

@@ -1,16 +1,16 @@
 """The shipped chart, installed with helm."""
 
 import json
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from prometheus_client.parser import text_string_to_metric_families
 
 from bulkhead.model import DEFAULT_DRIVER_NAME
 from tests.cluster.harness.commands import eventually
-from tests.cluster.harness.images import REPOSITORY
 from tests.cluster.harness.pods import Pod
+from tests.support.chart import DEPLOY
 
-CHART = REPOSITORY / "deploy/chart"
+CHART = DEPLOY / "chart"
 NAMESPACE = "bulkhead-test"
 
 
@@ -46,6 +46,27 @@ class Release:
             yield self
         finally:
             self.configure(before)
+
+    @contextmanager
+    def stopped(self):
+        """Take the driver off every node for a while."""
+        before = self.values
+        try:
+            self.configure(_merged(before, {"nodeSelector": {"bulkhead.csi/no-such-label": "true"}}), wait=False)
+            eventually(lambda: not self._pods() and not self.registered(), "the driver to stop")
+            yield
+        finally:
+            self.configure(before)
+
+    @contextmanager
+    def another(self, name, values):
+        """A second release, with the driver name <name>.csi, that may or may not come up."""
+        other = Release(self.cluster, name, self.base_values)
+        try:
+            other.configure({"driverName": f"{name}.csi", **values}, wait=False)
+            yield other
+        finally:
+            other.uninstall()
 
     def uninstall(self):
         self.cluster.helm("uninstall", self.name, f"--namespace={NAMESPACE}", "--ignore-not-found")
@@ -115,6 +136,24 @@ class Release:
     def _pods(self):
         query = f"labelSelector=app.kubernetes.io/instance={self.name}&fieldSelector=spec.nodeName={self.cluster.node}"
         return self.cluster.read(f"/api/v1/namespaces/{NAMESPACE}/pods?{query}").json()["items"]
+
+
+@contextmanager
+def first_release(cluster, image, values=None):
+    """The release `bulkhead` in a namespace of its own. Its first `configure` installs it."""
+    repository, _, tag = image.rpartition(":")
+    # A developer's disk is often fuller than the default floor allows.
+    base = _merged({"minFree": "256Mi", "image": {"repository": repository, "tag": tag}}, values or {})
+    release = Release(cluster, "bulkhead", base)
+    # Made here and not by helm: it needs a label, and one that exists already is not ours to delete.
+    cluster.kubectl("create", "namespace", NAMESPACE)
+    with ExitStack() as undo:
+        undo.callback(cluster.kubectl, "delete", "namespace", NAMESPACE, "--wait=false")
+        cluster.kubectl("label", "namespace", NAMESPACE, "pod-security.kubernetes.io/enforce=privileged")
+        undo.callback(release.uninstall)
+        yield release
+        if release.values is not None:
+            release.wait_until_empty()  # only a running driver lets pods go and removes their loop devices
 
 
 def _merged(base, overrides):

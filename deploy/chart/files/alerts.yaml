@@ -1,0 +1,52 @@
+groups:
+  - name: bulkhead
+    rules:
+      - alert: BulkheadVolumeNearlyFull
+        expr: bulkhead_volume_used_bytes / bulkhead_volume_capacity_bytes > 0.9
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            Volume {{ $labels.volume }} of {{ $labels.namespace }}/{{ $labels.pod }}
+            is {{ $value | humanizePercentage }} full.
+          description: Writes will fail with ENOSPC. Raise the volume's size, or have the pod delete files.
+      - alert: BulkheadVolumeNearlyOutOfInodes
+        expr: bulkhead_volume_inodes_used / bulkhead_volume_inodes > 0.9
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            Volume {{ $labels.volume }} of {{ $labels.namespace }}/{{ $labels.pod }}
+            has used {{ $value | humanizePercentage }} of its inodes.
+          description: New files will fail with ENOSPC. Raise the attribute `inodes`, or the size.
+      - alert: BulkheadDiskBudgetNearlySpent
+        expr: bulkhead_disk_reserved_bytes / bulkhead_disk_budget_bytes > 0.9
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Volumes hold {{ $value | humanizePercentage }} of the disk budget on {{ or $labels.node $labels.instance }}.
+          description: New Disk volumes will be refused there. Raise the chart value diskBudget, or add nodes.
+      - alert: BulkheadDiskNearFloor
+        # A share of the floor, so that one rule suits disks of every size.
+        expr: bulkhead_disk_free_bytes < 1.2 * bulkhead_disk_min_free_bytes
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Only {{ $value | humanize1024 }}B of the disk is free on {{ or $labels.node $labels.instance }}.
+          description: New Disk volumes are refused below minFree. Run `bulkhead doctor` there; the usual cause is the image cache.
+      - alert: BulkheadPublishesFailing
+        # A mistake in a pod's own attributes is not the node's fault, and ABORTED only marks an overlapping retry.
+        # Kubelet retries every two minutes, so one failure alone leaves the window before `for` has passed.
+        expr: >-
+          sum without (method) (increase(bulkhead_call_duration_seconds_count{
+            method="NodePublishVolume", code!~"OK|INVALID_ARGUMENT|OUT_OF_RANGE|ABORTED"}[5m])) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: Publishes keep failing with {{ $labels.code }} on {{ or $labels.node $labels.instance }}.
+          description: Pods there are stuck in ContainerCreating. Their FailedMount events give the cause.

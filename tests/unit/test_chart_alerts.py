@@ -1,0 +1,112 @@
+"""The chart's PrometheusRule under `promtool test rules`. Series have one sample a minute."""
+
+import shutil
+import subprocess
+
+import pytest
+import yaml
+
+from tests.support.chart import render
+from tests.support.needs import need
+
+VOLUME = {"namespace": "ci", "pod": "build", "volume": "scratch", "medium": "Disk"}
+NODE = {"node": "worker-1"}
+CALLS = "bulkhead_call_duration_seconds_count"
+EVERY_TWO_MINUTES = " ".join(str(minute // 2) for minute in range(31))
+
+
+def volume_bytes(used):
+    return [("bulkhead_volume_used_bytes", VOLUME, used), ("bulkhead_volume_capacity_bytes", VOLUME, "100x30")]
+
+
+def volume_inodes(used):
+    return [("bulkhead_volume_inodes_used", VOLUME, used), ("bulkhead_volume_inodes", VOLUME, "100x30")]
+
+
+def budget(reserved, total="100x30"):
+    return [("bulkhead_disk_reserved_bytes", NODE, reserved), ("bulkhead_disk_budget_bytes", NODE, total)]
+
+
+def disk(free):
+    return [("bulkhead_disk_free_bytes", NODE, free), ("bulkhead_disk_min_free_bytes", NODE, "10240x30")]
+
+
+def calls(code, counts=EVERY_TWO_MINUTES, method="NodePublishVolume"):
+    return [(CALLS, NODE | {"method": method, "code": code}, counts)]
+
+
+FIRING = {
+    "BulkheadVolumeNearlyFull": (volume_bytes("95x30"), VOLUME, "Volume scratch of ci/build is 95% full."),
+    "BulkheadVolumeNearlyOutOfInodes": (
+        volume_inodes("99x30"),
+        VOLUME,
+        "Volume scratch of ci/build has used 99% of its inodes.",
+    ),
+    "BulkheadDiskBudgetNearlySpent": (budget("91x30"), NODE, "Volumes hold 91% of the disk budget on worker-1."),
+    "BulkheadDiskNearFloor": (disk("11264x30"), NODE, "Only 11kiB of the disk is free on worker-1."),
+    "BulkheadPublishesFailing": (
+        calls("RESOURCE_EXHAUSTED"),
+        NODE | {"code": "RESOURCE_EXHAUSTED"},
+        "Publishes keep failing with RESOURCE_EXHAUSTED on worker-1.",
+    ),
+}
+
+QUIET = {
+    "a volume with room": volume_bytes("90x30") + volume_inodes("90x30"),
+    "a volume that is full for three minutes": volume_bytes("10x10 100x2 10x17"),
+    "a budget with room": budget("90x30"),
+    "a node that offers no disk": budget("0x30", total="0x30"),
+    "a disk well above the floor": disk("12288x30"),
+    "publishes that succeed": calls("OK"),
+    "a pod with a bad attribute": calls("INVALID_ARGUMENT"),
+    "one failed publish": calls("UNAVAILABLE", "0x5 1x24"),
+    "failures of another call": calls("NOT_FOUND", method="NodeGetVolumeStats"),
+}
+
+
+@pytest.fixture(scope="module")
+def rule_file():
+    need(shutil.which("promtool"), "promtool is not on PATH")
+    return render({"metrics": {"alerts": {"enabled": True}}}).one("PrometheusRule")["spec"]
+
+
+@pytest.fixture(scope="module")
+def rules(rule_file):
+    return {rule["alert"]: rule for group in rule_file["groups"] for rule in group["rules"]}
+
+
+@pytest.fixture
+def promtool(rule_file, tmp_path):
+    def check(series, **expectations):
+        inputs = [
+            {"series": name + "{" + ",".join(f'{key}="{text}"' for key, text in labels.items()) + "}", "values": values}
+            for name, labels, values in series
+        ]
+        case = {"interval": "1m", "input_series": inputs, **expectations}
+        (tmp_path / "rules.yaml").write_text(yaml.safe_dump(rule_file))
+        (tmp_path / "test.yaml").write_text(yaml.safe_dump({"rule_files": ["rules.yaml"], "tests": [case]}))
+        return subprocess.run(["promtool", "test", "rules", "test.yaml"], cwd=tmp_path, capture_output=True, text=True)
+
+    return check
+
+
+def test_every_alert_has_a_case(rules):
+    assert rules.keys() == FIRING.keys()
+
+
+@pytest.mark.parametrize("alert", FIRING)
+def test_an_alert_fires_and_says_where(promtool, rules, alert):
+    series, labels, summary = FIRING[alert]
+    expected = {
+        "exp_labels": labels | {"severity": "warning"},
+        "exp_annotations": rules[alert]["annotations"] | {"summary": summary},
+    }
+    done = promtool(series, alert_rule_test=[{"eval_time": "20m", "alertname": alert, "exp_alerts": [expected]}])
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("situation", QUIET)
+def test_no_alert_ever_fires_for(promtool, situation):
+    never = {"eval_time": "30m", "expr": 'count_over_time(ALERTS{alertstate="firing"}[31m])', "exp_samples": []}
+    done = promtool(QUIET[situation], promql_expr_test=[never])
+    assert done.returncode == 0, done.stderr
