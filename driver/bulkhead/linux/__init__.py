@@ -1,0 +1,1 @@
+"""Mount calls, loop devices and the mount table. Knows nothing of volumes."""

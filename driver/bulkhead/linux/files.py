@@ -1,0 +1,39 @@
+"""File descriptors that close themselves."""
+
+import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+
+
+@contextmanager
+def closing(fd: int) -> Iterator[int]:
+    try:
+        yield fd
+    finally:
+        os.close(fd)
+
+
+def opened(path: Path | str, flags: int, mode: int = 0o600) -> AbstractContextManager[int]:
+    return closing(os.open(path, flags, mode))
+
+
+def pinned_directory(path: Path | str) -> AbstractContextManager[int]:
+    """A handle that does no I/O on the directory itself, and does not follow a symlink to it."""
+    return opened(path, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW)
+
+
+def reopened_directory(handle: int) -> AbstractContextManager[int]:
+    """A descriptor for ioctls, fsync and chmod, which a pinned directory or a detached mount does not take."""
+    return closing(os.open(".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=handle))
+
+
+def sync(path: Path) -> None:
+    with opened(path, os.O_RDONLY) as fd:
+        os.fsync(fd)
+
+
+def write_setting(path: str, value: object) -> None:
+    """Write to a file of sysfs or procfs."""
+    with opened(path, os.O_WRONLY) as fd:
+        os.write(fd, str(value).encode())

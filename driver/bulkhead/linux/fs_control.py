@@ -1,0 +1,36 @@
+"""ioctls that act on a whole mounted file system. Each takes an open directory of it."""
+
+import errno
+import fcntl
+import platform
+import struct
+
+_READ, _WRITE = (0x40000000, 0x80000000) if platform.machine().startswith("ppc") else (0x80000000, 0x40000000)
+
+_FITHAW = _READ | _WRITE | 0x00045878
+_FS_IOC_SHUTDOWN = _READ | 0x0004587D
+_XFS_IOC_SET_RESBLKS = _READ | _WRITE | 0x00105872
+_XFS_IOC_GET_RESBLKS = _READ | 0x00105873
+_NO_LOG_FLUSH = 2
+
+
+def thaw(fd: int) -> None:
+    try:
+        fcntl.ioctl(fd, _FITHAW, 0)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # it was not frozen
+            raise
+
+
+def shut_down(fd: int) -> None:
+    """Stop all I/O and drop what is not yet written."""
+    fcntl.ioctl(fd, _FS_IOC_SHUTDOWN, struct.pack("I", _NO_LOG_FLUSH))
+
+
+def xfs_reserve(fd: int) -> int:
+    blocks: int = struct.unpack("QQ", fcntl.ioctl(fd, _XFS_IOC_GET_RESBLKS, bytes(16)))[0]
+    return blocks
+
+
+def set_xfs_reserve(fd: int, blocks: int) -> None:
+    fcntl.ioctl(fd, _XFS_IOC_SET_RESBLKS, struct.pack("QQ", blocks, 0))

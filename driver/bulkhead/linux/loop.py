@@ -1,0 +1,136 @@
+"""One loop device: its ioctls, its node in /dev and its files in sysfs."""
+
+import contextlib
+import errno
+import fcntl
+import os
+import stat
+import struct
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+
+from bulkhead.errors import NotPossible
+from bulkhead.linux.files import opened, write_setting
+
+_MAJOR = 7
+_CONTROL_DEVICE = os.makedev(10, 237)
+_LOOP_GET_STATUS64, _LOOP_CONFIGURE, _LOOP_CTL_ADD, _LOOP_CTL_REMOVE = 0x4C05, 0x4C0A, 0x4C80, 0x4C81
+_AUTOCLEAR, _DIRECT_IO = 0x4, 0x10
+_INFO = struct.Struct("=QQ24x12xI64s112x")  # of loop_info64: device, inode, flags, file name
+_SECTOR = 4096  # direct I/O then works on disks with either sector size
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    backing_file: tuple[int, int]  # device and inode, which hold through renames and mount namespaces
+    label: str
+    direct_io: bool
+
+
+@dataclass(frozen=True, slots=True)
+class LoopDevice:
+    number: int
+
+    @property
+    def name(self) -> str:
+        return f"loop{self.number}"
+
+    @property
+    def path(self) -> str:
+        return f"/dev/{self.name}"
+
+    def add(self) -> None:
+        with _control() as control:
+            fcntl.ioctl(control, _LOOP_CTL_ADD, self.number)
+
+    def remove(self) -> None:
+        """The kernel refuses with EBUSY while the device is attached or open."""
+        with _control() as control:
+            fcntl.ioctl(control, _LOOP_CTL_REMOVE, self.number)
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(self.path)  # only a node that `open` had to make is still there
+
+    def open(self, flags: int = os.O_RDONLY) -> AbstractContextManager[int]:
+        try:
+            return opened(self.path, flags)
+        except FileNotFoundError:
+            # A container's /dev is a snapshot, and lacks the devices made since.
+            major, minor = Path(f"/sys/block/{self.name}/dev").read_text().split(":")
+            with contextlib.suppress(FileExistsError):
+                os.mknod(self.path, stat.S_IFBLK | 0o600, os.makedev(int(major), int(minor)))
+            return opened(self.path, flags)
+
+    def status(self) -> Status | None:
+        """None if the device is not attached."""
+        try:
+            with self.open() as fd:
+                return status(fd)
+        except OSError as error:
+            if error.errno in (errno.ENXIO, errno.ENOENT):
+                return None
+            raise
+
+    def backing_path(self) -> str:
+        """The file's name as the kernel last knew it, read without opening the device. Empty if unattached."""
+        try:
+            return os.fsdecode(Path(f"/sys/block/{self.name}/loop/backing_file").read_bytes().rstrip(b"\n"))
+        except OSError as error:
+            if error.errno in (errno.ENOENT, errno.ENODEV):
+                return ""
+            raise
+
+    def refuse_discards(self) -> None:
+        """A discard would punch a hole in the file and give its space away. The setting lasts until `remove`."""
+        setting = f"/sys/block/{self.name}/queue/discard_max_bytes"
+        if int(Path(setting).read_text()):
+            write_setting(setting, 0)
+
+
+def configure(device: int, backing: int, label: str) -> None:
+    """Attach a file. The kernel detaches it when the device's last mount and descriptor are gone."""
+    info = _INFO.pack(0, 0, _AUTOCLEAR | _DIRECT_IO, label.encode())
+    fcntl.ioctl(device, _LOOP_CONFIGURE, struct.pack("=II", backing, _SECTOR) + info + bytes(64))
+
+
+def status(device: int) -> Status:
+    backing_device, inode, flags, label = _INFO.unpack(fcntl.ioctl(device, _LOOP_GET_STATUS64, bytes(_INFO.size)))
+    return Status((backing_device, inode), os.fsdecode(label.rstrip(b"\0")), bool(flags & _DIRECT_IO))
+
+
+def devices() -> Iterator[LoopDevice]:
+    with contextlib.suppress(FileNotFoundError):
+        yield from (LoopDevice(int(name[4:])) for name in os.listdir("/sys/block") if name.startswith("loop"))
+
+
+def device_for(dev: int) -> LoopDevice | None:
+    return LoopDevice(os.minor(dev) >> _partition_bits()) if os.major(dev) == _MAJOR else None
+
+
+def number_limit() -> int:
+    return 1 << (20 - _partition_bits())
+
+
+def _partition_bits() -> int:
+    try:
+        return int(Path("/sys/module/loop/parameters/max_part").read_text()).bit_length()
+    except FileNotFoundError:
+        return 0
+
+
+def _control() -> AbstractContextManager[int]:
+    path = "/dev/loop-control"
+    try:
+        if not os.path.exists(path):
+            # Opening the node also loads the module.
+            with contextlib.suppress(FileExistsError):
+                os.mknod(path, stat.S_IFCHR | 0o600, _CONTROL_DEVICE)
+        return opened(path, os.O_RDWR)
+    except OSError as error:
+        if error.errno not in (errno.EPERM, errno.EACCES, errno.ENODEV, errno.ENXIO, errno.EROFS):
+            raise
+        raise NotPossible(
+            f"Disk volumes need loop devices, and {path} cannot be opened ({error.strerror}); "
+            "run the driver as root in a privileged container, and run `modprobe loop` on the node"
+        ) from None

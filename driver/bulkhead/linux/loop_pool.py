@@ -1,0 +1,108 @@
+"""Loop devices of our own.
+
+They are added in a range of numbers far above the ones that other programs get, so there is no race for a free device
+and our settings never reach another user. Removing one is slow, so that happens later, unless it is reused first.
+"""
+
+import contextlib
+import errno
+import itertools
+import os
+import threading
+import time
+import zlib
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+from bulkhead.errors import Unavailable
+from bulkhead.linux import loop
+from bulkhead.linux.loop import LoopDevice
+
+_RANGE_SIZE = 4096
+_TAKEN_OR_GONE = (errno.EEXIST, errno.EBUSY, errno.ENXIO, errno.ENOENT, errno.ENODEV)
+
+
+def is_private(device: LoopDevice) -> bool:
+    return device.number >= loop.number_limit() // 2
+
+
+class LoopPool:
+    def __init__(self, owner: str) -> None:
+        """Two owners may draw the same range. That is safe, as the kernel removes no device that is in use."""
+        self._owner = zlib.crc32(os.fsencode(owner))
+        self._lock = threading.Lock()
+        self._cursor = itertools.count()
+        self._attached: dict[str, LoopDevice] = {}
+        self._idle_since: dict[LoopDevice, float] = {}
+
+    @contextlib.contextmanager
+    def attach(self, backing: int, label: str) -> Iterator[tuple[LoopDevice, loop.Status]]:
+        """Attach a file. It stays attached after the block only if something has mounted it."""
+        numbers = self.numbers()
+        for _ in numbers:
+            with contextlib.ExitStack() as stack:
+                try:
+                    device = self._take(numbers)
+                    fd = stack.enter_context(device.open(os.O_RDWR))
+                    loop.configure(fd, backing, label)
+                except OSError as error:
+                    if error.errno in _TAKEN_OR_GONE:
+                        continue
+                    raise
+                with self._lock:
+                    self._attached[label] = device
+                device.refuse_discards()
+                yield device, loop.status(fd)
+                return
+        raise Unavailable(f"no loop device from {numbers[0]} to {numbers[-1]} could be had; check that /sys is mounted")
+
+    def release(self, label: str) -> None:
+        """Note that the file attached under `label` is no longer."""
+        with self._lock:
+            if device := self._attached.pop(label, None):
+                self._idle_since[device] = time.monotonic()
+
+    def survey(self) -> None:
+        """Learn of the devices that an earlier process, or a failed call, left in our range."""
+        numbers = self.numbers()
+        for device in loop.devices():
+            if device.number in numbers:
+                with self._lock:
+                    known = device in self._attached.values()
+                if not device.backing_path():
+                    with self._lock:
+                        self._idle_since.setdefault(device, time.monotonic())
+                elif not known and (status := device.status()):
+                    with self._lock:
+                        self._attached[status.label] = device
+
+    def remove_idle(self, *, older_than: float) -> None:
+        with self._lock:
+            due = [device for device, since in self._idle_since.items() if time.monotonic() - since >= older_than]
+            for device in due:
+                del self._idle_since[device]
+        if due:
+            with ThreadPoolExecutor(16) as threads:  # each removal is mostly a wait
+                list(threads.map(_remove, due))
+
+    def numbers(self) -> range:
+        first = loop.number_limit() // 2
+        size = min(_RANGE_SIZE, first)
+        start = first + self._owner % (first // size) * size
+        return range(start, start + size)
+
+    def _take(self, numbers: range) -> LoopDevice:
+        with self._lock:
+            if self._idle_since:
+                return self._idle_since.popitem()[0]
+            device = LoopDevice(numbers[next(self._cursor) % len(numbers)])
+        device.add()
+        return device
+
+
+def _remove(device: LoopDevice) -> None:
+    try:
+        device.remove()
+    except OSError as error:
+        if error.errno not in _TAKEN_OR_GONE:  # if it is still there, the next survey finds it
+            raise

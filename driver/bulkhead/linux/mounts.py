@@ -1,0 +1,110 @@
+"""Making and removing mounts.
+
+A new mount starts detached: only its descriptor reaches it, and it vanishes if the process dies. It can be set up in
+full before `attach` makes it appear in one step, so nobody ever sees a half-made one.
+"""
+
+import errno
+import os
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+
+from bulkhead.linux import syscalls
+from bulkhead.linux.files import closing, pinned_directory, write_setting
+
+# Each flag's bit for fsmount(2) and for mount(2).
+FLAGS = {
+    "ro": (0x1, 0x1),
+    "nosuid": (0x2, 0x2),
+    "nodev": (0x4, 0x4),
+    "noexec": (0x8, 0x8),
+    "noatime": (0x10, 0x400),
+    "nodiratime": (0x80, 0x800),
+}
+
+_MS_REMOUNT, _MS_BIND, _MS_REC, _MS_PRIVATE, _MS_RELATIME = 0x20, 0x1000, 0x4000, 0x40000, 0x200000
+_MNT_DETACH, _UMOUNT_NOFOLLOW = 0x2, 0x8
+_CLOEXEC = 0x1
+_FSCONFIG_SET_FLAG, _FSCONFIG_SET_STRING, _FSCONFIG_CMD_CREATE = 0, 1, 6
+_OPEN_TREE_CLONE, _AT_EMPTY_PATH = 0x1, 0x1000
+_MOVE_MOUNT_EMPTY_PATHS = 0x4 | 0x40
+_CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
+
+
+@contextmanager
+def detached(
+    fs_type: str, options: Mapping[str, str | None], flags: Collection[str], *, if_known: Collection[str] = ()
+) -> Iterator[int]:
+    """A new mount. Options go to the kernel one by one, never as a joined string. None marks a bare option."""
+    with closing(syscalls.call("fsopen", fs_type, _CLOEXEC)) as context:
+        for key, value in options.items():
+            syscalls.call(
+                "fsconfig", context, _FSCONFIG_SET_FLAG if value is None else _FSCONFIG_SET_STRING, key, value, 0
+            )
+        for key in if_known:
+            try:
+                syscalls.call("fsconfig", context, _FSCONFIG_SET_FLAG, key, None, 0)
+            except OSError as error:
+                if error.errno != errno.EINVAL:
+                    raise
+        syscalls.call("fsconfig", context, _FSCONFIG_CMD_CREATE, None, None, 0)
+        mount = syscalls.call("fsmount", context, _CLOEXEC, sum(FLAGS[flag][0] for flag in set(flags)))
+    with closing(mount):
+        yield mount
+
+
+def clone(root: int) -> AbstractContextManager[int]:
+    """A detached copy of a mount. It keeps the file system alive without making the original busy."""
+    return closing(syscalls.call("open_tree", root, "", _OPEN_TREE_CLONE | _AT_EMPTY_PATH | os.O_CLOEXEC))
+
+
+def attach(mount: int, path: Path) -> None:
+    with pinned_directory(path) as target:
+        syscalls.call("move_mount", mount, "", target, "", _MOVE_MOUNT_EMPTY_PATHS)
+
+
+def bind(source: int, path: Path, flags: Collection[str], *, staging: Path) -> None:
+    """Bind `source` at `path` with exactly `flags`.
+
+    A remount does not propagate to other namespaces, so the flags are set on a copy at `staging` and that is bound.
+    The copy is private, so what one user mounts below `path` does not appear for the others.
+    """
+    with clone(source) as copy:
+        attach(copy, staging)
+    try:
+        syscalls.call("mount", None, str(staging), None, _MS_PRIVATE, None)
+        bits = sum(FLAGS[flag][1] for flag in set(flags))
+        syscalls.call("mount", None, str(staging), None, _MS_REMOUNT | _MS_BIND | _MS_RELATIME | bits, None)
+        with pinned_directory(staging) as staged, clone(staged) as copy:
+            attach(copy, path)
+    finally:
+        syscalls.call("umount2", str(staging), _MNT_DETACH | _UMOUNT_NOFOLLOW)
+
+
+def unmount(path: Path) -> None:
+    syscalls.call("umount2", str(path), _UMOUNT_NOFOLLOW)
+
+
+def detach_tree(path: Path) -> None:
+    """Remove the mount at `path` and all mounts below it, without walking a path inside it."""
+    # If the tree holds a recursive bind of a shared mount, unmounting it as it is would unmount the original's too.
+    with pinned_directory(path) as root:
+        syscalls.call("mount", None, f"/proc/self/fd/{root}", None, _MS_REC | _MS_PRIVATE, None)
+    syscalls.call("umount2", str(path), _MNT_DETACH | _UMOUNT_NOFOLLOW)
+
+
+def enter_private_namespace() -> bool:
+    """Give this process mounts of its own. Returns False if that took a user namespace. Call it before any thread."""
+    uid, gid = os.geteuid(), os.getegid()
+    try:
+        syscalls.call("unshare", _CLONE_NEWNS)
+        privileged = True
+    except PermissionError:
+        syscalls.call("unshare", _CLONE_NEWUSER | _CLONE_NEWNS)
+        write_setting("/proc/self/setgroups", "deny")
+        write_setting("/proc/self/uid_map", f"0 {uid} 1")
+        write_setting("/proc/self/gid_map", f"0 {gid} 1")
+        privileged = False
+    syscalls.call("mount", None, "/", None, _MS_REC | _MS_PRIVATE, None)
+    return privileged

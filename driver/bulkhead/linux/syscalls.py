@@ -1,0 +1,51 @@
+"""The system calls that Python's standard library lacks. Each raises `OSError` as its peers in `os` do."""
+
+import ctypes
+import os
+import struct
+from dataclasses import dataclass
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+# Called by number, since glibc wraps them only from 2.36. The numbers hold wherever Kubernetes runs.
+_BY_NUMBER = {"open_tree": 428, "move_mount": 429, "fsopen": 430, "fsconfig": 431, "fsmount": 432}
+
+_AT_EMPTY_PATH = 0x1000
+_AT_STATX_DONT_SYNC = 0x4000
+_STATX_ATTR_MOUNT_ROOT = 0x2000
+_FALLOC_FL_ZERO_RANGE = 0x10
+
+
+def call(name: str, *arguments: int | str | ctypes.Array[ctypes.c_char] | None) -> int:
+    converted = [
+        os.fsencode(each) if isinstance(each, str) else ctypes.c_long(each) if isinstance(each, int) else each
+        for each in arguments
+    ]
+    if name in _BY_NUMBER:
+        result: int = _libc.syscall(ctypes.c_long(_BY_NUMBER[name]), *converted)
+    else:
+        result = getattr(_libc, name)(*converted)
+    if result < 0:
+        code = ctypes.get_errno()
+        raise OSError(code, f"{name}: {os.strerror(code)}")
+    return result
+
+
+def fallocate(fd: int, size: int, *, zero: bool = False) -> None:
+    """Unlike `os.posix_fallocate`, fails where the file system cannot, rather than writing every block."""
+    call("fallocate", fd, _FALLOC_FL_ZERO_RANGE if zero else 0, 0, size)
+
+
+@dataclass(frozen=True, slots=True)
+class Placement:
+    device: int
+    is_mount_root: bool
+
+
+def placement(fd: int) -> Placement:
+    """Where `fd` lives. Answered from the kernel's cache, so a dead FUSE or NFS server cannot hang it."""
+    reply = ctypes.create_string_buffer(256)
+    call("statx", fd, "", _AT_EMPTY_PATH | _AT_STATX_DONT_SYNC, 0, reply)
+    (attributes,) = struct.unpack_from("Q", reply, 8)
+    major, minor = struct.unpack_from("II", reply, 136)
+    return Placement(os.makedev(major, minor), bool(attributes & _STATX_ATTR_MOUNT_ROOT))
