@@ -1,0 +1,124 @@
+"""ext4: how large an image must be, and how it is formatted, checked and held to its size."""
+
+import contextlib
+import functools
+import os
+import re
+import stat
+from dataclasses import dataclass
+from pathlib import Path
+
+from bulkhead.errors import Unavailable
+from bulkhead.linux import programs
+from bulkhead.linux.files import write_setting
+from bulkhead.linux.loop import LoopDevice
+from bulkhead.model import BLOCK, MIB, Spec
+
+OWN_INODES = 10  # the reserved ones, the root among them
+
+_INODE_SIZE = 256
+_INODES_PER_BLOCK = BLOCK // _INODE_SIZE
+_GROUP_BLOCKS = 8 * BLOCK
+_MIB_BLOCKS = MIB // BLOCK
+_CHECK_TIMEOUT = 600
+
+# Listed in full, so that neither mke2fs.conf nor a newer mke2fs adds one that an old kernel lacks.
+_FEATURES = (
+    "none,sparse_super,large_file,filetype,dir_index,ext_attr,extent,huge_file,flex_bg,metadata_csum,64bit,"
+    "dir_nlink,extra_isize"
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Geometry:
+    blocks: int
+    inodes: int
+    journal_mib: int
+
+
+def geometry(spec: Spec) -> Geometry:
+    """Room for the size, the metadata, and the reserve that ext4 keeps for extent trees."""
+    data = spec.size // BLOCK
+    inodes = (spec.inodes or 0) + OWN_INODES
+    journal_mib = min(max(4, spec.size // MIB // 64), 128) if spec.crash_safe else 0
+    reserve = min(data // 50, 4096) + 32
+    blocks = data
+    while True:
+        groups = -(-blocks // _GROUP_BLOCKS)
+        table = -(-inodes // (groups * _INODES_PER_BLOCK))
+        # The superblock and the group descriptors are copied to groups 0, 1 and the powers of 3, 5 and 7.
+        copy = 1 + -(-groups // 64)
+        copies = 2 + sum(base**power < groups for base in (3, 5, 7) for power in range(1, 32))
+        needed = data + reserve + journal_mib * _MIB_BLOCKS + groups * (table + 2) + copies * copy
+        # mke2fs drops a journal that would take half of the image, and a last group with little room for data.
+        needed = max(needed, 2 * journal_mib * _MIB_BLOCKS + 64 if journal_mib == 4 else 0)
+        needed = max(needed, (groups - 1) * _GROUP_BLOCKS + table + copy + 64)
+        if needed <= blocks:
+            return Geometry(blocks, inodes, journal_mib)
+        blocks = needed
+
+
+class Ext4:
+    name = "ext4"
+
+    def image_size(self, spec: Spec) -> int:
+        return geometry(spec).blocks * BLOCK
+
+    def format_command(self, spec: Spec) -> list[str]:
+        shape = geometry(spec)
+        # Without nodiscard, mkfs gives the preallocated space back.
+        extended = "nodiscard,lazy_itable_init=1,lazy_journal_init=1"
+        if self._version >= (1, 47):
+            extended += ",assume_storage_prezeroed=1"
+        journal = ["-O", f"{_FEATURES},has_journal", "-J", f"size={shape.journal_mib}"]
+        return [
+            programs.locate("mkfs.ext4", "e2fsprogs"),
+            *("-q", "-F", "-b", str(BLOCK), "-I", str(_INODE_SIZE), "-N", str(shape.inodes), "-m", "0", "-E", extended),
+            *(journal if shape.journal_mib else ["-O", _FEATURES]),
+        ]
+
+    def mount_options(self, spec: Spec) -> dict[str, str | None]:
+        # Lazy set-up of the inode tables would punch holes in the image.
+        options: dict[str, str | None] = {"noinit_itable": None, "errors": "remount-ro"}
+        return options if spec.crash_safe else {**options, "nobarrier": None}
+
+    def check(self, image: int) -> None:
+        """Replay the journal, and repair what is safe to repair unattended."""
+        command = [programs.locate("e2fsck", "e2fsprogs"), "-p", "-E", "nodiscard"]
+        outcome = programs.run(command, on_file=image, timeout=_CHECK_TIMEOUT)
+        if outcome.status not in (0, 1, 2):  # clean, or repaired
+            raise Unavailable(f"e2fsck cannot repair it ({outcome})")
+
+    def tidy(self, root: int) -> None:
+        """mkfs and e2fsck make `lost+found`, and databases refuse a directory that is not empty."""
+        with contextlib.suppress(FileNotFoundError):
+            found = os.stat("lost+found", dir_fd=root, follow_symlinks=False)
+            if (found.st_uid, found.st_mode) == (0, stat.S_IFDIR | 0o700) and not os.listdir(
+                f"/proc/self/fd/{root}/lost+found"
+            ):
+                os.rmdir("lost+found", dir_fd=root)
+
+    def withheld(self, device: LoopDevice, root: int) -> int:
+        return int(Path(_reserve_setting(device)).read_text())
+
+    def withhold(self, device: LoopDevice, root: int, blocks: int) -> None:
+        """Unlike the blocks reserved for root, these bind everybody."""
+        write_setting(_reserve_setting(device), blocks)
+
+    @functools.cached_property
+    def _version(self) -> tuple[int, ...]:
+        output = programs.run([programs.locate("mkfs.ext4", "e2fsprogs"), "-V"], timeout=10).output
+        match = re.search(r"mke2fs (\d+)\.(\d+)", output)
+        return tuple(map(int, match.groups())) if match else ()
+
+
+def error_count(device: LoopDevice) -> int:
+    """Faults that the kernel has met in the file system. 0 for one that is not ext4."""
+    try:
+        return int(Path(f"/sys/fs/ext4/{device.name}/errors_count").read_text())
+    except FileNotFoundError:
+        return 0
+
+
+def _reserve_setting(device: LoopDevice) -> str:
+    return f"/sys/fs/ext4/{device.name}/reserved_clusters"

@@ -1,0 +1,96 @@
+"""Image files, and who is using one.
+
+An image is locked with flock before it is attached. The loop device holds the same open file, so the lock lasts exactly
+as long as the attachment, even after the driver dies. An image that can be locked has no loop device of ours.
+"""
+
+import errno
+import fcntl
+import os
+import time
+from pathlib import Path
+
+from bulkhead.linux import loop, loop_pool, mount_table, syscalls
+from bulkhead.linux.files import opened
+from bulkhead.linux.loop import LoopDevice
+
+
+def reserves_space(directory: Path) -> bool:
+    """Whether preallocated space stays an image's own there. Copy-on-write file systems give it up."""
+    return mount_table.entry_under(directory).fs_type in ("ext4", "xfs")
+
+
+def allocate(path: Path, size: int) -> None:
+    with opened(path, os.O_RDWR | os.O_CREAT | os.O_EXCL) as image:
+        if not _fallocate(image, size):
+            os.ftruncate(image, size)
+
+
+def wipe(image: int, size: int) -> None:
+    """Make an image read as zeros again, if possible without letting go of its space."""
+    if not _fallocate(image, size, zero=True):
+        os.ftruncate(image, 0)
+        if not _fallocate(image, size):
+            os.ftruncate(image, size)
+
+
+def lock(image: int, *, patience: float = 0) -> bool:
+    """Patience is for just after an unmount, when udev may still have the device open."""
+    deadline = time.monotonic() + patience
+    pause = 0.001
+    while True:
+        try:
+            fcntl.flock(image, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            if time.monotonic() >= deadline:
+                return False
+            time.sleep(pause)
+            pause = min(2 * pause, 0.05)
+        else:
+            return True
+
+
+def own_device(image: int) -> LoopDevice | None:
+    wanted = os.fstat(image)
+    for device in filter(loop_pool.is_private, loop.devices()):
+        if (
+            device.backing_path()
+            and (status := device.status())
+            and status.backing_file == (wanted.st_dev, wanted.st_ino)
+        ):
+            return device
+    return None
+
+
+def foreign_device(path: Path) -> LoopDevice | None:
+    """A device that somebody else attached, as an admin might. Matched by name, so as not to open it."""
+    first_private = loop.number_limit() // 2
+    ending = f"/{path.parent.name}/{path.name}"
+    return next(
+        (each for each in loop.devices() if each.number < first_private and each.backing_path().endswith(ending)), None
+    )
+
+
+def in_use(path: Path, *, patience: float = 0) -> bool:
+    try:
+        with opened(path, os.O_RDONLY | os.O_NOFOLLOW) as image:
+            return not lock(image, patience=patience)
+    except FileNotFoundError:
+        return False
+
+
+def occupied(path: Path) -> int:
+    try:
+        return os.lstat(path).st_blocks * 512
+    except FileNotFoundError:
+        return 0
+
+
+def _fallocate(image: int, size: int, *, zero: bool = False) -> bool:
+    try:
+        syscalls.fallocate(image, size, zero=zero)
+    except OSError as error:
+        if error.errno != errno.EOPNOTSUPP:
+            raise
+        return False
+    return True

@@ -1,0 +1,65 @@
+"""XFS: how large an image must be, and how it is formatted and held to its size."""
+
+import functools
+
+from bulkhead.linux import fs_control, programs
+from bulkhead.linux.loop import LoopDevice
+from bulkhead.model import BLOCK, MIB, Spec
+
+OWN_INODES = 3  # the root, and two for the unused realtime section
+
+# Newer mkfs.xfs turn these on, and Linux 5.8 cannot mount them. Reflinks would also let files outgrow the size.
+_FEATURES_OFF = (
+    ("-m", "reflink"),
+    ("-m", "rmapbt"),
+    ("-m", "bigtime"),
+    ("-m", "inobtcount"),
+    ("-m", "metadir"),
+    ("-i", "nrext64"),
+    ("-i", "exchange"),
+    ("-n", "parent"),
+)
+
+
+class Xfs:
+    name = "xfs"
+
+    def image_size(self, spec: Spec) -> int:
+        """A 64 MiB log, 32 MiB of reserve, and 2% for the trees that grow with the size."""
+        return (spec.size + spec.size // 50 + 96 * MIB) // BLOCK * BLOCK
+
+    def format_command(self, spec: Spec) -> list[str]:
+        # Without -K, mkfs gives the preallocated space back.
+        command = [
+            programs.locate("mkfs.xfs", "xfsprogs"),
+            "-q",
+            "-f",
+            "-K",
+            "-b",
+            f"size={BLOCK}",
+            "-s",
+            f"size={BLOCK}",
+        ]
+        for section, feature in _FEATURES_OFF:
+            if f"{feature}=" in self._usage:  # mkfs refuses an option that it does not know
+                command += [section, f"{feature}=0"]
+        return command
+
+    def mount_options(self, spec: Spec) -> dict[str, str | None]:
+        return {}
+
+    def check(self, image: int) -> None:
+        """The kernel replays the log at mount, and refuses a damaged file system."""
+
+    def tidy(self, root: int) -> None:
+        """XFS starts empty."""
+
+    def withheld(self, device: LoopDevice, root: int) -> int:
+        return fs_control.xfs_reserve(root)
+
+    def withhold(self, device: LoopDevice, root: int, blocks: int) -> None:
+        fs_control.set_xfs_reserve(root, blocks)
+
+    @functools.cached_property
+    def _usage(self) -> str:
+        return programs.run([programs.locate("mkfs.xfs", "xfsprogs")], timeout=10).output
