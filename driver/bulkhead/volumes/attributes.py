@@ -18,6 +18,7 @@ from bulkhead.volumes.sizes import (
     SPACE,
     parse_decimal_bytes,
     parse_quantity,
+    parse_share,
     quote,
     refusal,
     round_up,
@@ -198,6 +199,6 @@ def _evict_at(value: str) -> int | Fraction | None:
         if (size := parse_quantity("evictAt", value)) < BLOCK:
             raise refusal("evictAt", value, "counts bytes, and is below 4Ki; write a share such as 90%, or a quantity")
         return size
-    if not re.fullmatch(r"[0-9]{1,3}(\.[0-9]{1,6})?%", value) or not 0 < Fraction(value[:-1]) <= 100:
+    if not (share := parse_share(value)):
         raise refusal("evictAt", value, "is not a share above 0% and up to 100%; write one such as 90%")
-    return Fraction(value[:-1]) / 100
+    return share

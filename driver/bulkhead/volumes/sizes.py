@@ -2,6 +2,7 @@
 
 import json
 import re
+from fractions import Fraction
 
 from bulkhead.errors import InvalidRequest
 from bulkhead.model import BLOCK
@@ -53,6 +54,13 @@ def parse_quantity(key: str, value: str) -> int:
     if exact_quantity(value) is not None:
         raise refusal(key, value, f"counts fractions of a byte; {fix}")
     raise refusal(key, value, f"is not a Kubernetes quantity of bytes; {fix}")
+
+
+def parse_share(value: str) -> Fraction | None:
+    """A share from `0%` to `100%`, or None."""
+    if not re.fullmatch(r"[0-9]{1,3}(\.[0-9]{1,6})?%", value) or Fraction(value[:-1]) > 100:
+        return None
+    return Fraction(value[:-1]) / 100
 
 
 def _as_quantity(value: str) -> int | None:

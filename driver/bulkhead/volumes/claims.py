@@ -1,0 +1,195 @@
+"""Claims: made by CreateVolume, mounted once in the data dir, bound to each target, deleted by DeleteVolume."""
+
+import contextlib
+import os
+import stat
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from bulkhead.errors import Conflict, NotFound, NotPossible, Unavailable
+from bulkhead.linux import mounts
+from bulkhead.linux.files import pinned_directory, reopened_directory
+from bulkhead.media import teardown
+from bulkhead.media.backend import Home, with_group
+from bulkhead.media.own_mounts import OwnMounts, places_of
+from bulkhead.model import BLOCK, Access, ClaimRequest, Kind, Medium, Publication, PublishRequest, Volume
+from bulkhead.volumes import charges, targets
+from bulkhead.volumes.attributes import SMALLEST_SIZE, request_digest
+from bulkhead.volumes.budget import Budget
+from bulkhead.volumes.claim_terms import claim_id, parse_class, size_in_range
+from bulkhead.volumes.lifecycle import Lifecycle
+from bulkhead.volumes.mount_flags import flags_for, same_use
+from bulkhead.volumes.sizes import quote
+from bulkhead.volumes.store import Entry, Store, key_for
+from bulkhead.volumes.targets import Targets
+from bulkhead.volumes.watchdog import Watchdog
+
+WRITE_TIMEOUT = 10
+
+
+class Claims:
+    """Callers hold the volume's lock."""
+
+    def __init__(
+        self, store: Store, budget: Budget, lifecycle: Lifecycle, own_mounts: OwnMounts, places: Targets
+    ) -> None:
+        self._store = store
+        self._budget = budget
+        self._lifecycle = lifecycle
+        self._mounts = own_mounts
+        self._targets = places
+        self._watchdog = Watchdog(WRITE_TIMEOUT)
+
+    def create(self, request: ClaimRequest) -> Volume:
+        attributes = parse_class(request.parameters, request.fs_type)
+        volume_id, digest = claim_id(request.name), request_digest(request.parameters, attributes.fs_type)
+        size = size_in_range(request.required, request.limit, attributes.fs_type)
+        if entry := self._lifecycle.current(key_for(volume_id)):
+            volume = _readable(entry)
+            if digest != volume.request_digest or not request.required <= volume.spec.size <= (
+                request.limit or volume.spec.size
+            ):
+                raise Conflict(
+                    f"{quote(request.name)} exists with {volume.spec.size} bytes and other parameters or another size; "
+                    "delete it first, or use another name"
+                )
+            return volume
+        attributes.check_against(size)
+        self._budget.check_size(size)
+        volume = Volume(volume_id, Kind.CLAIM, attributes.spec(size), digest, charges.charge(attributes.fs_type, size))
+        home = self._store.home(Kind.CLAIM, key_for(volume_id))
+        return self._lifecycle.create(volume, home.mountpoint, flags_for(volume.spec))
+
+    def delete(self, key: str) -> None:
+        entry = self._store.get(key)
+        if entry is None or entry.kind is not Kind.CLAIM:
+            return
+        users = [each.target for each in self._live(entry)]
+        with self._mounts.root(entry.home.label, entry.home.mountpoint) as root:
+            if root is not None:
+                own = os.path.join(entry.home.path.resolve(), "")
+                users += [place for place in places_of(root) if not place.startswith(own)]
+        if users:
+            raise NotPossible(f"the volume is in use at {users[0]}; unpublish it first")
+        self._lifecycle.destroy(entry)
+
+    def find(self, key: str) -> tuple[Entry, Volume]:
+        entry = self._store.get(key)
+        if entry is None or entry.kind is not Kind.CLAIM or entry.pending:
+            raise NotFound(
+                "this node has no claim with that id; if it was lost, delete the pod and its claim. "
+                "For an inline volume, set podInfoOnMount on the CSIDriver or give a size"
+            )
+        return entry, _readable(entry)
+
+    def publish(self, request: PublishRequest) -> None:
+        key, wanted = key_for(request.volume_id), request.publication
+        home, target = self._store.home(Kind.CLAIM, key), Path(wanted.target)
+        known = self._store.get(key)
+        if not (known and known.volume) and self._mounts.is_at(home.label, target):
+            return  # its record is lost, but a pod may be using it
+        entry, volume = self.find(key)
+        live = self._live(entry)
+        same_fs = request.fs_type in ("", volume.spec.fs_type)
+        if first := next((each for each in live if each.target == wanted.target), None):
+            if not (same_fs and same_use(first, wanted)):
+                raise Conflict("the volume is published there with other flags or another fs_type; unpublish it first")
+            return
+        if not same_fs:
+            raise NotPossible(f"the volume is {volume.spec.fs_type}, not {quote(request.fs_type)}; leave fs_type empty")
+        if live and any(each.access is not Access.MULTI_WRITER for each in (*live, wanted)):
+            raise NotPossible(f"the volume is in use at {live[0].target}, and its access mode allows one target only")
+        others = tuple(each for each in volume.publications if each.target != wanted.target)
+        new = len(others) == len(volume.publications)
+        self._targets.check(target, new=new)
+        self._mount_home(entry, volume, live)
+        entry, volume = self.find(key)
+        flags = flags_for(volume.spec, wanted)
+        if new and request.group not in (None, volume.group) and "ro" not in flags:
+            self._watchdog.run(key, lambda: _give_to_group(home, request.group), "the volume")
+            volume = replace(volume, group=request.group)
+        if volume != entry.volume or wanted not in volume.publications:
+            # Targets whose directories are gone are those that an unpublish on a full disk could not strike out.
+            kept = (each for each in others if os.path.lexists(each.target))
+            self._store.commit(entry, replace(volume, publications=(*kept, wanted)))
+        try:
+            with targets.made(target), pinned_directory(home.mountpoint) as source:
+                self._bind(home, source, target, flags)
+        except Exception:
+            if new:
+                self._strike_out(key, target)
+            raise
+
+    def unpublish(self, entry: Entry, target: Path) -> None:
+        publications = entry.volume.publications if entry.volume else ()
+        recorded = any(Path(each.target) == target for each in publications)
+        if not recorded and not (self._targets.accepts(target) and self._mounts.is_at(entry.home.label, target)):
+            return
+        if len(self._live(entry)) <= 1:
+            with self._mounts.root(entry.home.label, target) as root:
+                if root is not None:
+                    teardown.thaw(root)  # nobody else is left to do it
+        self._mounts.unmount(entry.home.label, target)
+        targets.remove(target, with_contents=recorded)
+        if recorded:
+            self._strike_out(entry.key, target)
+
+    def room(self, parameters: Mapping[str, str], fs_type: str) -> tuple[int, int, int]:
+        """For claims of one class: the bytes still on offer, the largest size and the smallest."""
+        chosen = parse_class(parameters, fs_type).fs_type
+        if chosen.medium is Medium.DISK:
+            spare = charges.spare_capacity(self._budget.disk_room())
+        else:
+            budget, reserved = self._budget.memory_room()
+            spare = budget - reserved
+        available = (spare - charges.FIXED_OVERHEAD[chosen]) // BLOCK * BLOCK
+        if available < SMALLEST_SIZE[chosen]:
+            available = 0
+        largest = min(available, (self._budget.limits.max_volume_size or available) // BLOCK * BLOCK)
+        return available, largest, SMALLEST_SIZE[chosen]
+
+    def _strike_out(self, key: str, target: Path) -> None:
+        entry = self._store.get(key)
+        if entry and (volume := entry.finished) and not self._mounts.is_at(entry.home.label, target):
+            others = tuple(each for each in volume.publications if Path(each.target) != target)
+            # The mounts are the truth, so a stale line does no harm, and a full disk must not hold the pod.
+            with contextlib.suppress(OSError):
+                self._store.commit(entry, replace(volume, publications=others))
+
+    def _live(self, entry: Entry) -> list[Publication]:
+        publications = entry.volume.publications if entry.volume else ()
+        return [each for each in publications if self._mounts.is_at(entry.home.label, Path(each.target))]
+
+    def _mount_home(self, entry: Entry, volume: Volume, live: list[Publication]) -> None:
+        home = entry.home
+        if self._mounts.is_at(home.label, home.mountpoint):
+            return
+        for publication in live:
+            with self._mounts.root(home.label, Path(publication.target)) as root:
+                if root is not None:  # a new tmpfs would split the volume in two
+                    with targets.made(home.mountpoint):
+                        self._bind(home, root, home.mountpoint, flags_for(volume.spec))
+                    return
+        self._lifecycle.restore(entry, volume, home.mountpoint, flags_for(volume.spec))
+
+    def _bind(self, home: Home, source: int, path: Path, flags: set[str]) -> None:
+        home.staging.mkdir(0o700, exist_ok=True)
+        self._mounts.unmount(home.label, home.staging)  # what a crash left
+        mounts.bind(source, path, flags, staging=home.staging)
+
+
+def _readable(entry: Entry) -> Volume:
+    if entry.volume is None:
+        raise Unavailable(
+            f"the volume in {entry.home.path} is kept but cannot be used, because its record {entry.damage}; "
+            "delete the pod and its claim to start afresh"
+        )
+    return entry.volume
+
+
+def _give_to_group(home: Home, group: int | None) -> None:
+    with pinned_directory(home.mountpoint) as handle, reopened_directory(handle) as root:
+        os.fchown(root, -1, -1 if group is None else group)
+        os.fchmod(root, with_group(stat.S_IMODE(os.fstat(root).st_mode), group))
+        os.fsync(root)

@@ -1,0 +1,65 @@
+"""What kubelet's directory says: where a target may be, and which pods are gone."""
+
+import hashlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from bulkhead.errors import NotPossible
+from bulkhead.linux import mount_table
+
+WRONG_DIRECTORY_HINT = "set --kubelet-dir (chart value kubeletDir) to kubelet's --root-dir"
+
+
+def require_propagation(directory: Path) -> None:
+    """A mount that kubelet cannot see would leave the pod a plain directory with no bound."""
+    if not mount_table.entry_under(directory).shared:
+        raise NotPossible(
+            f"a mount in {directory} would not propagate to the node; mount that directory into the driver's container "
+            "with mountPropagation Bidirectional (chart values kubeletDir and dataDir), "
+            "and make it shared on the node with `mount --make-rshared`"
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class KubeletDir:
+    path: Path
+
+    @property
+    def pods(self) -> Path:
+        return self.path / "pods"
+
+    @property
+    def registry(self) -> Path:
+        return self.path / "plugins_registry"
+
+    def verify(self) -> None:
+        for directory in (self.pods, self.registry):
+            if not directory.is_dir():
+                raise NotPossible(
+                    f"{directory} is missing, so kubelet does not use {self.path}; {WRONG_DIRECTORY_HINT}"
+                )
+        require_propagation(self.pods)
+
+    def pod_is_gone(self, target: Path) -> bool:
+        """False wherever there is doubt, such as for a target that was made under another kubelet directory."""
+        if self.pods not in target.parents or not self.pods.is_dir():
+            return False
+        try:
+            os.lstat(self.pods / target.relative_to(self.pods).parts[0])
+        except FileNotFoundError:
+            return True
+        return False
+
+    def inline_volume_ids(self) -> set[str] | None:
+        """The id that kubelet would give each CSI volume of each pod, or None if the directory looks wrong."""
+        if not self.pods.is_dir():
+            return None
+        ids = set()
+        for uid in os.listdir(self.pods):
+            try:
+                names = os.listdir(self.pods / uid / "volumes" / "kubernetes.io~csi")
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+            ids |= {"csi-" + hashlib.sha256(os.fsencode(uid + name)).hexdigest() for name in names}
+        return ids

@@ -1,0 +1,131 @@
+"""Making, restoring and destroying a volume: the steps that inline volumes and claims share.
+
+Callers hold the volume's lock. The record is pending from before anything is made until the mount is in place, and
+again from before any data is given up. So after a crash at any step, a pending volume can simply be destroyed.
+"""
+
+from collections.abc import Collection
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from bulkhead.errors import BulkheadError, Unavailable
+from bulkhead.linux import mounts
+from bulkhead.linux.loop_pool import LoopPool
+from bulkhead.media import images, teardown
+from bulkhead.media.backend import Backend, Home
+from bulkhead.media.disk import Disk
+from bulkhead.media.ext4 import Ext4
+from bulkhead.media.memory import Memory
+from bulkhead.media.own_mounts import OwnMounts, places_of
+from bulkhead.media.xfs import Xfs
+from bulkhead.model import FsType, Kind, Volume
+from bulkhead.volumes import targets
+from bulkhead.volumes.budget import Budget
+from bulkhead.volumes.store import Entry, Store, key_for
+
+_DETACH_PATIENCE = 2
+
+
+def backends(loops: LoopPool) -> dict[FsType, Backend]:
+    return {FsType.TMPFS: Memory(), FsType.EXT4: Disk(Ext4(), loops), FsType.XFS: Disk(Xfs(), loops)}
+
+
+class Lifecycle:
+    def __init__(self, store: Store, budget: Budget, own_mounts: OwnMounts, loops: LoopPool) -> None:
+        self._store = store
+        self._budget = budget
+        self._mounts = own_mounts
+        self._loops = loops
+        self._backends = backends(loops)
+
+    def current(self, key: str) -> Entry | None:
+        """The volume's entry, after clearing away what an interrupted call left."""
+        entry = self._store.get(key)
+        if entry and entry.pending:
+            self.destroy(entry)
+            return None
+        return entry
+
+    def create(self, volume: Volume, path: Path, flags: Collection[str]) -> Volume:
+        """Make a volume and mount it at `path`, or leave nothing."""
+        backend = self._backends[volume.spec.fs_type]
+        with ExitStack() as stack:
+            try:
+                with self._budget.admit(volume, backend.footprint(volume.spec)):
+                    entry = self._store.begin(volume)
+                    backend.allocate(entry.home, volume.spec)
+                stack.enter_context(targets.made(path))
+                with backend.create(entry.home, volume, flags) as mount:
+                    self._attach(entry.home, mount.fd, path)
+                volume = replace(volume, withheld_blocks=mount.withheld_blocks)
+                self._store.commit(entry, volume)
+            except Exception as error:
+                self._roll_back(key_for(volume.id), path, error)
+                raise
+        return volume
+
+    def restore(self, entry: Entry, volume: Volume, path: Path, flags: Collection[str]) -> None:
+        """Mount a finished volume again. If that fails, its image stays as it is."""
+        try:
+            with targets.made(path), self._backends[volume.spec.fs_type].reopen(entry.home, volume, flags) as mount:
+                if mount.withheld_blocks != volume.withheld_blocks:  # it was formatted anew, by another mkfs
+                    self._store.commit(entry, replace(volume, withheld_blocks=mount.withheld_blocks))
+                self._attach(entry.home, mount.fd, path)
+        except (BulkheadError, OSError) as error:
+            # Never a final code: after one of those, kubelet may forget to unpublish the volume.
+            raise Unavailable(
+                f"cannot mount the volume in {entry.home.path} again, and has kept it: {error}; "
+                "if this lasts, delete the pod to start afresh"
+            ) from error
+
+    def destroy(self, entry: Entry, path: Path | None = None) -> None:
+        """Unmount a volume and delete it. While anything still uses it, its image and its charge stay."""
+        if entry.kind is Kind.CLAIM:
+            self._mounts.unmount(entry.home.label, entry.home.staging)
+            path = entry.home.mountpoint
+        elif entry.volume:
+            path = Path(entry.volume.publications[0].target)
+        if path:
+            self._unmount(entry, path)
+            targets.remove(path, with_contents=entry.finished is not None)
+        self._delete(entry)
+
+    def _attach(self, home: Home, mount: int, path: Path) -> None:
+        self._mounts.remember(home.label, mount)
+        mounts.attach(mount, path)
+
+    def _roll_back(self, key: str, path: Path, cause: Exception) -> None:
+        if entry := self._store.get(key):
+            try:
+                self._store.retire(entry)
+                self._mounts.unmount(entry.home.label, path)
+                self._delete(entry)
+            except (BulkheadError, OSError) as error:
+                # Kubelet unpublishes after this code, and after a final one it does not.
+                raise Unavailable(f"{cause}; undoing that failed too, and will be retried: {error}") from error
+
+    def _unmount(self, entry: Entry, path: Path) -> None:
+        # A shutdown of XFS is logged just as a real failure is, and node monitors act on that.
+        may_discard = entry.volume is not None and entry.volume.spec.fs_type is FsType.EXT4
+        with ExitStack() as stack:
+            held = None
+            with self._mounts.root(entry.home.label, path) as root:
+                if root is not None and entry.home.image.exists():
+                    teardown.thaw(root)
+                    held = stack.enter_context(teardown.held_for_discard(root)) if may_discard else None
+            unused = self._mounts.unmount(entry.home.label, path)
+            if held is not None and unused and not places_of(held):
+                self._store.retire(entry)
+                teardown.discard_unwritten(held)
+
+    def _delete(self, entry: Entry) -> None:
+        if images.in_use(entry.home.image, patience=_DETACH_PATIENCE):
+            raise Unavailable(
+                f"{entry.home.image} is still in use, by a mount elsewhere or in a container; "
+                "this passes when that ends (`losetup -j` names the device)"
+            )
+        self._store.retire(entry)
+        self._store.remove(entry)
+        self._loops.release(entry.home.label)
+        self._mounts.forget(entry.home.label)

@@ -1,0 +1,101 @@
+"""The node's volumes as the rest of the driver sees them. Every change goes through here, under the volume's lock."""
+
+import logging
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from bulkhead.errors import BulkheadError, InvalidRequest, NotPossible
+from bulkhead.linux.loop_pool import LoopPool
+from bulkhead.media import images
+from bulkhead.media.own_mounts import OwnMounts
+from bulkhead.model import ClaimRequest, Kind, PodAdvisor, PublishRequest, Volume
+from bulkhead.volumes.budget import Budget, Limits
+from bulkhead.volumes.claim_terms import claim_id, is_claim_id
+from bulkhead.volumes.claims import Claims
+from bulkhead.volumes.gauge import Gauge
+from bulkhead.volumes.inline import InlineVolumes
+from bulkhead.volumes.kubelet_dir import KubeletDir
+from bulkhead.volumes.lifecycle import Lifecycle
+from bulkhead.volumes.locks import VolumeLocks
+from bulkhead.volumes.recovery import Recovery
+from bulkhead.volumes.store import Store, key_for
+from bulkhead.volumes.targets import Targets
+from bulkhead.volumes.watchdog import Watchdog
+
+log = logging.getLogger(__name__)
+
+_HEALTH_TIMEOUT = 5
+
+
+class VolumeManager:
+    def __init__(self, data_dir: Path, kubelet: KubeletDir | None, limits: Limits) -> None:
+        """Take over the data dir, and what an earlier process left mounted."""
+        self._store = store = Store.acquire(data_dir)
+        self._identity = os.stat(data_dir)
+        self._locks = VolumeLocks()
+        self._watchdog = Watchdog(_HEALTH_TIMEOUT)
+        self.loops = LoopPool(str(data_dir))
+        own_mounts, budget, targets = OwnMounts(), Budget(limits, store), Targets(kubelet, data_dir)
+        lifecycle = Lifecycle(store, budget, own_mounts, self.loops)
+        self._inline = InlineVolumes(store, budget, lifecycle, own_mounts, targets)
+        self._claims = Claims(store, budget, lifecycle, own_mounts, targets)
+        self.gauge = Gauge(store, budget, own_mounts)
+        self.recovery = Recovery(store, lifecycle, self._locks, own_mounts, self.loops, kubelet)
+        own_mounts.survey()
+        if not images.reserves_space(data_dir):
+            log.warning("%s is not on ext4 or XFS: Disk volumes are bounded, but their space is not reserved", data_dir)
+        for entry in store.entries():
+            if entry.damage and not entry.pending:
+                log.warning(
+                    "the record in %s %s; its data is kept for as long as it is wanted", entry.home.path, entry.damage
+                )
+
+    def consult(self, advisor: PodAdvisor) -> None:
+        self._inline.advisor = advisor
+
+    def publish(self, request: PublishRequest) -> None:
+        if request.inline and is_claim_id(request.volume_id):
+            raise InvalidRequest("that id belongs to a claim, which an inline request cannot reach; use another id")
+        with self._locks.hold(key_for(request.volume_id)):
+            (self._inline if request.inline else self._claims).publish(request)
+
+    def unpublish(self, volume_id: str, target: Path) -> None:
+        key = key_for(volume_id)
+        with self._locks.hold(key):
+            entry = self._store.get(key)
+            if entry and entry.kind is Kind.CLAIM:
+                self._claims.unpublish(entry, target)
+            else:
+                self._inline.unpublish(key, target)
+
+    def create_claim(self, request: ClaimRequest) -> Volume:
+        with self._locks.hold(key_for(claim_id(request.name))):
+            return self._claims.create(request)
+
+    def delete_claim(self, volume_id: str) -> None:
+        key = key_for(volume_id)
+        with self._locks.hold(key):
+            self._claims.delete(key)
+
+    def claim(self, volume_id: str) -> Volume:
+        return self._claims.find(key_for(volume_id))[1]
+
+    def claim_room(self, parameters: Mapping[str, str], fs_type: str) -> tuple[int, int, int]:
+        return self._claims.room(parameters, fs_type)
+
+    def check_health(self) -> None:
+        """Raise if the data dir is unusable. A full one is not: volumes must still be deleted from it."""
+        root = self._store.root
+        try:
+            self._watchdog.run("health", self._check_data_dir, "its file system")
+        except (BulkheadError, OSError) as error:
+            raise NotPossible(f"the data dir {root} is unusable: {error}; mend it, and restart the driver") from error
+
+    def _check_data_dir(self) -> None:
+        root = self._store.root
+        if not os.path.samestat(os.stat(root), self._identity):
+            raise NotPossible("it was replaced")
+        if os.statvfs(root).f_flag & os.ST_RDONLY:
+            raise NotPossible("it is read-only")
+        os.listdir(root)

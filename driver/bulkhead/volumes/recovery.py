@@ -1,0 +1,85 @@
+"""Bringing the node back in line after a crash, a reboot, or an unpublish that never came."""
+
+import contextlib
+import functools
+import logging
+from collections.abc import Callable
+from pathlib import Path
+
+from bulkhead.errors import BulkheadError, InProgress
+from bulkhead.linux.loop_pool import LoopPool
+from bulkhead.media import images
+from bulkhead.media.own_mounts import OwnMounts, is_tmpfs_anywhere
+from bulkhead.model import Kind
+from bulkhead.volumes.kubelet_dir import KubeletDir
+from bulkhead.volumes.lifecycle import Lifecycle
+from bulkhead.volumes.locks import VolumeLocks
+from bulkhead.volumes.store import Entry, Store, key_for
+
+log = logging.getLogger(__name__)
+
+
+class Recovery:
+    def __init__(
+        self,
+        store: Store,
+        lifecycle: Lifecycle,
+        locks: VolumeLocks,
+        own_mounts: OwnMounts,
+        loops: LoopPool,
+        kubelet: KubeletDir | None,
+    ) -> None:
+        self._store = store
+        self._lifecycle = lifecycle
+        self._locks = locks
+        self._mounts = own_mounts
+        self._loops = loops
+        self._kubelet = kubelet
+
+    def reconcile(self) -> None:
+        """One pass. What fails is logged, and tried again in the next."""
+        wanted_keys = functools.cache(self._wanted_keys)
+        for entry in self._store.entries():
+            try:
+                # Looked at before taking the lock too, so that no call on a healthy volume is turned away.
+                if self._remedy(entry, wanted_keys):
+                    with contextlib.suppress(InProgress), self._locks.hold(entry.key):
+                        if self._store.get(entry.key) is entry and (remedy := self._remedy(entry, wanted_keys)):
+                            remedy()
+            except (BulkheadError, OSError) as error:
+                log.warning("cannot tidy %s yet: %s", entry.home.path, error)
+        self._loops.survey()
+
+    def _remedy(self, entry: Entry, wanted_keys: Callable[[], set[str] | None]) -> Callable[[], object] | None:
+        if reason := self._reason_to_reclaim(entry, wanted_keys):
+            return functools.partial(self._reclaim, entry, reason)
+        if entry.kind is Kind.CLAIM and self._mounts.is_at(entry.home.label, entry.home.staging):
+            return functools.partial(self._mounts.unmount, entry.home.label, entry.home.staging)
+        if entry.volume and self._store.has_lost_record(entry):
+            return functools.partial(self._store.rewrite, entry, entry.volume)
+        return None
+
+    def _reclaim(self, entry: Entry, reason: str) -> None:
+        self._lifecycle.destroy(entry)
+        log.info("reclaimed %s: %s", entry.home.path, reason)
+
+    def _reason_to_reclaim(self, entry: Entry, wanted_keys: Callable[[], set[str] | None]) -> str | None:
+        if entry.pending:
+            return "it was half made or half removed"
+        if entry.kind is Kind.CLAIM or self._kubelet is None:
+            return None
+        if entry.volume:
+            target = Path(entry.volume.publications[0].target)
+            gone = self._kubelet.pod_is_gone(target)
+        else:
+            keys = wanted_keys()
+            gone = keys is not None and entry.key not in keys
+        if not gone or is_tmpfs_anywhere(entry.home.label):
+            return None
+        if images.in_use(entry.home.image) or images.foreign_device(entry.home.image):
+            return None
+        return "its pod is gone"
+
+    def _wanted_keys(self) -> set[str] | None:
+        ids = self._kubelet.inline_volume_ids() if self._kubelet else None
+        return None if ids is None else set(map(key_for, ids))
