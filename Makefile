@@ -25,7 +25,7 @@ sanity: $(VENV)/.test ## csi-sanity on Memory, ext4 and XFS
 soak: $(VENV)/.test ## 10,000 cycles with random kills, and a long run of the model
 	CI=true BULKHEAD_TEST_SOAK=1 $(BIN)/pytest -s --timeout 3600 tests/node/test_soak.py tests/node/test_model.py
 
-bench: $(VENV)/.test ## Measure the driver beside its peers
+bench: $(VENV)/.test $(VENV)/.bench ## Measure the driver beside its peers
 	$(BIN)/python -m tests.bench $(ARGS)
 
 lint: $(VENV)/.lint check-proto ## Style, types, layers and generated stubs
@@ -51,6 +51,6 @@ $(VENV)/.run: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable .
 	@touch $@
 
-$(VENV)/.test $(VENV)/.lint: $(VENV)/.%: pyproject.toml | $(BIN)/python
+$(VENV)/.test $(VENV)/.lint $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable '.[$*]'
 	@touch $@

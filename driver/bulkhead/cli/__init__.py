@@ -1,0 +1,1 @@
+"""The commands, one module each. Only this package wires the layers together."""

@@ -1,0 +1,169 @@
+"""Flags, their environment variables, and the checks of their values."""
+
+import argparse
+import os
+import re
+import socket
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from bulkhead.errors import InvalidRequest
+from bulkhead.model import BLOCK, DEFAULT_DRIVER_NAME, FsType
+from bulkhead.volumes.attributes import SMALLEST_SIZE, too_small
+from bulkhead.volumes.budget import Amount, Limits
+from bulkhead.volumes.kubelet_dir import KubeletDir
+from bulkhead.volumes.sizes import parse_quantity, parse_share, refusal, round_up
+
+_STANDALONE_DATA_DIR = Path("/var/lib/bulkhead")
+_USUAL_KUBELET_DIR = Path("/var/lib/kubelet")
+
+
+@dataclass(frozen=True, slots=True)
+class Flag:
+    name: str
+    metavar: str
+    parse: Callable[[str, str], object]  # given where the value came from, and the value
+    help: str
+    default: str = ""
+
+    @property
+    def attribute(self) -> str:
+        return self.name.replace("-", "_")
+
+
+def _path(key: str, value: str) -> Path:
+    return Path(os.path.abspath(value))
+
+
+def _amount(key: str, value: str) -> Amount:
+    if not value.endswith("%"):
+        return parse_quantity(key, value)
+    if (share := parse_share(value)) is None:
+        raise refusal(key, value, "is not a share from 0% to 100%; write one such as 50%, or a quantity such as 100Gi")
+    return share
+
+
+def _largest_size(key: str, value: str) -> int:
+    if (size := parse_quantity(key, value)) < BLOCK:
+        raise refusal(key, value, "would refuse every volume; write a quantity such as 100Gi, or leave it unset")
+    return size
+
+
+def _default_size(key: str, value: str) -> int:
+    if (size := parse_quantity(key, value)) < SMALLEST_SIZE[FsType.EXT4]:
+        raise refusal(key, value, too_small(FsType.EXT4))
+    return round_up(size)
+
+
+def _endpoint(key: str, value: str) -> Path:
+    if not re.fullmatch(r"unix://[^%?#]+", value):
+        raise refusal(key, value, "is not a unix socket; write one such as unix:///run/bulkhead/csi.sock")
+    return _path(key, value.removeprefix("unix://"))
+
+
+def _address(key: str, value: str) -> tuple[str, int]:
+    match = re.fullmatch(r"(?:\[([0-9A-Fa-f:.]+)\]|([^:]*)):([0-9]{1,5})", value)
+    if not match or not 0 < int(match[3]) < 2**16:
+        raise refusal(key, value, "is not HOST:PORT; write one such as 127.0.0.1:9809, or :9809 for every address")
+    return match[1] or match[2], int(match[3])
+
+
+def _matching(pattern: str, expected: str) -> Callable[[str, str], str]:
+    def parse(key: str, value: str) -> str:
+        if not re.fullmatch(pattern, value):
+            raise refusal(key, value, f"is not allowed; write {expected}")
+        return value
+
+    return parse
+
+
+def _switch(key: str, value: str) -> bool:
+    return _matching("true|false", "true or false")(key, value.lower()) == "true"
+
+
+_driver_name = _matching(r"[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?", "a lower-case domain name of at most 63 characters")
+
+PLACES = (
+    Flag(
+        "data-dir", "DIR", _path, f"records and images (default: <kubelet dir>/bulkhead, else {_STANDALONE_DATA_DIR})"
+    ),
+    Flag("kubelet-dir", "DIR", _path, "kubelet's --root-dir; unset means standalone"),
+)
+LIMITS = (
+    Flag("disk-budget", "Q|N%", _amount, "most that all Disk volumes may be charged together", "50%"),
+    Flag("memory-budget", "Q|N%", _amount, "most that all Memory claims may hold together", "25%"),
+    Flag("min-free", "Q|N%", _amount, "refuse a volume that would leave less of the disk free", "15%"),
+    Flag("max-volume-size", "Q", _largest_size, "largest single volume"),
+    Flag("default-disk-size", "Q", _default_size, "for a Disk volume with no size"),
+)
+SERVICE = (
+    Flag("endpoint", "unix://PATH", _endpoint, "CSI socket (default: <kubelet dir>/plugins/<driver name>/csi.sock)"),
+    Flag(
+        "node-id",
+        "NAME",
+        _matching(r"[!-~]{1,256}", "the node's name"),
+        "the node's name",
+        socket.gethostname().lower(),
+    ),
+    Flag("driver-name", "NAME", _driver_name, "another name, for a second instance", DEFAULT_DRIVER_NAME),
+    Flag("metrics-address", "HOST:PORT", _address, "serve /metrics and /healthz"),
+    Flag("kubeconfig", "FILE", _path, "API access; inside a pod the service account is used"),
+    Flag("eviction", "MODE", _matching("enforce|warn|off", "enforce, warn or off"), "enforce, warn or off", "warn"),
+    Flag("kubelet-ca-file", "FILE", _path, "who signed kubelet's certificate, if not the cluster's CA"),
+    Flag("kubelet-insecure-tls", "", _switch, "do not verify kubelet's certificate", "false"),
+    Flag("advertise-capacity", "", _switch, "publish the extended resource <driver name>/disk", "false"),
+    Flag("controller", "", _switch, "also serve the node-local Controller service", "false"),
+    Flag(
+        "log-level",
+        "LEVEL",
+        _matching("debug|info|warning|error", "debug, info, warning or error"),
+        "debug, info, warning or error",
+        "info",
+    ),
+)
+
+
+def add_flags(parser: argparse.ArgumentParser, flags: Sequence[Flag]) -> None:
+    parser.set_defaults(flags=flags)
+    for flag in flags:
+        if flag.parse is _switch:
+            parser.add_argument(f"--{flag.name}", nargs="?", const="true", metavar="true|false", help=flag.help)
+        else:
+            text = f"{flag.help} (default: {flag.default})" if flag.default else flag.help
+            parser.add_argument(f"--{flag.name}", metavar=flag.metavar, help=text.replace("%", "%%"))
+
+
+def fill_in(arguments: argparse.Namespace, environment: Mapping[str, str]) -> None:
+    """Replace each flag's text with its value: from the command line, else the environment, else the default."""
+    for flag in arguments.flags:
+        variables = [f"BULKHEAD_{flag.attribute.upper()}", *(["CSI_ENDPOINT"] if flag.name == "endpoint" else [])]
+        sources = [
+            (f"--{flag.name}", getattr(arguments, flag.attribute) or ""),
+            *((variable, environment.get(variable, "")) for variable in variables),
+            (f"the default of --{flag.name}", flag.default),
+        ]
+        value = next((flag.parse(source, text.strip()) for source, text in sources if text.strip()), None)
+        setattr(arguments, flag.attribute, value)
+
+
+def kubelet_dir(arguments: argparse.Namespace) -> KubeletDir | None:
+    return KubeletDir(arguments.kubelet_dir) if arguments.kubelet_dir else None
+
+
+def data_dir(arguments: argparse.Namespace) -> Path:
+    chosen: Path | None = arguments.data_dir or (arguments.kubelet_dir and arguments.kubelet_dir / "bulkhead")
+    return chosen or _STANDALONE_DATA_DIR
+
+
+def endpoint(arguments: argparse.Namespace) -> Path:
+    plugins = (arguments.kubelet_dir or _USUAL_KUBELET_DIR) / "plugins"
+    path: Path = arguments.endpoint or plugins / arguments.driver_name / "csi.sock"
+    return path
+
+
+def limits(arguments: argparse.Namespace) -> Limits:
+    largest, default = arguments.max_volume_size, arguments.default_disk_size
+    if largest and default and default > largest:
+        raise InvalidRequest("--default-disk-size is above --max-volume-size; lower the one or raise the other")
+    return Limits(arguments.disk_budget, arguments.memory_budget, arguments.min_free, largest, default)

@@ -1,0 +1,89 @@
+"""`bulkhead volumes`: this node's volumes. It only reads, so it works beside a running driver."""
+
+import argparse
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from bulkhead.cli import options
+from bulkhead.errors import NotFound
+from bulkhead.media.own_mounts import OwnMounts
+from bulkhead.model import Usage
+from bulkhead.volumes.budget import Budget, Limits
+from bulkhead.volumes.gauge import Gauge
+from bulkhead.volumes.quantity import format_bytes
+from bulkhead.volumes.store import Entry, Store
+
+_BAR_WIDTH = 20
+_HEADINGS = ("NAMESPACE", "POD", "VOLUME", "KIND", "MEDIUM", "SIZE", "USED", "USAGE")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    data_dir = options.data_dir(arguments)
+    if not data_dir.is_dir():
+        raise NotFound(f"{data_dir} does not exist; give the driver's --kubelet-dir or --data-dir")
+    store, own_mounts = Store(data_dir), OwnMounts()
+    own_mounts.survey()
+    gauge = Gauge(store, Budget(Limits(), store), own_mounts)
+    usage = gauge.usage(gauge.volumes())
+    rows = [_describe(entry, usage.get(entry.volume.id) if entry.volume else None) for entry in store.entries()]
+    rows.sort(key=_cells)
+    print(json.dumps(rows, indent=2) if arguments.output == "json" else _table([_HEADINGS, *map(_cells, rows)]))
+    return 0
+
+
+def usage_bar(used: int, size: int) -> str:
+    filled = used * _BAR_WIDTH // size
+    return f"[{'#' * filled}{'.' * (_BAR_WIDTH - filled)}] {used * 100 // size:3}%"
+
+
+def _describe(entry: Entry, usage: Usage | None) -> dict[str, Any]:
+    volume = entry.volume
+    return {
+        "id": volume and volume.id,
+        "kind": entry.kind,
+        "state": "pending" if entry.pending else "damaged" if not volume else "ready" if usage else "unmounted",
+        "directory": str(entry.home.path),
+        "medium": volume and volume.spec.medium,
+        "fsType": volume and volume.spec.fs_type,
+        "sizeBytes": volume and volume.spec.size,
+        "chargeBytes": volume and volume.charge,
+        "usedBytes": usage and usage.used,
+        "availableBytes": usage and usage.available,
+        "inodes": usage and usage.inodes,
+        "inodesUsed": usage and usage.inodes_used,
+        "publications": [
+            {
+                "namespace": each.pod and each.pod.namespace,
+                "pod": each.pod and each.pod.name,
+                "volume": each.name or None,
+                "target": each.target,
+                "readOnly": each.read_only,
+            }
+            for each in (volume.publications if volume else ())
+        ],
+    }
+
+
+def _cells(row: dict[str, Any]) -> tuple[str, ...]:
+    def joined(field: str) -> str:
+        return ",".join(dict.fromkeys(each[field] for each in row["publications"] if each[field]))
+
+    size, used = row["sizeBytes"], row["usedBytes"]
+    cells = (
+        joined("namespace"),
+        joined("pod"),
+        joined("volume") or row["id"] or row["directory"],
+        row["kind"],
+        row["medium"] or "",
+        format_bytes(size) if size else "",
+        "" if used is None else format_bytes(used),
+        row["state"] if used is None else usage_bar(used, size),
+    )
+    # A name must not be able to send the terminal control codes.
+    return tuple(cell.encode("unicode_escape").decode() or "-" for cell in cells)
+
+
+def _table(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -1,0 +1,1 @@
+"""The gRPC services: CSI Identity, Node and Controller, and kubelet's plugin registration."""

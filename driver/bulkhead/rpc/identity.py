@@ -1,0 +1,35 @@
+"""The CSI Identity service."""
+
+from collections.abc import Callable
+
+from google.protobuf.wrappers_pb2 import BoolValue
+
+from bulkhead import __version__
+from bulkhead.rpc.generated import csi_pb2 as csi
+from bulkhead.rpc.generated.csi_pb2_grpc import IdentityServicer
+from bulkhead.rpc.plugin import Plugin
+
+_Service = csi.PluginCapability.Service
+
+
+class Identity(IdentityServicer):
+    def __init__(self, plugin: Plugin, check_health: Callable[[], None]) -> None:
+        self._plugin = plugin
+        self._check_health = check_health
+
+    def GetPluginInfo(self, request: csi.GetPluginInfoRequest, context: object) -> csi.GetPluginInfoResponse:
+        return csi.GetPluginInfoResponse(name=self._plugin.name, vendor_version=__version__)
+
+    def GetPluginCapabilities(
+        self, request: csi.GetPluginCapabilitiesRequest, context: object
+    ) -> csi.GetPluginCapabilitiesResponse:
+        services = (
+            [_Service.CONTROLLER_SERVICE, _Service.VOLUME_ACCESSIBILITY_CONSTRAINTS] if self._plugin.controller else []
+        )
+        return csi.GetPluginCapabilitiesResponse(
+            capabilities=[csi.PluginCapability(service=_Service(type=service)) for service in services]
+        )
+
+    def Probe(self, request: csi.ProbeRequest, context: object) -> csi.ProbeResponse:
+        self._check_health()
+        return csi.ProbeResponse(ready=BoolValue(value=True))

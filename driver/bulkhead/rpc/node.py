@@ -1,0 +1,98 @@
+"""The CSI Node service."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from bulkhead.model import PodRef, Publication, PublishRequest
+from bulkhead.rpc import fields
+from bulkhead.rpc.generated import csi_pb2 as csi
+from bulkhead.rpc.generated.csi_pb2_grpc import NodeServicer
+from bulkhead.rpc.plugin import Plugin
+from bulkhead.volumes.attributes import check_bulk
+from bulkhead.volumes.manager import VolumeManager
+from bulkhead.volumes.sizes import SIZE, SIZE_IN_BYTES
+
+_Rpc = csi.NodeServiceCapability.RPC
+_CAPABILITIES = (_Rpc.GET_VOLUME_STATS, _Rpc.VOLUME_CONDITION, _Rpc.VOLUME_MOUNT_GROUP)
+_KUBELET = "csi.storage.k8s.io/"
+
+
+class Node(NodeServicer):
+    def __init__(self, plugin: Plugin, volumes: VolumeManager) -> None:
+        self._plugin = plugin
+        self._volumes = volumes
+
+    def NodePublishVolume(
+        self, request: csi.NodePublishVolumeRequest, context: object
+    ) -> csi.NodePublishVolumeResponse:
+        check_bulk(request.volume_context)
+        volume_id = fields.identifier("volume_id", request.volume_id)
+        target = fields.target_path(request.target_path)
+        capability = fields.capability(request.volume_capability)
+        attributes = dict(request.volume_context)
+        publication = Publication(
+            str(target), request.readonly, capability.access, capability.flags, _pod(attributes), _name_in(target)
+        )
+        self._volumes.publish(
+            PublishRequest(
+                volume_id, publication, _is_inline(attributes), attributes, capability.fs_type, capability.group
+            )
+        )
+        return csi.NodePublishVolumeResponse()
+
+    def NodeUnpublishVolume(
+        self, request: csi.NodeUnpublishVolumeRequest, context: object
+    ) -> csi.NodeUnpublishVolumeResponse:
+        self._volumes.unpublish(
+            fields.required("volume_id", request.volume_id), fields.target_path(request.target_path)
+        )
+        return csi.NodeUnpublishVolumeResponse()
+
+    def NodeGetVolumeStats(
+        self, request: csi.NodeGetVolumeStatsRequest, context: object
+    ) -> csi.NodeGetVolumeStatsResponse:
+        stats = self._volumes.gauge.stats(
+            fields.required("volume_id", request.volume_id), fields.required("volume_path", request.volume_path)
+        )
+        usage = stats.usage
+        return csi.NodeGetVolumeStatsResponse(
+            usage=[
+                csi.VolumeUsage(
+                    unit=csi.VolumeUsage.BYTES, total=usage.capacity, used=usage.used, available=usage.available
+                ),
+                csi.VolumeUsage(
+                    unit=csi.VolumeUsage.INODES,
+                    total=usage.inodes,
+                    used=usage.inodes_used,
+                    available=usage.inodes - usage.inodes_used,
+                ),
+            ],
+            volume_condition=csi.VolumeCondition(abnormal=stats.fault is not None, message=stats.fault or "healthy"),
+        )
+
+    def NodeGetCapabilities(
+        self, request: csi.NodeGetCapabilitiesRequest, context: object
+    ) -> csi.NodeGetCapabilitiesResponse:
+        served = (*_CAPABILITIES, _Rpc.SINGLE_NODE_MULTI_WRITER) if self._plugin.controller else _CAPABILITIES
+        return csi.NodeGetCapabilitiesResponse(
+            capabilities=[csi.NodeServiceCapability(rpc=_Rpc(type=each)) for each in served]
+        )
+
+    def NodeGetInfo(self, request: csi.NodeGetInfoRequest, context: object) -> csi.NodeGetInfoResponse:
+        topology = csi.Topology(segments=self._plugin.topology) if self._plugin.controller else None
+        return csi.NodeGetInfoResponse(node_id=self._plugin.node_id, accessible_topology=topology)
+
+
+def _is_inline(attributes: Mapping[str, str]) -> bool:
+    ephemeral = attributes.get(_KUBELET + "ephemeral")
+    return SIZE_IN_BYTES in attributes or SIZE in attributes if ephemeral is None else ephemeral.strip() == "true"
+
+
+def _pod(attributes: Mapping[str, str]) -> PodRef | None:
+    namespace, name, uid = (attributes.get(f"{_KUBELET}pod.{field}", "") for field in ("namespace", "name", "uid"))
+    return PodRef(namespace, name, uid) if namespace and name and uid else None
+
+
+def _name_in(target: Path) -> str:
+    """Kubelet names a volume only in its path: `.../kubernetes.io~csi/<name>/mount`."""
+    return target.parent.name if target.parent.parent.name == "kubernetes.io~csi" else ""

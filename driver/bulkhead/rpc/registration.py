@@ -1,0 +1,67 @@
+"""Registration with kubelet.
+
+Kubelet calls each socket that appears in its registry directory, and all of them again when it restarts. It does not
+retry every failure, but it does start afresh when a socket is made anew.
+"""
+
+import logging
+import threading
+from pathlib import Path
+
+from bulkhead.errors import BulkheadError
+from bulkhead.rpc.generated import registration_pb2 as messages
+from bulkhead.rpc.generated.registration_pb2_grpc import RegistrationServicer, add_RegistrationServicer_to_server
+from bulkhead.rpc.server import UnixServer
+from bulkhead.rpc.status import CallObserver
+
+log = logging.getLogger(__name__)
+
+_CHECK_PERIOD = 1.0
+_LONGEST_PAUSE = 60.0
+
+
+class Registration(RegistrationServicer):
+    def __init__(self, registry: Path, driver_name: str, endpoint: Path, observe: CallObserver) -> None:
+        self._path = registry / f"{driver_name}-reg.sock"
+        self._info = messages.PluginInfo(
+            type="CSIPlugin", name=driver_name, endpoint=str(endpoint), supported_versions=["1.0.0"]
+        )
+        self._observe = observe
+        self._refused = False
+        self._pause = _CHECK_PERIOD
+        self._stopping = threading.Event()
+        self._server = self._listen()
+        self._keeper = threading.Thread(target=self._keep_registered, name="registration", daemon=True)
+        self._keeper.start()
+
+    def GetInfo(self, request: messages.InfoRequest, context: object) -> messages.PluginInfo:
+        return self._info
+
+    def NotifyRegistrationStatus(
+        self, request: messages.RegistrationStatus, context: object
+    ) -> messages.RegistrationStatusResponse:
+        self._refused = not request.plugin_registered
+        if self._refused:
+            log.error("kubelet refused the registration, which will be tried again: %r", request.error)
+        else:
+            self._pause = _CHECK_PERIOD
+        return messages.RegistrationStatusResponse()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._keeper.join()
+        self._server.stop()
+
+    def _listen(self) -> UnixServer:
+        return UnixServer(self._path, lambda server: add_RegistrationServicer_to_server(self, server), self._observe)
+
+    def _keep_registered(self) -> None:
+        while not self._stopping.wait(self._pause):
+            if self._refused or not self._server.is_reachable():
+                self._server.stop()
+                self._refused = False
+                self._pause = min(2 * self._pause, _LONGEST_PAUSE)
+                try:
+                    self._server = self._listen()
+                except (BulkheadError, OSError) as error:
+                    log.error("cannot register with kubelet yet: %s", error)

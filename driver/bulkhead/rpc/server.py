@@ -1,0 +1,73 @@
+"""A gRPC server on a unix socket."""
+
+import os
+import socket
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import grpc
+
+from bulkhead.errors import NotPossible
+from bulkhead.rpc.controller import Controller
+from bulkhead.rpc.generated import csi_pb2_grpc
+from bulkhead.rpc.identity import Identity
+from bulkhead.rpc.node import Node
+from bulkhead.rpc.plugin import Plugin
+from bulkhead.rpc.status import CallObserver, Reporting
+from bulkhead.volumes.manager import VolumeManager
+
+# Threads start on demand. There are enough for a full node's volumes to hang at once and leave some over.
+_MOST_THREADS = 1024
+_LONGEST_SOCKET_PATH = 107
+_GRACE = 25  # kubelet allows 30 s by default
+
+
+class UnixServer:
+    def __init__(self, path: Path, add_services: Callable[[grpc.Server], None], observe: CallObserver) -> None:
+        _claim(path)
+        self.path = path
+        self._threads = ThreadPoolExecutor(_MOST_THREADS, thread_name_prefix="rpc")
+        self._server = grpc.server(self._threads, interceptors=[Reporting(observe)])
+        add_services(self._server)
+        try:
+            self._server.add_insecure_port(f"unix:{path}")
+        except RuntimeError:
+            raise NotPossible(f"cannot listen on {path}; check that its directory is writable") from None
+        os.chmod(path, 0o600)
+        self._identity = os.stat(path)
+        self._server.start()
+
+    def is_reachable(self) -> bool:
+        try:
+            return os.path.samestat(os.stat(self.path), self._identity)
+        except OSError:
+            return False
+
+    def stop(self) -> None:
+        """Refuse new calls, remove the socket, and wait for the running calls, also those whose callers have left."""
+        self._server.stop(_GRACE).wait()
+        self._threads.shutdown()
+
+
+def serve_csi(path: Path, plugin: Plugin, volumes: VolumeManager, observe: CallObserver) -> UnixServer:
+    def add_services(server: grpc.Server) -> None:
+        csi_pb2_grpc.add_IdentityServicer_to_server(Identity(plugin, volumes.check_health), server)
+        csi_pb2_grpc.add_NodeServicer_to_server(Node(plugin, volumes), server)
+        if plugin.controller:
+            csi_pb2_grpc.add_ControllerServicer_to_server(Controller(plugin, volumes), server)
+
+    path.parent.mkdir(0o750, parents=True, exist_ok=True)
+    return UnixServer(path, add_services, observe)
+
+
+def _claim(path: Path) -> None:
+    """gRPC would replace any socket, even one that another process is serving."""
+    if len(os.fsencode(path)) > _LONGEST_SOCKET_PATH:
+        raise NotPossible(f"{path} is too long for a socket; use a path of at most {_LONGEST_SOCKET_PATH} bytes")
+    if os.path.lexists(path) and not path.is_socket():
+        raise NotPossible(f"{path} exists and is not a socket; remove it, or use another --endpoint")
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.settimeout(1)
+        if probe.connect_ex(str(path)) == 0:
+            raise NotPossible(f"another process serves {path}; stop it, or give this one its own --driver-name")

@@ -1,0 +1,98 @@
+"""The one place where errors become status codes, and where calls are logged and timed."""
+
+import errno
+import logging
+import time
+from collections.abc import Callable
+from typing import Any
+
+import grpc
+from grpc import StatusCode
+
+from bulkhead import errors
+
+log = logging.getLogger(__name__)
+
+CallObserver = Callable[[str, str, float], None]  # method, code, seconds
+
+_CODES: dict[type[BaseException], StatusCode] = {
+    errors.InvalidRequest: StatusCode.INVALID_ARGUMENT,
+    errors.OutOfRange: StatusCode.OUT_OF_RANGE,
+    errors.NoRoom: StatusCode.RESOURCE_EXHAUSTED,
+    errors.Conflict: StatusCode.ALREADY_EXISTS,
+    errors.NotPossible: StatusCode.FAILED_PRECONDITION,
+    errors.InProgress: StatusCode.ABORTED,
+    errors.StaleToken: StatusCode.ABORTED,
+    errors.Unavailable: StatusCode.UNAVAILABLE,
+    errors.NotFound: StatusCode.NOT_FOUND,
+}
+_DOCTOR = "run `bulkhead doctor` on this node"
+_LONGEST_MESSAGE = 1000  # clients drop a status whose headers are too large
+
+
+def status_of(error: Exception) -> tuple[StatusCode, str]:
+    if type(error) in _CODES:
+        code, message = _CODES[type(error)], str(error)
+    elif not isinstance(error, OSError):
+        code, message = StatusCode.INTERNAL, f"{type(error).__name__} in the driver; report this with the driver's log"
+    elif error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        code, message = StatusCode.RESOURCE_EXHAUSTED, f"the node's disk cannot hold it ({error}); {_DOCTOR}"
+    elif error.errno in (errno.EPERM, errno.EACCES, errno.ENOSYS, errno.ENODEV):
+        code, message = StatusCode.FAILED_PRECONDITION, f"the node lacks the right or the support ({error}); {_DOCTOR}"
+    else:
+        code, message = StatusCode.UNAVAILABLE, f"{error}; if this lasts, {_DOCTOR}"
+    return code, _one_line(message, _LONGEST_MESSAGE)
+
+
+class Reporting(grpc.ServerInterceptor):
+    def __init__(self, observe: CallObserver) -> None:
+        self._observe = observe
+
+    def intercept_service(self, continuation: Any, handler_call_details: grpc.HandlerCallDetails) -> Any:
+        handler = continuation(handler_call_details)
+        if handler is None:
+            return None
+        method = handler_call_details.method.rpartition("/")[2]
+
+        def serve(request: Any, context: grpc.ServicerContext) -> Any:
+            started = time.perf_counter()
+            try:
+                reply = handler.unary_unary(request, context)
+            except Exception as error:
+                code, message = status_of(error)
+                self._report(method, request, code, started, message, error if code is StatusCode.INTERNAL else None)
+                context.abort(code, message)
+            self._report(method, request, StatusCode.OK, started)
+            return reply
+
+        return grpc.unary_unary_rpc_method_handler(serve, handler.request_deserializer, handler.response_serializer)
+
+    def _report(
+        self,
+        method: str,
+        request: Any,
+        code: StatusCode,
+        started: float,
+        message: str = "",
+        bug: Exception | None = None,
+    ) -> None:
+        seconds = time.perf_counter() - started
+        self._observe(method, code.name, seconds)
+        level = logging.INFO if code is StatusCode.OK else logging.WARNING
+        details = _subject(request) + (f": {message}" if message else "")
+        log.log(level, "%s %s %.1fms%s", method, code.name, seconds * 1000, details, exc_info=bug)
+
+
+def _subject(request: Any) -> str:
+    """Only these fields are logged. The rest of a volume's context can hold tokens."""
+    subject = ""
+    if volume := getattr(request, "volume_id", "") or getattr(request, "name", ""):
+        subject += f" volume={_one_line(volume, 128)}"
+    context = getattr(request, "volume_context", {})
+    if pod := context.get("csi.storage.k8s.io/pod.name"):
+        subject += f" pod={_one_line(context.get('csi.storage.k8s.io/pod.namespace', '') + '/' + pod, 317)}"
+    return subject
+
+
+def _one_line(text: str, longest: int) -> str:
+    return text[:longest].encode("unicode_escape").decode().replace("\\\\", "\\")[:longest]
