@@ -89,7 +89,9 @@ spec:
         - name: driver
           image: "localhost/bulkhead:0.1.0"
           imagePullPolicy: IfNotPresent
-          args: [serve]
+          # Loop devices are tuned through /sys, which older containerd leaves read-only even when privileged.
+          # The remount touches only this pod's copy. The node's /sys would not do: under kind it is read-only too.
+          command: [sh, -c, "test -w /sys/block || mount -o remount,rw /sys; exec bulkhead serve"]
           # Variables, not flags, so that `bulkhead volumes` and `bulkhead doctor` see them under `kubectl exec`.
           env:
             - name: BULKHEAD_NODE_ID
