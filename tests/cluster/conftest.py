@@ -20,6 +20,7 @@ A module that needs other chart values sets `CHART_VALUES = {...}`. Each change 
 import os
 import re
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
@@ -40,6 +41,8 @@ CONTEXT = os.environ.get("BULKHEAD_TEST_CONTEXT")
 @pytest.fixture(scope="session")
 def scratch():
     """Short enough for a socket's path."""
+    # Torn down in order, as after Ctrl-C, the driver gets to remove its loop devices.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with tempfile.TemporaryDirectory(prefix="bulkhead-") as directory:
         yield Path(directory)
 
@@ -101,8 +104,9 @@ def pytest_runtest_makereport(item, call):
     release = getattr(item, "funcargs", {}).get("release")
     if report.failed and release and call.when != "teardown":
         selector = f"--selector=app.kubernetes.io/instance={release.name}"
-        logs = release.cluster.kubectl("logs", f"-n{NAMESPACE}", selector, "--all-containers", "--tail=40", check=False)
-        report.sections.append(("The driver's log", logs.stdout + logs.stderr))
+        logs = release.cluster.kubectl("logs", f"-n{NAMESPACE}", selector, "--all-containers", "--tail=-1", check=False)
+        telling = [line for line in (logs.stdout + logs.stderr).splitlines() if not re.search(r"NodeGet\w+ OK", line)]
+        report.sections.append(("The driver's log", "\n".join(telling[-30:])))
     return report
 
 

@@ -84,6 +84,9 @@ def _started(directory):
         text=True,
         start_new_session=True,
     ) as script:
-        assert "is ready" in script.stdout.readline(), "the lab did not start: see the captured stderr"
-        yield Lab(directory)
+        try:
+            assert "is ready" in script.stdout.readline(), "the lab did not start: see the captured stderr"
+            yield Lab(directory)
+        finally:
+            script.communicate()  # after Ctrl-C, Popen would not wait
     assert script.returncode == 0, f"the lab in {directory} was not taken down"

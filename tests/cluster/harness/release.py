@@ -148,7 +148,7 @@ def first_release(cluster, image, values=None):
     # Made here and not by helm: it needs a label, and one that exists already is not ours to delete.
     cluster.kubectl("create", "namespace", NAMESPACE)
     with ExitStack() as undo:
-        undo.callback(cluster.kubectl, "delete", "namespace", NAMESPACE, "--wait=false")
+        undo.callback(cluster.kubectl, "delete", "namespace", NAMESPACE, f"--wait={not cluster.is_lab}")
         cluster.kubectl("label", "namespace", NAMESPACE, "pod-security.kubernetes.io/enforce=privileged")
         undo.callback(release.uninstall)
         yield release

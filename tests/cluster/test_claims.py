@@ -1,0 +1,94 @@
+"""Generic ephemeral volumes, with the real external-provisioner as the chart's sidecar."""
+
+import pytest
+
+from bulkhead.model import GIB, MIB
+from bulkhead.volumes.quantity import quantity_bytes
+from tests.cluster.harness import images
+from tests.cluster.harness.commands import eventually
+from tests.cluster.harness.examples import capacity_shown, start_example
+from tests.support.needs import outside_program
+
+CLASSES = {"disk": "bulkhead-disk", "memory": "bulkhead-memory"}
+
+
+@pytest.fixture(scope="module")
+def driver(request, release, scratch):
+    claims = {"enabled": True}
+    if release.cluster.is_lab:  # any other cluster pulls the chart's own choice of image
+        archive = scratch / "provisioner.tar"
+        images.wrap_program(outside_program("csi-provisioner"), "localhost/csi-provisioner:test", archive)
+        request.getfixturevalue("lab").load_image(archive)
+        claims["provisioner"] = {"image": {"repository": "localhost/csi-provisioner", "tag": "test"}}
+    release.configure({"claims": claims, "diskBudget": "1Gi", "memoryBudget": "512Mi"})
+    release.wait_until_empty()
+    yield release
+    release.wait_until_empty()  # only the sidecar can delete a claim's volume
+    eventually(lambda: not volumes_of(release), "the PersistentVolumes to go")
+
+
+def claim(storage_class, size):
+    spec = {
+        "storageClassName": storage_class,
+        "accessModes": ["ReadWriteOnce"],
+        "resources": {"requests": {"storage": size}},
+    }
+    return {"ephemeral": {"volumeClaimTemplate": {"spec": spec}}}
+
+
+def volumes_of(driver):
+    found = driver.cluster.read("/api/v1/persistentvolumes").json()["items"]
+    return [volume for volume in found if volume["spec"].get("csi", {}).get("driver") == driver.driver_name]
+
+
+def capacities(driver):
+    """By class, on the tests' node."""
+    found = driver.cluster.read(f"/apis/storage.k8s.io/v1/namespaces/{driver.namespace}/csistoragecapacities").json()
+    here = {f"{driver.driver_name}/node": driver.cluster.node}
+    return {
+        each["storageClassName"]: quantity_bytes(each["capacity"])
+        for each in found["items"]
+        if each["nodeTopology"]["matchLabels"] == here
+    }
+
+
+def wait_for_capacities(driver, expected):
+    def reached():
+        assert capacities(driver) == expected
+        return True
+
+    eventually(reached, "CSIStorageCapacity to follow")
+
+
+def test_a_claim_is_bounded_and_its_space_is_counted_and_comes_back(driver, namespace):
+    empty = eventually(lambda: len(found := capacities(driver)) == 2 and found, "a capacity for each class")
+    assert 0.8 * GIB < empty["bulkhead-disk"] <= GIB
+    assert empty["bulkhead-memory"] == 512 * MIB
+
+    pod = namespace.create_pod("app", {name: claim(CLASSES[name], "64Mi") for name in CLASSES}).wait_running()
+    assert [pod.mount(f"/{name}")[1] for name in CLASSES] == ["ext4", "tmpfs"]
+    for name in CLASSES:
+        assert 0.99 * 64 * MIB <= pod.fill(f"/{name}") <= 64 * MIB
+    assert pod.phase == "Running"
+    wait_for_capacities(driver, {"bulkhead-disk": empty["bulkhead-disk"] - 72 * MIB, "bulkhead-memory": 448 * MIB})
+
+    pod.delete()
+    wait_for_capacities(driver, empty)
+    assert driver.stored() == []
+
+
+def test_the_scheduler_holds_back_a_claim_that_fits_no_node(namespace):
+    pod = namespace.create_pod("large", {"disk": claim("bulkhead-disk", "2Gi")})
+    pod.wait_for_event("FailedScheduling", "did not have enough free storage")
+    assert "nodeName" not in pod.get()["spec"]
+
+
+def test_the_example_succeeds_in_a_volume_of_its_size(namespace):
+    assert capacity_shown(start_example(namespace, "claim-template")) == pytest.approx(256 * MIB, rel=0.01)
+
+
+def test_the_sidecar_is_refused_nothing_that_it_asks_for(driver):
+    driver.wait_until_empty()
+    log = driver.pod().logs("provisioner")
+    assert "Started provisioner controller" in log
+    assert [line for line in log.splitlines() if "forbidden" in line and "being terminated" not in line] == []
