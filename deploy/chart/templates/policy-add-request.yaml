@@ -19,7 +19,7 @@ spec:
         {{- $variables := include "bulkhead.policy.chargeVariables" . | fromYamlArray }}
         expression: |-
           {{- range $variables }}
-          [{{ .expression | replace "variables." "" | indent 10 | trim }}].map({{ .name }},
+          [{{ regexReplaceAll `variables\.(\w+)([.[])` .expression "$1$2" | indent 10 | trim }}].map({{ .name }},
           {{- end }}
           [requests[0][0] + charge - requested].map(n, {{ include "bulkhead.cel.asQuantity" "n" }}).map(raised,
           ['requests', 'limits'].filter(field, requested < charge).map(field,
