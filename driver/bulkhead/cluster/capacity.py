@@ -16,7 +16,10 @@ _PERIOD = 2.0
 def advertise_capacity(node: OwnNode, pods: PodCache, volumes: VolumeSource) -> float:
     """Patch the node if need be. Waits while the list of pods has a gap, since the offer must cover them all."""
     known = pods.all()
-    if known is not None and (offer := new_offer(volumes.disk_room(), known, node.get().advertised)) is not None:
+    if known is None:
+        return _PERIOD
+    offer = new_offer(volumes.disk_room(), known, volumes.volumes(), node.get().advertised)
+    if offer is not None:
         node.advertise(offer)
         log.info("The node now offers %s for inline Disk volumes", format_bytes(offer))
     return _PERIOD

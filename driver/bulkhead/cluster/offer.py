@@ -1,10 +1,11 @@
 """How much of the extended resource a node offers, and when that is worth a patch."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
 from bulkhead.cluster.facts import PodFacts
-from bulkhead.model import MIB, DiskRoom
+from bulkhead.model import MIB, DiskRoom, Kind, Medium, PodRef, Volume
 from bulkhead.volumes.charges import inline_capacity
 from bulkhead.volumes.quantity import MAX_BYTES
 
@@ -12,21 +13,34 @@ _MARGIN_SHARE = 50
 _LEAST_MARGIN = 16 * MIB
 
 
-def new_offer(room: DiskRoom, pods: Sequence[PodFacts], advertised: int | None) -> int | None:
+def new_offer(
+    room: DiskRoom, pods: Sequence[PodFacts], volumes: Sequence[Volume], advertised: int | None
+) -> int | None:
     """The total to advertise, or None if the present one will do.
 
     Free space moves all the time, and an offer above what fits has to be corrected at once. So where the disk
     rather than the budget sets the total, the offer stays a margin below it, and small moves need no patch.
     """
     least = _promised(pods, plausible=max(room.budget, advertised or 0))
-    most = max(least, inline_capacity(room))
+    unseen = _unrequested(pods, volumes)
+    most = max(least, inline_capacity(room) - unseen)
     margin = max(_LEAST_MARGIN, (room.free + room.inline_images - room.floor) // _MARGIN_SHARE)
-    wanted = max(least, inline_capacity(replace(room, free=room.free - margin)))
+    wanted = max(least, inline_capacity(replace(room, free=room.free - margin)) - unseen)
     if wanted == advertised:
         return None
     if not advertised or not least <= advertised <= most:
         return wanted
-    return wanted if wanted - advertised > margin or wanted == room.budget - room.claimed else None
+    return wanted if wanted - advertised > margin or wanted == room.budget - room.claimed - unseen else None
+
+
+def _unrequested(pods: Sequence[PodFacts], volumes: Sequence[Volume]) -> int:
+    """What pods hold beyond their requests, which the scheduler takes for free. Such a pod escaped the policy."""
+    held: Counter[PodRef | None] = Counter()
+    for volume in volumes:
+        if volume.kind is Kind.INLINE and volume.spec.medium is Medium.DISK and volume.publications:
+            held[volume.publications[0].pod] += volume.charge
+    # The volumes of a pod that has ended are about to go, and are not worth two patches.
+    return held[None] + sum(max(0, held[pod.ref] - pod.disk_request) for pod in pods if not pod.finished)
 
 
 def _promised(pods: Sequence[PodFacts], plausible: int) -> int:

@@ -6,10 +6,10 @@ from bulkhead.cluster.capacity import advertise_capacity
 from bulkhead.cluster.node import OwnNode
 from bulkhead.cluster.offer import new_offer
 from bulkhead.cluster.pods import PodCache
-from bulkhead.model import GIB, MIB
+from bulkhead.model import GIB, MIB, FsType, Kind
 from bulkhead.volumes.charges import inline_capacity
 from bulkhead.volumes.quantity import MAX_BYTES
-from tests.unit.cluster.samples import NODE, RESOURCE, facts, pod, room
+from tests.unit.cluster.samples import NODE, RESOURCE, facts, pod, room, volume
 
 TIGHT = room(free=19 * GIB)  # 9Gi above the floor hold images for 8Gi of charges
 TIGHT_OFFER = pytest.approx(8 * GIB * 0.98)
@@ -42,7 +42,25 @@ CASES = {
 
 @pytest.mark.parametrize(("disk", "pods", "advertised", "offer"), CASES.values(), ids=CASES)
 def test_offer(disk, pods, advertised, offer):
-    assert new_offer(disk, pods, advertised) == offer
+    assert new_offer(disk, pods, [], advertised) == offer
+
+
+@pytest.mark.parametrize(
+    ("pods", "held", "offer"),
+    [
+        ([facts()], [volume(size=GIB), volume("second", size=2 * GIB)], 7 * GIB),
+        ([facts(disk="1Gi")], [volume(size=3 * GIB)], 8 * GIB),
+        ([facts(), facts("generous", disk="5Gi")], [volume(size=GIB)], 9 * GIB),
+        ([facts(), facts("placed", disk="5Gi")], [volume(size=8 * GIB)], 5 * GIB),
+        ([], [volume(size=GIB, of=None)], 9 * GIB),
+        ([facts(disk="1Gi")], [volume(size=GIB)], None),
+        ([facts()], [volume(kind=Kind.CLAIM), volume("shm", fs_type=FsType.TMPFS)], None),
+        ([], [volume(size=GIB)], None),
+    ],
+)
+def test_what_pods_hold_without_requesting_it_is_not_offered(pods, held, offer):
+    assert new_offer(room(), pods, held, 10 * GIB) == offer
+    assert new_offer(room(), pods, [], offer or 10 * GIB) == (offer and 10 * GIB)
 
 
 SIZES = st.integers(0, 30 * GIB)
@@ -51,10 +69,10 @@ SIZES = st.integers(0, 30 * GIB)
 @given(st.builds(room, SIZES, SIZES, SIZES, SIZES), SIZES, st.none() | SIZES)
 def test_one_patch_settles_between_what_pods_request_and_what_fits(disk, requested, advertised):
     pods = [facts(disk=str(requested))]
-    offer = new_offer(disk, pods, advertised)
+    offer = new_offer(disk, pods, [], advertised)
     settled = advertised if offer is None else offer
     assert requested <= settled <= max(requested, inline_capacity(disk))
-    assert new_offer(disk, pods, settled) is None
+    assert new_offer(disk, pods, [], settled) is None
 
 
 def test_the_node_is_patched_once_and_again_when_zeroed(api, server, volumes):
