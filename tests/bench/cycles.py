@@ -1,0 +1,80 @@
+"""How long a volume takes to come and go."""
+
+from contextlib import closing
+from functools import partial
+
+from bulkhead.media.own_mounts import is_mountpoint
+from bulkhead.model import GIB, MIB
+from tests.bench import plugins, recipes, workloads
+from tests.bench.plugins import HOST_PATH, NO_HOST_PATH, Inline
+from tests.bench.results import OURS, Row, Target
+from tests.bench.rounds import elapsed_ms, interleave
+
+MEMORY, EXT4, XFS = "Memory volume", "1 GiB ext4 volume", "1 GiB XFS volume"
+RECONNECTING = "Memory volume, new connection for each call"
+SHELL, BARE = "shell recipe", "bare system calls"
+
+
+def cycle_ms(make_volume):
+    with closing(make_volume()) as volume:
+        up = elapsed_ms(volume.up)
+        assert is_mountpoint(volume.path), f"nothing was mounted at {volume.path}"
+        down = elapsed_ms(volume.down)
+        assert not is_mountpoint(volume.path), f"{volume.path} is still mounted"
+    return up + down
+
+
+def publish_and_unpublish(bench):
+    with plugins.bulkhead(bench.scratch) as driver, plugins.host_path(bench.scratch) as reference:
+        subjects = {
+            (MEMORY, OURS): partial(Inline, driver, GIB, medium="Memory"),
+            (MEMORY, SHELL): partial(recipes.ShellTmpfs, bench.scratch, GIB),
+            (MEMORY, BARE): partial(recipes.BareTmpfs, bench.scratch, GIB),
+            (RECONNECTING, OURS): partial(Inline, driver, GIB, medium="Memory", reconnect=True),
+            (EXT4, OURS): partial(Inline, driver, GIB),
+            (EXT4, SHELL): partial(recipes.ShellExt4, bench.scratch, GIB),
+            (EXT4, BARE): partial(recipes.BareExt4, bench.scratch, GIB),
+            (XFS, OURS): partial(Inline, driver, GIB, fs_type="xfs"),
+        }
+        if reference:  # it has one kind of volume: a directory
+            subjects["kept", HOST_PATH] = partial(Inline, reference, GIB)
+            subjects["new", HOST_PATH] = partial(Inline, reference, GIB, reconnect=True)
+        trials = {name: partial(cycle_ms, make_volume) for name, make_volume in subjects.items()}
+        times = interleave(trials, bench.scale.cycles, warm_up=3)
+
+    def against_host_path(title, target=None, connection="kept"):
+        theirs = times.get((connection, HOST_PATH), [])
+        return Row(title, "ms", times[title, OURS], HOST_PATH, theirs, target, missing="" if theirs else NO_HOST_PATH)
+
+    def against_recipes(title):
+        return [Row(title, "ms", times[title, OURS], peer, times[title, peer]) for peer in (SHELL, BARE)]
+
+    return [
+        against_host_path(MEMORY, Target("at most", 0.10)),
+        *against_recipes(MEMORY),
+        against_host_path(RECONNECTING, connection="new"),
+        against_host_path(EXT4, Target("at most", 0.6)),
+        *against_recipes(EXT4),
+        against_host_path(XFS),
+    ]
+
+
+def unpublish_unwritten(bench):
+    unwritten = bench.scale.unwritten
+    size = unwritten * 4 // 3
+
+    def trial(make_volume, remove):
+        workloads.settle(bench.scratch)
+        with closing(make_volume()) as volume:
+            volume.up()
+            workloads.write_unsynced(volume.path / "data", unwritten)
+            return elapsed_ms(remove, volume)
+
+    with plugins.bulkhead(bench.scratch) as driver:
+        trials = {
+            OURS: partial(trial, partial(Inline, driver, size), Inline.down),
+            BARE: partial(trial, partial(recipes.BareExt4, bench.scratch, size), recipes.BareExt4.unmount),
+        }
+        times = interleave(trials, bench.scale.unwritten_rounds)
+    title = f"Unpublish with {unwritten // MIB:,} MiB unwritten"
+    return [Row(title, "ms", times[OURS], "plain unmount", times[BARE], Target("at most", 0.3))]

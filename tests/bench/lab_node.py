@@ -1,0 +1,62 @@
+"""The lab cluster with the chart installed, for the measures that need a real kubelet."""
+
+import os
+import shutil
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from tests.cluster.harness.commands import run
+from tests.cluster.harness.images import DRIVER_IMAGE
+from tests.cluster.harness.lab import SCRIPT, lab_with_driver_image
+from tests.cluster.harness.pods import throwaway_namespace
+from tests.cluster.harness.release import Release, first_release
+
+KUBELET_STATS_PERIOD = 60  # its default, in seconds
+
+
+@dataclass(frozen=True)
+class LabNode:
+    release: Release
+    init: psutil.Process
+
+    @contextmanager
+    def namespace(self):
+        """Waits for its volumes to go, after an interrupt too: only the driver removes their loop devices."""
+        try:
+            with throwaway_namespace(self.release.cluster) as namespace:
+                yield namespace
+        finally:
+            self.release.wait_until_empty()
+
+    def driver_process(self):
+        def is_driver(process):
+            return "serve" in (process.as_dict(["cmdline"])["cmdline"] or [])
+
+        (driver,) = filter(is_driver, self.init.children(recursive=True))
+        return driver
+
+    def volumes_of(self, pod):
+        return Path(f"/proc/{self.init.pid}/root/var/lib/kubelet/pods/{pod.uid}/volumes")
+
+
+def obstacle():
+    """Why this machine cannot run the lab. Empty if it can."""
+    if missing := [name for name in ("helm", "buildah", "debootstrap") if not shutil.which(name)]:
+        return f"the lab cluster needs {', '.join(missing)} on PATH"
+    return run(SCRIPT, "check", check=False).stderr.strip()
+
+
+@contextmanager
+def started(scratch):
+    os.environ["LAB_STATS_PERIOD"] = f"{KUBELET_STATS_PERIOD}s"
+    with (
+        lab_with_driver_image(scratch) as lab,
+        lab.cluster().connected() as cluster,
+        first_release(cluster, DRIVER_IMAGE) as release,
+    ):
+        release.configure({})
+        (init,) = psutil.Process(int((lab.directory / "pid").read_text())).children()
+        yield LabNode(release, init)

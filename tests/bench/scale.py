@@ -1,0 +1,67 @@
+"""How much each measure does."""
+
+from dataclasses import dataclass
+
+from bulkhead.model import GIB, MIB
+
+
+@dataclass(frozen=True)
+class Scale:
+    cycles: int
+    crowd: int
+    restarts: int
+    burst: int
+    burst_rounds: int
+    unwritten: int
+    unwritten_rounds: int
+    io_rounds: int
+    io_bytes: int
+    small_files: int
+    fsync_ms: int
+    pods: int
+    idle_seconds: int
+    runaways: int
+    runaway_bytes: int
+
+    @property
+    def room(self):
+        """The disk space to have free: the runaway pods' files, and the cluster or the largest volumes."""
+        return self.runaways * self.runaway_bytes + 6 * GIB
+
+
+# The targets are stated for this one.
+FULL = Scale(
+    cycles=200,
+    crowd=1000,
+    restarts=5,
+    burst=110,
+    burst_rounds=3,
+    unwritten=1536 * MIB,
+    unwritten_rounds=5,
+    io_rounds=7,
+    io_bytes=512 * MIB,
+    small_files=5000,
+    fsync_ms=500,
+    pods=50,
+    idle_seconds=90,
+    runaways=3,
+    runaway_bytes=4 * GIB,
+)
+
+QUICK = Scale(
+    cycles=20,
+    crowd=40,
+    restarts=2,
+    burst=12,
+    burst_rounds=1,
+    unwritten=128 * MIB,
+    unwritten_rounds=2,
+    io_rounds=2,
+    io_bytes=32 * MIB,
+    small_files=500,
+    fsync_ms=100,
+    pods=4,
+    idle_seconds=10,
+    runaways=1,
+    runaway_bytes=256 * MIB,
+)
