@@ -1,9 +1,12 @@
 """File descriptors that close themselves."""
 
+import errno
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+
+from bulkhead.errors import NotPossible
 
 
 @contextmanager
@@ -35,5 +38,13 @@ def sync(path: Path) -> None:
 
 def write_setting(path: str, value: object) -> None:
     """Write to a file of sysfs or procfs."""
-    with opened(path, os.O_WRONLY) as fd:
-        os.write(fd, str(value).encode())
+    try:
+        with opened(path, os.O_WRONLY) as fd:
+            os.write(fd, str(value).encode())
+    except OSError as error:
+        if error.errno != errno.EROFS:
+            raise
+        top = "/" + path.split("/")[1]
+        raise NotPossible(
+            f"{top} is read-only; run the driver privileged, and `mount -o remount,rw {top}` first, as the chart does"
+        ) from None

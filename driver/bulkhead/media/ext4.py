@@ -52,7 +52,7 @@ def geometry(spec: Spec) -> Geometry:
         needed = data + reserve + journal_mib * _MIB_BLOCKS + groups * (table + 2) + copies * copy
         # mke2fs drops a journal that would take half of the image, and a last group with little room for data.
         needed = max(needed, 2 * journal_mib * _MIB_BLOCKS + 64 if journal_mib == 4 else 0)
-        needed = max(needed, (groups - 1) * _GROUP_BLOCKS + table + copy + 64)
+        needed = max(needed, (groups - 1) * _GROUP_BLOCKS + min(table + copy + 64, _GROUP_BLOCKS))
         if needed <= blocks:
             return Geometry(blocks, inodes, journal_mib)
         blocks = needed

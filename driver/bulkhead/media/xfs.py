@@ -46,7 +46,8 @@ class Xfs:
         return command
 
     def mount_options(self, spec: Spec) -> dict[str, str | None]:
-        return {}
+        # By default XFS sets aside as much again as a growing file holds, which would count as usage.
+        return {"allocsize": "64k"}
 
     def check(self, image: int) -> None:
         """The kernel replays the log at mount, and refuses a damaged file system."""

@@ -8,7 +8,7 @@ from fractions import Fraction
 
 import psutil
 
-from bulkhead.errors import NoRoom, OutOfRange, Unavailable
+from bulkhead.errors import NoRoom, Unavailable
 from bulkhead.media import images
 from bulkhead.model import DiskRoom, Kind, Medium, Volume
 from bulkhead.volumes.quantity import format_bytes
@@ -38,13 +38,6 @@ class Budget:
         self.limits = limits
         self._store = store
         self._admitting = {medium: threading.Lock() for medium in Medium}
-
-    def check_size(self, size: int) -> None:
-        if (largest := self.limits.max_volume_size) is not None and size > largest:
-            raise OutOfRange(
-                f"{size} bytes ({format_bytes(size)}) is above this node's largest volume size; "
-                f"ask for at most {largest} ({format_bytes(largest)}), or have --max-volume-size raised"
-            )
 
     @contextmanager
     def admit(self, volume: Volume, footprint: int) -> Iterator[None]:

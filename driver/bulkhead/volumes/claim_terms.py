@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from bulkhead.errors import InvalidRequest, OutOfRange
-from bulkhead.model import BLOCK, GIB, FsType, Volume
+from bulkhead.model import GIB, FsType, Volume
 from bulkhead.volumes.attributes import (
     SMALLEST_SIZE,
     Attributes,
@@ -14,7 +14,7 @@ from bulkhead.volumes.attributes import (
     too_small,
 )
 from bulkhead.volumes.quantity import MAX_BYTES
-from bulkhead.volumes.sizes import SIZE, SIZE_IN_BYTES, quote, round_up
+from bulkhead.volumes.sizes import SIZE, SIZE_IN_BYTES, quote, round_down, round_up
 from bulkhead.volumes.store import key_for
 
 _FS_TYPE = "csi.storage.k8s.io/fstype"
@@ -51,7 +51,7 @@ def size_in_range(required: int, limit: int, fs_type: FsType) -> int:
     """The smallest size that meets the range. 0 leaves an end open."""
     if required < 0 or limit < 0:
         raise InvalidRequest("capacity_range cannot be negative; give a number of bytes, or 0 for no bound")
-    most = (limit or MAX_BYTES) // BLOCK * BLOCK
+    most = round_down(limit or MAX_BYTES)
     size = round_up(required) if required else min(_DEFAULT_SIZE, most)
     if size > most:
         raise OutOfRange(f"no multiple of 4Ki lies from {required} to {limit or MAX_BYTES} bytes; widen the range")

@@ -13,14 +13,15 @@ from bulkhead.linux.files import pinned_directory, reopened_directory
 from bulkhead.media import teardown
 from bulkhead.media.backend import Home, with_group
 from bulkhead.media.own_mounts import OwnMounts, places_of
-from bulkhead.model import BLOCK, Access, ClaimRequest, Kind, Medium, Publication, PublishRequest, Volume
+from bulkhead.model import Access, ClaimRequest, Kind, Medium, Publication, PublishRequest, Volume
 from bulkhead.volumes import charges, targets
 from bulkhead.volumes.attributes import SMALLEST_SIZE, request_digest
 from bulkhead.volumes.budget import Budget
 from bulkhead.volumes.claim_terms import claim_id, parse_class, size_in_range
 from bulkhead.volumes.lifecycle import Lifecycle
 from bulkhead.volumes.mount_flags import flags_for, same_use
-from bulkhead.volumes.sizes import quote
+from bulkhead.volumes.sizes import quote, round_down
+from bulkhead.volumes.sizing import check_largest
 from bulkhead.volumes.store import Entry, Store, key_for
 from bulkhead.volumes.targets import Targets
 from bulkhead.volumes.watchdog import Watchdog
@@ -56,7 +57,7 @@ class Claims:
                 )
             return volume
         attributes.check_against(size)
-        self._budget.check_size(size)
+        check_largest(size, self._budget.limits.max_volume_size)
         volume = Volume(volume_id, Kind.CLAIM, attributes.spec(size), digest, charges.charge(attributes.fs_type, size))
         home = self._store.home(Kind.CLAIM, key_for(volume_id))
         return self._lifecycle.create(volume, home.mountpoint, flags_for(volume.spec))
@@ -143,10 +144,10 @@ class Claims:
         else:
             budget, reserved = self._budget.memory_room()
             spare = budget - reserved
-        available = (spare - charges.FIXED_OVERHEAD[chosen]) // BLOCK * BLOCK
+        available = round_down(spare - charges.FIXED_OVERHEAD[chosen])
         if available < SMALLEST_SIZE[chosen]:
             available = 0
-        largest = min(available, (self._budget.limits.max_volume_size or available) // BLOCK * BLOCK)
+        largest = min(available, round_down(self._budget.limits.max_volume_size or available))
         return available, largest, SMALLEST_SIZE[chosen]
 
     def _strike_out(self, key: str, target: Path) -> None:

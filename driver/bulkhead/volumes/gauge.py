@@ -56,7 +56,7 @@ class Gauge:
         home = entry.home if entry else self._store.home(Kind.INLINE, key)
         published = volume is not None and any(Path(each.target) == Path(path) for each in volume.publications)
         not_found = NotFound("no such volume is published at that path; check the id and the path")
-        if not published and (volume or not Path(path).is_absolute()):
+        if not published and (volume or not path.startswith("/") or "\0" in path):
             raise not_found
         spec = volume.spec if volume else None
         try:

@@ -4,18 +4,15 @@ from pathlib import Path
 
 from bulkhead.errors import Conflict, InvalidRequest, NotPossible, Unavailable
 from bulkhead.media.own_mounts import OwnMounts
-from bulkhead.model import BLOCK, Kind, Medium, MemoryCeiling, PodAdvisor, PodRef, PublishRequest, Volume
+from bulkhead.model import Kind, Medium, MemoryCeiling, PodAdvisor, PodRef, PublishRequest, Volume
 from bulkhead.volumes import charges
-from bulkhead.volumes.attributes import SMALLEST_SIZE, Attributes, parse_attributes, request_digest, too_small
+from bulkhead.volumes.attributes import parse_attributes, request_digest
 from bulkhead.volumes.budget import Budget, physical_memory
 from bulkhead.volumes.lifecycle import Lifecycle
 from bulkhead.volumes.mount_flags import flags_for, same_use
-from bulkhead.volumes.quantity import format_bytes
-from bulkhead.volumes.sizes import SIZE, SIZE_IN_BYTES, round_up
+from bulkhead.volumes.sizing import GIVE_A_SIZE, memory_size, size_asked
 from bulkhead.volumes.store import Entry, Store, key_for
 from bulkhead.volumes.targets import Targets
-
-_GIVE_A_SIZE = f'set {SIZE_IN_BYTES} (bytes, such as "1073741824") or {SIZE} (such as 1Gi) under volumeAttributes'
 
 
 class InlineVolumes:
@@ -70,53 +67,34 @@ class InlineVolumes:
             self._lifecycle.restore(entry, volume, target, flags_for(volume.spec, first))
 
     def _create(self, request: PublishRequest) -> None:
-        attributes = parse_attributes(request.attributes, request.fs_type)
+        attributes, limits = parse_attributes(request.attributes, request.fs_type), self._budget.limits
+        asked = size_asked(attributes, limits.default_disk_size, limits.max_volume_size)
         target = Path(request.publication.target)
-        on_disk = attributes.fs_type.medium is Medium.DISK
-        asked = self._disk_size(attributes) if on_disk else attributes.size
-        if asked is not None:
-            attributes.check_against(asked)
-            self._budget.check_size(asked)
         self._targets.check(target, new=True)
-        size, cut_to = (asked, None) if on_disk and asked else self._memory_size(asked, request.publication.pod)
+        if asked and attributes.fs_type.medium is Medium.DISK:
+            size, charge, cut_to = asked, charges.charge(attributes.fs_type, asked), None
+        else:
+            ceiling = self._memory_ceiling(request.publication.pod, has_size=asked is not None)
+            size = memory_size(asked, ceiling.size, limits.max_volume_size)
+            # No charge: its pages count against its pod's limit, and end with the pod.
+            charge, cut_to = 0, ceiling if asked and size < asked else None
+        digest = request_digest(request.attributes, request.fs_type)
+        spec = attributes.spec(size)
         volume = Volume(
-            id=request.volume_id,
-            kind=Kind.INLINE,
-            spec=attributes.spec(size),
-            request_digest=request_digest(request.attributes, request.fs_type),
-            # An inline Memory volume's pages count against its pod's limit, and end with the pod.
-            charge=charges.charge(attributes.fs_type, size) if on_disk else 0,
-            group=request.group,
-            publications=(request.publication,),
+            request.volume_id, Kind.INLINE, spec, digest, charge, request.group, publications=(request.publication,)
         )
-        volume = self._lifecycle.create(volume, target, flags_for(volume.spec, request.publication))
+        volume = self._lifecycle.create(volume, target, flags_for(spec, request.publication))
         if self.advisor:
             self.advisor.published(volume, asked, cut_to)
 
-    def _disk_size(self, attributes: Attributes) -> int:
-        size = attributes.size or self._budget.limits.default_disk_size
-        if size is None:
-            raise InvalidRequest(f"a Disk volume needs a size; {_GIVE_A_SIZE}")
-        if size < SMALLEST_SIZE[attributes.fs_type]:
-            raise InvalidRequest(f"the node's default size of {format_bytes(size)} {too_small(attributes.fs_type)}")
-        return round_up(size)
-
-    def _memory_size(self, asked: int | None, pod: PodRef | None) -> tuple[int, MemoryCeiling | None]:
-        """The size, and the ceiling if that cut down the size asked for."""
-        ceiling = None
+    def _memory_ceiling(self, pod: PodRef | None, *, has_size: bool) -> MemoryCeiling:
+        physical = MemoryCeiling(physical_memory(), "the node's memory")
         if self.advisor and pod:
             try:
-                ceiling = self.advisor.memory_ceiling(pod)
+                return min(self.advisor.memory_ceiling(pod), physical, key=lambda ceiling: ceiling.size)
             except Unavailable as error:
-                if asked is None:
-                    raise Unavailable(f"the volume has no size, and {error}; wait, or {_GIVE_A_SIZE}") from error
-        if ceiling is None:
-            if asked is None:
-                raise InvalidRequest(
-                    f"a Memory volume needs a size where the driver cannot read the pod; {_GIVE_A_SIZE}"
-                )
-            ceiling = MemoryCeiling(physical_memory(), "the node's memory")
-        most = max(BLOCK, round_up(ceiling.size))
-        if asked is None:
-            return min(most, (self._budget.limits.max_volume_size or most) // BLOCK * BLOCK), None
-        return (most, ceiling) if asked > most else (asked, None)
+                if not has_size:
+                    raise Unavailable(f"the volume has no size, and {error}; wait, or {GIVE_A_SIZE}") from error
+        elif not has_size:
+            raise InvalidRequest(f"a Memory volume needs a size where the driver cannot read the pod; {GIVE_A_SIZE}")
+        return physical

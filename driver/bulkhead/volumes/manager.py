@@ -43,6 +43,8 @@ class VolumeManager:
         self.gauge = Gauge(store, budget, own_mounts)
         self.recovery = Recovery(store, lifecycle, self._locks, own_mounts, self.loops, kubelet)
         own_mounts.survey()
+        if kubelet:
+            store.note_kubelet_dir(kubelet.path)
         if not images.reserves_space(data_dir):
             log.warning("%s is not on ext4 or XFS: Disk volumes are bounded, but their space is not reserved", data_dir)
         for entry in store.entries():

@@ -81,5 +81,7 @@ class Recovery:
         return "its pod is gone"
 
     def _wanted_keys(self) -> set[str] | None:
-        ids = self._kubelet.inline_volume_ids() if self._kubelet else None
+        if self._kubelet is None or self._kubelet.path != self._store.kubelet_dir():
+            return None
+        ids = self._kubelet.inline_volume_ids()
         return None if ids is None else set(map(key_for, ids))

@@ -32,6 +32,10 @@ def round_up(size: int) -> int:
     return -(-size // BLOCK) * BLOCK
 
 
+def round_down(size: int) -> int:
+    return size // BLOCK * BLOCK
+
+
 def parse_decimal_bytes(key: str, value: str) -> int:
     if _DIGITS.fullmatch(value):
         return _fitting(key, value, int(value))

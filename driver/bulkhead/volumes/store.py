@@ -22,6 +22,7 @@ from bulkhead.volumes import records
 
 _DIRECTORIES = {Kind.INLINE: "inline", Kind.CLAIM: "claims"}
 _RECORD, _PENDING, _DRAFT = "record.json", "pending.json", "draft.json"
+_KUBELET_DIR = "kubelet-dir"
 _KEY = re.compile(r"[0-9a-f]{32}")
 
 
@@ -75,6 +76,18 @@ class Store:
         sync(root)
         sync(root.parent)
         return cls(root)
+
+    def note_kubelet_dir(self, path: Path) -> None:
+        """Remember whose pods the inline volumes belong to, for when their records can no longer say."""
+        if self.kubelet_dir() != path and not any(entry.kind is Kind.INLINE for entry in self.entries()):
+            with contextlib.suppress(OSError):  # a full disk must not keep the driver from starting
+                (self.root / _KUBELET_DIR).write_bytes(os.fsencode(path))
+
+    def kubelet_dir(self) -> Path | None:
+        try:
+            return Path(os.fsdecode((self.root / _KUBELET_DIR).read_bytes()))
+        except FileNotFoundError:
+            return None
 
     def home(self, kind: Kind, key: str) -> Home:
         return Home(self.root / _DIRECTORIES[kind] / key)
