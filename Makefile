@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 STUBS := bulkhead/rpc/generated
 STUBS_ROOT ?= driver
 
-.PHONY: help demo test test-cluster sanity soak bench lint proto check-proto
+.PHONY: help demo test test-cluster test-package sanity soak bench lint proto check-proto
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-16s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -17,6 +17,9 @@ test: $(VENV)/.test ## Unit tests, and node tests on real mounts
 
 test-cluster: $(VENV)/.test ## Real pods under a real kubelet
 	$(BIN)/pytest tests/cluster
+
+test-package: $(VENV)/.test ## The wheel, and pip install from git
+	$(BIN)/pytest -n 2 tests/package
 
 sanity: $(VENV)/.test ## csi-sanity on Memory, ext4 and XFS
 	@command -v csi-sanity >/dev/null || { echo "csi-sanity is not on PATH: get it from kubernetes-csi/csi-test 5.5" >&2; exit 1; }

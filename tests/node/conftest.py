@@ -1,0 +1,88 @@
+"""Node tests call a real driver over its socket and make real mounts, in a mount namespace of each test process."""
+
+import contextlib
+import functools
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from bulkhead.linux import mounts
+from tests.node.launcher import Launcher
+from tests.node.workload import run
+from tests.support.driver import Driver
+from tests.support.needs import need
+
+_CAP_SYS_ADMIN = 21
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_mounts():
+    need(sys.platform == "linux" and os.geteuid() == 0, "node tests need root on Linux")
+    capabilities = int(Path("/proc/self/status").read_text().partition("CapEff:")[2].split()[0], 16)
+    need(capabilities >> _CAP_SYS_ADMIN & 1, "node tests need CAP_SYS_ADMIN")
+    need(os.path.exists("/dev/loop-control"), "node tests need loop devices")
+    need(shutil.which("mkfs.ext4"), "node tests need mkfs.ext4 (e2fsprogs)")
+    mounts.enter_private_namespace()
+
+
+@pytest.fixture(autouse=True)
+def xfs_if_named(request):
+    if "xfs" in request.node.name:
+        need(shutil.which("mkfs.xfs"), "mkfs.xfs (xfsprogs) is not installed")
+
+
+@pytest.fixture(scope="session")
+def launcher(private_mounts):
+    with contextlib.closing(Launcher()) as launcher:
+        yield launcher
+
+
+@pytest.fixture
+def make_driver(launcher):
+    """Makes drivers that are not yet started. `constants` shortens the driver's periods and time limits."""
+    with contextlib.ExitStack() as stack:
+
+        def make(*flags, constants=None, **options):
+            options.setdefault("spawn", functools.partial(launcher.spawn, constants=constants or {}))
+            # /tmp is often a tmpfs, which has no direct I/O or preallocation to test.
+            driver = stack.enter_context(Driver(*flags, parent="/var/tmp", **options))
+            stack.callback(lambda: print(driver.log[-6000:] if (driver.root / "log").exists() else ""))
+            return driver
+
+        yield make
+
+
+@pytest.fixture
+def driver(make_driver):
+    return make_driver("--controller", "--disk-budget=100%").start()
+
+
+@pytest.fixture
+def sweeping_driver(make_driver):
+    """One that reconciles many times a second."""
+    constants = {"bulkhead.volumes.housekeeping.RECONCILE_PERIOD": 0.02}
+    return make_driver("--controller", "--disk-budget=100%", constants=constants).start()
+
+
+@pytest.fixture
+def on_own_disk(make_driver):
+    """Makes a driver whose data dir is a small file system of its own."""
+
+    def make(size, *flags, fs_type="ext4", sector=512):
+        driver = make_driver("--controller", "--disk-budget=100%", *flags)
+        disk = driver.root / "disk"
+        disk.touch()
+        os.truncate(disk, size)
+        run(f"mkfs.{fs_type}", "-q", *(["-b", "4096", "-m", "0"] if fs_type == "ext4" else []), disk)
+        driver.data_dir.mkdir()
+        device = run("losetup", "--find", "--show", "--sector-size", sector, disk).strip()
+        try:
+            run("mount", device, driver.data_dir)
+        finally:
+            run("losetup", "--detach", device)  # takes effect at the unmount
+        return driver.start()
+
+    return make

@@ -1,0 +1,105 @@
+"""Kills or fails the driver at the nth step of its next call, with no help from the driver's code.
+
+A step is a system call that changes something, or a program run. The test leaves a plan in a file, and the next call
+that changes a volume takes it, acts on it, and leaves the list of its steps.
+"""
+
+import fcntl
+import functools
+import json
+import os
+import signal
+import threading
+import time
+
+from bulkhead.linux import programs, syscalls
+from bulkhead.volumes.manager import VolumeManager
+
+KILL = "kill"
+HANG = "hang"
+
+_OS_CALLS = ("open", "write", "fsync", "mkdir", "rmdir", "rename", "unlink", "fchmod", "fchown", "ftruncate")
+_WRAPPED = [
+    *((os, name) for name in _OS_CALLS),
+    (fcntl, "ioctl"),
+    (fcntl, "flock"),
+    (syscalls, "call"),
+    (programs, "run"),
+]
+_OPERATIONS = ("publish", "unpublish", "create_claim", "delete_claim")
+
+_current = threading.local()
+
+
+def plan(driver, step=None, fault=None):
+    """`step` is an index or a name. `fault` is KILL, HANG (until `release`) or an errno. With neither, just list."""
+    (driver.root / "steps").unlink(missing_ok=True)
+    (driver.root / "plan").write_text(json.dumps([step, fault]))
+
+
+def steps(driver):
+    return json.loads((driver.root / "steps").read_text())
+
+
+def is_hanging(driver):
+    return (driver.root / "hanging").exists()
+
+
+def release(driver):
+    (driver.root / "hanging").unlink()
+
+
+def install(root):
+    for module, name in _WRAPPED:
+        setattr(module, name, _as_step(getattr(module, name), name, root))
+    for name in _OPERATIONS:
+        setattr(VolumeManager, name, _as_operation(getattr(VolumeManager, name), root))
+
+
+def _as_operation(operation, root):
+    @functools.wraps(operation)
+    def wrapped(*arguments):
+        if not (root / "plan").exists():
+            return operation(*arguments)
+        planned = json.loads((root / "plan").read_text())
+        (root / "plan").unlink()
+        _current.plan, _current.steps = planned, []
+        try:
+            result = operation(*arguments)
+            if planned[1] == KILL:
+                _step("reply", root)
+            return result
+        finally:
+            taken, _current.steps = _current.steps, None
+            (root / "steps").write_text(json.dumps(taken))
+
+    return wrapped
+
+
+def _as_step(function, name, root):
+    def wrapped(*arguments, **options):
+        label = arguments[0] if name == "call" else name
+        only_looks = label == "statx" or (name == "open" and not arguments[1] & (os.O_WRONLY | os.O_RDWR))
+        # Learning a program's version is done once a process, and would shift the numbers of the later steps.
+        only_looks |= name == "run" and options.get("on_file") is None
+        if getattr(_current, "steps", None) is not None and not only_looks:
+            _step(label, root)
+        return function(*arguments, **options)
+
+    return wrapped
+
+
+def _step(label, root):
+    (wanted, fault), index = _current.plan, len(_current.steps)
+    _current.steps.append(label)
+    if wanted not in (index, label):
+        return
+    _current.plan = [None, None]
+    if fault == KILL:
+        os.kill(os.getpid(), signal.SIGKILL)
+    elif fault == HANG:
+        (root / "hanging").write_text("")
+        while (root / "hanging").exists():
+            time.sleep(0.01)
+    else:
+        raise OSError(fault, os.strerror(fault))

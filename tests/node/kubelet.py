@@ -1,0 +1,110 @@
+"""Calls the driver as kubelet and the provisioner do."""
+
+import contextlib
+import hashlib
+import itertools
+import shutil
+
+import grpc
+import pytest
+
+from bulkhead.rpc.generated import csi_pb2 as csi
+from bulkhead.volumes.store import key_for
+
+Mode = csi.VolumeCapability.AccessMode
+
+KIB, MIB, GIB = 2**10, 2**20, 2**30
+FS_TYPES = ["tmpfs", "ext4", "xfs"]
+DISK_FS_TYPES = ["ext4", "xfs"]
+SMALL = {"tmpfs": 8 * MIB, "ext4": 8 * MIB, "xfs": 300 * MIB}
+TIMEOUT = 120
+
+_numbers = itertools.count(1)
+
+
+def capability(fs_type="", mode=Mode.SINGLE_NODE_WRITER, flags=(), group=""):
+    mount = csi.VolumeCapability.MountVolume(fs_type=fs_type, mount_flags=flags, volume_mount_group=str(group))
+    return csi.VolumeCapability(mount=mount, access_mode=Mode(mode=mode))
+
+
+@contextlib.contextmanager
+def refused(code, *phrases):
+    with pytest.raises(grpc.RpcError) as caught:
+        yield
+    message = caught.value.details()
+    assert caught.value.code().name == code, message
+    assert "\n" not in message
+    for phrase in phrases:
+        assert phrase in message
+
+
+class PodVolume:
+    """One volume of a new pod, whose directories exist as kubelet makes them."""
+
+    def __init__(self, driver, volume_id=None, *, attributes=(), read_only=False, name="scratch", **mount):
+        number = next(_numbers)
+        self.driver = driver
+        self.pod_name = f"pod-{number}"
+        self.uid = f"00000000-0000-0000-0000-{number:012}"
+        self.pod_dir = driver.kubelet_dir / "pods" / self.uid
+        self.target = self.pod_dir / "volumes" / "kubernetes.io~csi" / name / "mount"
+        self.target.parent.mkdir(parents=True)
+        self.id = volume_id or "csi-" + hashlib.sha256((self.uid + name).encode()).hexdigest()
+        self.home = driver.data_dir / ("claims" if volume_id else "inline") / key_for(self.id)
+        self.image = self.home / "image"
+        pod_info = {"pod.name": self.pod_name, "pod.namespace": "team", "pod.uid": self.uid}
+        pod_info["ephemeral"] = "false" if volume_id else "true"
+        self.request = csi.NodePublishVolumeRequest(
+            volume_id=self.id,
+            target_path=str(self.target),
+            readonly=read_only,
+            volume_capability=capability(**mount),
+            volume_context={f"csi.storage.k8s.io/{key}": value for key, value in pod_info.items()} | dict(attributes),
+        )
+
+    def publish(self):
+        self.driver.client.node.NodePublishVolume(self.request, timeout=TIMEOUT)
+        return self
+
+    def unpublish(self):
+        self.driver.client.unpublish(self.id, self.target)
+
+    def stats(self):
+        return self.driver.client.stats(self.id, self.target)
+
+    def mount(self):
+        return next((entry for entry in self.driver.mounts() if entry.path == str(self.target)), None)
+
+    def remove_pod_dir(self):
+        assert self.mount() is None
+        shutil.rmtree(self.pod_dir)
+
+
+def inline(driver, fs_type="ext4", size=None, *, read_only=False, group="", **attributes):
+    attributes = {"csi.storage.k8s.io/size": str(size or SMALL[fs_type]), **attributes}
+    return PodVolume(driver, attributes=attributes, fs_type=fs_type, read_only=read_only, group=group)
+
+
+class Claim:
+    def __init__(self, driver, fs_type="ext4", size=None, **parameters):
+        self.driver = driver
+        self.request = csi.CreateVolumeRequest(
+            name=f"pvc-{next(_numbers)}",
+            capacity_range=csi.CapacityRange(required_bytes=size or SMALL[fs_type]),
+            volume_capabilities=[capability(fs_type, Mode.SINGLE_NODE_MULTI_WRITER)],
+            parameters=parameters,
+        )
+        self.id = self.volume = None
+
+    def create(self):
+        self.volume = self.driver.client.controller.CreateVolume(self.request, timeout=TIMEOUT).volume
+        self.id = self.volume.volume_id
+        return self
+
+    def delete(self):
+        self.driver.client.controller.DeleteVolume(csi.DeleteVolumeRequest(volume_id=self.id), timeout=TIMEOUT)
+
+    def in_pod(self, **options):
+        return PodVolume(
+            self.driver, self.id, name=self.request.name, **{"mode": Mode.SINGLE_NODE_MULTI_WRITER, **options}
+        )

@@ -1,0 +1,209 @@
+"""A kill, or an error, at every step of every call that changes a volume, and then each thing that may come next."""
+
+import errno
+import os
+import signal
+
+import grpc
+import pytest
+
+from bulkhead.volumes.claim_terms import claim_id
+from tests.node import faults
+from tests.node.kubelet import FS_TYPES, SMALL, Claim, inline
+from tests.node.workload import available, save
+from tests.support.driver import wait_until
+
+# After any other code, kubelet and the provisioner send no call to clean up.
+NOT_FINAL = {"UNAVAILABLE", "RESOURCE_EXHAUSTED", "ABORTED"}
+
+
+def eventually(call):
+    """ABORTED is what a call gets that meets the start-up reconciliation."""
+
+    def attempt():
+        try:
+            call()
+        except grpc.RpcError as error:
+            if error.code().name != "ABORTED":
+                raise
+            return False
+        return True
+
+    wait_until(attempt, "the call is not aborted")
+
+
+class Scenario:
+    """Sets the stage for `call`, and knows how to check and to end the volume afterwards."""
+
+    ends_volume = False
+
+    def __init__(self, driver, fs_type):
+        self.driver, self.fs_type = driver, fs_type
+        self.files = []
+
+    def write(self):
+        save(self.volume.target / "file", bytes(4096))
+        self.files = ["file"]
+
+    def check_in_use(self):
+        eventually(self.volume.publish)
+        assert os.listdir(self.volume.target) == self.files
+        assert available(self.volume.target) == SMALL[self.fs_type] - 4096 * len(self.files)
+        assert (self.volume.target.stat().st_mode & 0o7777, self.volume.target.stat().st_gid) == (0o2777, 2000)
+        assert len(self.driver.loop_devices()) == len(self.driver.images()) == (self.fs_type != "tmpfs")
+        assert sum(entry.path == str(self.volume.target) for entry in self.driver.mounts()) == 1
+
+    def retry(self):
+        eventually(self.call)
+        if not self.ends_volume:
+            self.check_in_use()
+            self.end()
+
+
+class Publish(Scenario):
+    def __init__(self, driver, fs_type):
+        super().__init__(driver, fs_type)
+        self.volume = inline(driver, fs_type, group=2000)
+        self.call = self.volume.publish
+
+    def end(self):
+        eventually(self.volume.unpublish)
+
+    def abandon(self):
+        """The pod goes with no further call. Kubelet removes its directory as soon as nothing is mounted there."""
+
+        def is_finished():
+            return (self.volume.home / "record.json").exists()
+
+        wait_until(lambda: is_finished() or not self.volume.home.exists(), "what is half made is undone")
+        if self.volume.mount():
+            assert is_finished()
+            self.check_in_use()
+            self.driver.kill()
+            self.driver.drop_mounts()
+            self.driver.start()
+        self.volume.remove_pod_dir()
+
+
+class PublishAfterReboot(Publish):
+    def __init__(self, driver, fs_type):
+        super().__init__(driver, fs_type)
+        self.volume.publish()
+        if fs_type != "tmpfs":
+            self.write()
+        driver.drop_mounts()
+
+
+class Unpublish(Publish):
+    ends_volume = True
+
+    def __init__(self, driver, fs_type):
+        super().__init__(driver, fs_type)
+        self.volume.publish()
+        self.write()
+        self.call = self.volume.unpublish
+
+
+class Create(Scenario):
+    def __init__(self, driver, fs_type):
+        super().__init__(driver, fs_type)
+        self.claim = Claim(driver, fs_type)
+        self.claim.id = claim_id(self.claim.request.name)
+        self.volume = self.claim.in_pod(group=2000)
+        self.call = self.claim.create
+
+    def end(self):
+        eventually(self.volume.unpublish)
+        eventually(self.claim.delete)
+
+    def abandon(self):
+        """A finished claim stays for whoever deletes it, and anything less goes by itself."""
+
+        def is_settled():
+            finished, staged = (
+                (self.volume.home / "record.json").exists(),
+                os.path.ismount(self.volume.home / "staging"),
+            )
+            return not self.volume.home.exists() or (finished and not staged)
+
+        wait_until(is_settled, "what is half made is undone")
+        if self.volume.home.exists():
+            self.check_in_use()
+            self.end()
+
+
+class PublishClaim(Create):
+    def __init__(self, driver, fs_type):
+        super().__init__(driver, fs_type)
+        self.claim.create()
+        self.call = self.volume.publish
+
+
+class UnpublishClaim(Create):
+    def __init__(self, driver, fs_type):
+        super().__init__(driver, fs_type)
+        self.claim.create()
+        self.volume.publish()
+        self.write()
+        self.call = self.volume.unpublish
+
+
+class Delete(UnpublishClaim):
+    ends_volume = True
+
+    def __init__(self, driver, fs_type):
+        super().__init__(driver, fs_type)
+        self.volume.unpublish()
+        self.call = self.claim.delete
+
+    def check_in_use(self):
+        if self.fs_type == "tmpfs" and not os.path.ismount(self.volume.home / "mount"):
+            self.files = []  # its pages went with the unmount
+        super().check_in_use()
+
+
+SCENARIOS = [Publish, PublishAfterReboot, Unpublish, Create, PublishClaim, UnpublishClaim, Delete]
+every_scenario = pytest.mark.parametrize("scenario", SCENARIOS, ids=lambda scenario: scenario.__name__)
+
+
+def at_every_step(driver, scenario, fs_type, fault):
+    """Yields the scenario after each interrupted call, with the call's error if it had one."""
+    for step in range(200):
+        stage = scenario(driver, fs_type)
+        faults.plan(driver, step, fault)
+        try:
+            stage.call()
+            error = None
+        except grpc.RpcError as failure:
+            error = failure
+        if error is None and step >= len(faults.steps(driver)):
+            assert step >= 5
+            stage.end()
+            return
+        print(f"step {step}: {error and error.details()}")
+        yield stage, error
+        wait_until(lambda: not driver.leftovers(), "nothing is left")
+    raise AssertionError("the call has no last step")
+
+
+@pytest.mark.parametrize("follow_up", ["retry", "end", "abandon"])
+@pytest.mark.parametrize("fs_type", FS_TYPES)
+@every_scenario
+def test_the_node_converges_after_a_kill_at_any_step(sweeping_driver, scenario, fs_type, follow_up):
+    for stage, _ in at_every_step(sweeping_driver, scenario, fs_type, faults.KILL):
+        assert sweeping_driver.process.wait(30) == -signal.SIGKILL
+        sweeping_driver.restart()
+        getattr(stage, follow_up)()
+
+
+@pytest.mark.parametrize("fault", ["ENOSPC", "EIO", "EBUSY"])
+@pytest.mark.parametrize("fs_type", FS_TYPES)
+@every_scenario
+def test_a_call_that_fails_at_any_step_is_undone_and_can_be_retried(driver, scenario, fs_type, fault):
+    for stage, error in at_every_step(driver, scenario, fs_type, getattr(errno, fault)):
+        if error:
+            assert error.code().name in NOT_FINAL, error
+            if scenario in (Publish, Create):
+                assert not driver.leftovers()
+                assert not stage.volume.target.exists()
+        stage.retry()

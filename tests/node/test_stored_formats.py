@@ -1,0 +1,70 @@
+"""Data dirs as released versions wrote them. Never change a sample: add one for each new format."""
+
+import json
+import lzma
+import os
+from pathlib import Path
+
+import pytest
+
+from bulkhead.rpc.generated import csi_pb2 as csi
+from bulkhead.volumes import records
+from tests.node.kubelet import MIB, Mode, capability
+from tests.node.workload import available
+
+SAMPLES = Path(__file__).with_name("stored")
+SIZE, EPHEMERAL = "csi.storage.k8s.io/size", "csi.storage.k8s.io/ephemeral"
+
+# How each volume of the sample was asked for.
+ATTRIBUTES = {
+    ("inline", "ext4"): {EPHEMERAL: "true", SIZE: "8388608", "evictAt": "90%"},
+    ("inline", "xfs"): {EPHEMERAL: "true", SIZE: "314572800"},
+    ("inline", "tmpfs"): {EPHEMERAL: "true", SIZE: "8388608", "noexec": "true", "mode": "1777"},
+    ("claim", "ext4"): {},
+}
+
+
+def unpack(sample, driver):
+    for record in sample.glob("*/*/record.json"):
+        home = driver.data_dir / record.parent.relative_to(sample)
+        home.mkdir(parents=True)
+        (home / record.name).write_text(record.read_text().replace("/var/lib/kubelet", str(driver.kubelet_dir)))
+        if record.with_name("image.xz").exists():
+            with lzma.open(record.with_name("image.xz")) as packed, open(home / "image", "wb") as image:
+                while chunk := packed.read(MIB):
+                    image.seek(len(chunk), os.SEEK_CUR) if chunk == bytes(len(chunk)) else image.write(chunk)
+                image.truncate()
+        stored = json.loads((home / record.name).read_text())
+        Path(stored["publications"][0]["target"]).parent.mkdir(parents=True)
+        yield stored
+
+
+@pytest.mark.parametrize("sample", sorted(SAMPLES.iterdir()), ids=lambda path: f"{path.name}-tmpfs-ext4-xfs")
+def test_every_stored_volume_opens_whole(make_driver, sample):
+    driver = make_driver("--controller")
+    volumes = list(unpack(sample, driver))
+    assert len(volumes) == len(ATTRIBUTES)
+    driver.start()
+    assert driver.metric("bulkhead_disk_reserved_bytes") == (16 + 396 + 16) * MIB
+    for stored in volumes:
+        (publication,), fs_type, size = stored["publications"], stored["spec"]["fs_type"], stored["spec"]["size"]
+        target = Path(publication["target"])
+        request = csi.NodePublishVolumeRequest(
+            volume_id=stored["id"],
+            target_path=str(target),
+            volume_capability=capability(fs_type, Mode.SINGLE_NODE_MULTI_WRITER, publication["flags"]),
+            volume_context=ATTRIBUTES[stored["kind"], fs_type],
+        )
+        driver.client.node.NodePublishVolume(request)
+        if fs_type == "tmpfs":
+            assert (available(target), target.stat().st_mode & 0o7777) == (size, 0o1777)
+        else:
+            assert (target / "file").read_text() == "written by format 1\n"
+            assert available(target) == size - 4096
+
+
+def test_records_are_still_written_as_the_newest_sample_was():
+    written = list((SAMPLES / f"format-{records.FORMAT}").glob("*/*/record.json"))
+    assert written
+    for record in written:
+        assert json.loads(records.encode(records.decode(record.read_bytes()))) == json.loads(record.read_text())

@@ -1,0 +1,176 @@
+"""Unpublish in bad weather: it ends, it loses nothing that is in use, and it touches nothing that is not ours."""
+
+import os
+import subprocess
+
+import pytest
+
+from bulkhead.linux.files import opened
+from tests.node import faults
+from tests.node.kubelet import DISK_FS_TYPES, FS_TYPES, MIB, Claim, inline, refused
+from tests.node.workload import container, run, shut_down
+
+
+@pytest.mark.parametrize("fs_type", ["tmpfs", "ext4"])
+def test_a_volume_that_was_unmounted_by_hand_goes_with_what_was_written_since(driver, fs_type):
+    volume = inline(driver, fs_type).publish()
+    outside = driver.root / "outside"
+    (outside / "kept").mkdir(parents=True)
+    run("umount", volume.target)
+    (volume.target / "stray").mkdir()
+    (volume.target / "stray" / "link").symlink_to(outside)
+    volume.unpublish()
+    assert not volume.target.exists()
+    assert os.listdir(outside) == ["kept"]
+    assert not driver.leftovers()
+
+
+@pytest.mark.parametrize("fs_type", ["tmpfs", "ext4"])
+def test_mounts_in_or_over_a_volume_go_with_it_and_their_sources_stay(driver, fs_type):
+    volume = inline(driver, fs_type).publish()
+    source = driver.root / "source"
+    (source / "inner").mkdir(parents=True)
+    run("mount", "-t", "tmpfs", "inner", source / "inner")
+    (source / "inner" / "kept").touch()
+    nested = volume.target / "with space\nand newline"
+    nested.mkdir()
+    run("mount", "--rbind", source, nested)
+    run("mount", "-t", "tmpfs", "over", volume.target)
+    volume.unpublish()
+    assert not volume.target.exists()
+    assert os.listdir(source / "inner") == ["kept"]
+    assert [entry.path for entry in driver.leftovers()] == [str(source / "inner")]
+
+
+def test_nested_mounts_also_leave_the_namespaces_that_they_propagated_to(driver):
+    with subprocess.Popen(
+        ["unshare", "--mount", "--propagation", "unchanged", "sh", "-c", "echo; exec cat"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+    ) as node:
+        node.stdout.readline()
+        volume = inline(driver).publish()
+        (volume.target / "nested").mkdir()
+        run("mount", "-t", "tmpfs", "nested", volume.target / "nested")
+        assert run("cat", f"/proc/{node.pid}/mountinfo").count(str(volume.target)) == 2
+        volume.unpublish()
+        assert str(volume.target) not in run("cat", f"/proc/{node.pid}/mountinfo")
+        assert not driver.leftovers()
+
+
+@pytest.mark.parametrize("fs_type", ["tmpfs", "ext4"])
+def test_a_busy_volume_keeps_its_unwritten_data_and_its_charge(driver, fs_type):
+    volume = inline(driver, fs_type, 128 * MIB).publish()
+    charged = driver.metric("bulkhead_disk_reserved_bytes")
+    with opened(volume.target / "file", os.O_RDWR | os.O_CREAT) as file:
+        os.write(file, b"x" * 100 * MIB)
+        with refused("UNAVAILABLE", "busy"):
+            volume.unpublish()
+        os.fsync(file)
+    driver.restart()
+    assert (volume.publish().target / "file").stat().st_size == 100 * MIB
+    assert driver.metric("bulkhead_disk_reserved_bytes") == charged
+    volume.unpublish()
+    assert not driver.leftovers()
+
+
+def test_an_image_stays_while_a_container_has_it_mounted(driver):
+    volume = inline(driver).publish()
+    with container(volume.target, driver.root / "in-container") as inside:
+        with refused("UNAVAILABLE", "still in use"):
+            volume.unpublish()
+        (inside / "file").write_text("still works")
+        assert volume.image.exists()
+        assert driver.metric("bulkhead_disk_reserved_bytes") == 16 * MIB
+    volume.unpublish()
+    assert not driver.leftovers()
+
+
+def test_unwritten_data_is_kept_while_the_volume_is_bound_elsewhere(driver):
+    volume = inline(driver, size=128 * MIB).publish()
+    sub_path = volume.pod_dir / "volume-subpaths"
+    for directory in (sub_path, volume.target / "sub"):
+        directory.mkdir()
+    run("mount", "--bind", volume.target / "sub", sub_path)
+    (sub_path / "file").write_bytes(bytes(100 * MIB))
+    with refused("UNAVAILABLE", "still in use"):
+        volume.unpublish()
+    run("sync", sub_path / "file")
+
+
+def test_unwritten_data_is_discarded_only_after_the_unmount(driver):
+    volume = inline(driver, size=128 * MIB).publish()
+    (volume.target / "file").write_bytes(b"x" * 100 * MIB)
+    os.link(volume.image, driver.root / "image")
+    volume.unpublish()
+    assert "needs_recovery" in run("dumpe2fs", "-h", driver.root / "image")
+    assert not driver.leftovers()
+
+
+@pytest.mark.parametrize("restart", [False, True])
+@pytest.mark.parametrize("fs_type", DISK_FS_TYPES)
+def test_a_file_system_that_has_shut_down_is_abnormal_and_can_be_unpublished(driver, fs_type, restart):
+    claim = Claim(driver, fs_type).create()
+    volumes = [inline(driver, fs_type).publish(), claim.in_pod().publish()]
+    for volume in volumes:
+        shut_down(volume.target)
+    if restart:
+        driver.restart()
+    for volume in volumes:
+        condition = volume.publish().stats().volume_condition
+        assert condition.abnormal
+        assert "shut down" in condition.message
+        volume.unpublish()
+    claim.delete()
+    assert not driver.leftovers()
+
+
+@pytest.mark.parametrize("fs_type", DISK_FS_TYPES)
+def test_a_frozen_volume_answers_stats_and_can_be_unpublished(driver, fs_type):
+    volume = inline(driver, fs_type).publish()
+    run("fsfreeze", "--freeze", volume.target)
+    assert volume.publish().stats().usage[0].used == 0
+    volume.unpublish()
+    assert not driver.leftovers()
+
+
+def test_a_publish_that_must_write_to_a_frozen_claim_times_out(make_driver):
+    driver = make_driver("--controller", constants={"bulkhead.volumes.claims.WRITE_TIMEOUT": 0.3}).start()
+    claim = Claim(driver).create()
+    first, second = claim.in_pod().publish(), claim.in_pod(group=2000)
+    run("fsfreeze", "--freeze", first.target)
+    for _ in range(2):
+        with refused("UNAVAILABLE", "frozen"):
+            second.publish()
+    inline(driver).publish().unpublish()
+    first.unpublish()
+    claim.delete()
+    assert not driver.leftovers()
+
+
+@pytest.mark.parametrize("fs_type", ["tmpfs", "ext4"])
+@pytest.mark.parametrize("intruder", ["mount", "symlink"])
+def test_what_took_a_volumes_place_is_left_alone(driver, fs_type, intruder):
+    volume, neighbour = inline(driver, fs_type).publish(), inline(driver, fs_type).publish()
+    run("umount", volume.target)
+    if intruder == "mount":
+        run("mount", "-t", "tmpfs", "-o", "size=8m", "somebody", volume.target)
+    else:
+        volume.target.rmdir()
+        volume.target.symlink_to(neighbour.target)
+    (volume.target / "kept").touch()
+    assert volume.stats().volume_condition.abnormal
+    with refused("FAILED_PRECONDITION"):
+        volume.publish()
+    volume.unpublish()
+    assert os.listdir(volume.target) == ["kept"]
+    assert driver.homes() == [neighbour.home]
+
+
+@pytest.mark.parametrize("fs_type", FS_TYPES)
+def test_an_unknown_id_unmounts_nothing(driver, fs_type):
+    volume = inline(driver, fs_type).publish()
+    faults.plan(driver)
+    driver.client.unpublish("unknown", volume.target)
+    assert "umount2" not in faults.steps(driver)
+    assert volume.mount()

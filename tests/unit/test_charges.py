@@ -1,0 +1,43 @@
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from bulkhead.media.ext4 import Ext4
+from bulkhead.media.xfs import Xfs
+from bulkhead.model import BLOCK, GIB, MIB, DiskRoom, FsType, Spec
+from bulkhead.volumes.attributes import most_inodes
+from bulkhead.volumes.charges import IMAGE_PER_CHARGE, charge, inline_capacity, spare_capacity
+
+sizes = st.integers(8, 50).flatmap(lambda bits: st.integers(2**bits, 2 ** (bits + 1) - 1)).map(lambda n: n * BLOCK)
+
+
+def ext4_image(size, inodes, crash_safe=True):
+    return Ext4().image_size(Spec(FsType.EXT4, size, inodes, crash_safe=crash_safe))
+
+
+@given(sizes, st.booleans(), st.booleans())
+@example(2**50, True, True)
+def test_an_ext4_image_is_never_larger_than_the_advertised_capacity_assumes(size, most, crash_safe):
+    image = ext4_image(size, most_inodes(size) if most else 16, crash_safe)
+    assert size < image <= charge(FsType.EXT4, size) * IMAGE_PER_CHARGE
+
+
+def test_that_holds_where_a_new_block_group_makes_the_image_jump():
+    for size in range(MIB, GIB, MIB // 2):
+        assert ext4_image(size, most_inodes(size)) <= charge(FsType.EXT4, size) * IMAGE_PER_CHARGE
+
+
+@given(sizes)
+def test_an_xfs_image_is_never_larger_than_the_advertised_capacity_assumes(size):
+    assert Xfs().image_size(Spec(FsType.XFS, size, None)) <= charge(FsType.XFS, size) * IMAGE_PER_CHARGE
+
+
+def test_capacity_is_the_budget_less_claims_while_the_disk_has_room():
+    room = DiskRoom(budget=100, reserved=50, claimed=30, free=900, floor=100, inline_images=22)
+    assert (inline_capacity(room), spare_capacity(room)) == (70, 50)
+
+
+def test_capacity_follows_the_disk_when_that_is_tighter_and_is_never_negative():
+    room = DiskRoom(budget=1000, reserved=16, claimed=0, free=172, floor=100, inline_images=18)
+    assert (inline_capacity(room), spare_capacity(room)) == (80, 64)
+    room = DiskRoom(budget=1000, reserved=0, claimed=0, free=50, floor=100, inline_images=0)
+    assert (inline_capacity(room), spare_capacity(room)) == (0, 0)

@@ -1,0 +1,79 @@
+import re
+from fractions import Fraction
+from pathlib import Path
+
+import pytest
+
+from bulkhead import __version__
+from bulkhead.cli import options
+from bulkhead.cli.main import build_parser, main
+from bulkhead.errors import InvalidRequest
+from bulkhead.volumes.budget import Limits
+
+
+def parse(*flags, **environment):
+    arguments = build_parser().parse_args(["serve", *flags])
+    options.fill_in(arguments, environment)
+    return arguments
+
+
+def test_the_defaults():
+    arguments = parse()
+    assert options.limits(arguments) == Limits(Fraction(1, 2), Fraction(1, 4), Fraction(15, 100), None, None)
+    assert options.data_dir(arguments) == Path("/var/lib/bulkhead")
+    assert (arguments.eviction, arguments.controller, arguments.metrics_address) == ("warn", False, None)
+
+
+def test_the_socket_and_the_data_dir_follow_the_kubelet_dir_and_the_name():
+    arguments = parse("--kubelet-dir=/k/", "--driver-name=fast.csi")
+    assert options.endpoint(arguments) == Path("/k/plugins/fast.csi/csi.sock")
+    assert options.data_dir(arguments) == Path("/k/bulkhead")
+
+
+def test_a_flag_beats_its_variable_and_an_empty_variable_is_unset():
+    environment = {"BULKHEAD_MIN_FREE": "1Gi", "BULKHEAD_DISK_BUDGET": "1Gi", "BULKHEAD_CONTROLLER": "true"}
+    arguments = parse("--min-free=0", **environment, BULKHEAD_ENDPOINT="", CSI_ENDPOINT="unix:///csi.sock")
+    assert (arguments.min_free, arguments.disk_budget, arguments.controller) == (0, 2**30, True)
+    assert options.endpoint(arguments) == Path("/csi.sock")
+
+
+@pytest.mark.parametrize(
+    ("text", "address"), [(":1", ("", 1)), ("[::1]:2", ("::1", 2)), ("localhost:3", ("localhost", 3))]
+)
+def test_addresses(text, address):
+    assert parse(f"--metrics-address={text}").metrics_address == address
+
+
+@pytest.mark.parametrize(
+    ("flags", "environment", "message"),
+    [
+        (["--disk-budget=150%"], {}, '--disk-budget: "150%" is not a share'),
+        (
+            [],
+            {"BULKHEAD_MIN_FREE": "10GB"},
+            'BULKHEAD_MIN_FREE: "10GB" is not a Kubernetes quantity of bytes; write 10G',
+        ),
+        ([], {"BULKHEAD_CONTROLLER": "maybe"}, "true or false"),
+        (["--max-volume-size=0"], {}, "would refuse every volume"),
+        (["--default-disk-size=5"], {}, "at least 1048576"),
+        (["--default-disk-size=2Gi", "--max-volume-size=1Gi"], {}, "is above --max-volume-size"),
+        (["--endpoint=tcp://localhost:1"], {}, "unix://"),
+        (["--metrics-address=9809"], {}, "HOST:PORT"),
+        (["--driver-name=../x"], {}, "domain name"),
+        (["--eviction=on"], {}, "enforce, warn or off"),
+    ],
+)
+def test_a_bad_setting_is_named_with_its_fix(flags, environment, message):
+    with pytest.raises(InvalidRequest, match=re.escape(message)):
+        options.limits(parse(*flags, **environment))
+
+
+def test_the_manual_lists_every_flag():
+    manual = (Path(__file__).parents[2] / "docs" / "commands.md").read_text()
+    assert set(re.findall(r"^\| `--([a-z-]+)", manual, re.MULTILINE)) == {flag.name for flag in parse().flags}
+
+
+def test_version(capsys):
+    with pytest.raises(SystemExit):
+        main(["--version"])
+    assert capsys.readouterr().out == f"bulkhead {__version__}\n"
