@@ -4,8 +4,8 @@ import pytest
 
 from bulkhead.model import MIB
 from tests.cluster.harness.commands import eventually
-from tests.cluster.harness.pods import inline
-from tests.cluster.scheduling.admission import BUDGET, RESOURCE, SCHEDULING_VALUES
+from tests.cluster.harness.pods import inline, pod_manifest
+from tests.cluster.scheduling.admission import BUDGET, OPT_OUT_LABEL, RESOURCE, SCHEDULING_VALUES, admitted, requests_of
 from tests.cluster.scheduling.nodes import made_up_node, offer, patch_status
 
 CHART_VALUES = SCHEDULING_VALUES
@@ -71,6 +71,16 @@ def test_running_pods_survive_a_kubelet_restart_on_a_full_node(cluster, lab, nam
     assert pod.container_status()["containerID"] == container
     assert pod.sh("cat /scratch/file") == "kept"
     assert offer(cluster) == BUDGET
+
+
+def test_what_an_uncounted_pod_holds_is_left_out_of_the_offer(cluster, namespace):
+    namespace.label({OPT_OUT_LABEL: "true"})
+    manifest = pod_manifest("uncounted", {"scratch": inline(size="64Mi")})
+    eventually(lambda: requests_of(admitted(namespace, manifest)) == [0], "the label to count")
+    pod = namespace.submit(manifest)
+    eventually(lambda: offer(cluster) == BUDGET - 72 * MIB, "the offer to shrink")
+    pod.delete(wait=False)
+    eventually(lambda: offer(cluster) == BUDGET, "the offer to return")
 
 
 def test_the_offer_is_restored_after_it_is_zeroed(cluster):
