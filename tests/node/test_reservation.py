@@ -150,5 +150,6 @@ def test_a_full_nodes_worth_of_volumes_can_be_asked_for_at_once(driver):
     volumes = [inline(driver, size=MIB) for _ in range(110)]
     assert set(in_parallel([volume.publish for volume in volumes])) == {"OK"}
     assert len(driver.loop_devices()) == 110
+    assert {available(volume.target) for volume in volumes} == {MIB}
     assert set(in_parallel([volume.unpublish for volume in volumes])) == {"OK"}
     assert not driver.leftovers()

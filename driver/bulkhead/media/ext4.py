@@ -1,6 +1,6 @@
 """ext4: how large an image must be, and how it is formatted, checked and held to its size."""
 
-import contextlib
+import errno
 import functools
 import os
 import re
@@ -91,12 +91,14 @@ class Ext4:
 
     def tidy(self, root: int) -> None:
         """mkfs and e2fsck make `lost+found`, and databases refuse a directory that is not empty."""
-        with contextlib.suppress(FileNotFoundError):
+        # Never opened: another thread's child could inherit it, and its blocks would come free only after the count.
+        try:
             found = os.stat("lost+found", dir_fd=root, follow_symlinks=False)
-            if (found.st_uid, found.st_mode) == (0, stat.S_IFDIR | 0o700) and not os.listdir(
-                f"/proc/self/fd/{root}/lost+found"
-            ):
+            if (found.st_uid, found.st_mode) == (0, stat.S_IFDIR | 0o700):
                 os.rmdir("lost+found", dir_fd=root)
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.ENOTEMPTY):
+                raise
 
     def withheld(self, device: LoopDevice, root: int) -> int:
         return int(Path(_reserve_setting(device)).read_text())

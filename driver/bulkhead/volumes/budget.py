@@ -9,7 +9,6 @@ from fractions import Fraction
 import psutil
 
 from bulkhead.errors import NoRoom, Unavailable
-from bulkhead.media import images
 from bulkhead.model import DiskRoom, Kind, Medium, Volume
 from bulkhead.volumes.quantity import format_bytes
 from bulkhead.volumes.store import Store
@@ -58,17 +57,15 @@ class Budget:
             admitting.release()
 
     def disk_room(self) -> DiskRoom:
-        entries = self._store.entries()
-        inline_images = sum(
-            images.occupied(entry.home.image)
-            for entry in entries
-            if entry.kind is Kind.INLINE and entry.charge(Medium.DISK)
-        )
+        before = self._inline_images()
         budget, free, floor = self._disk_figures()
+        after = self._inline_images()
+        # An image that came or went meanwhile may be in `free` too, and must not count twice.
+        inline_images = sum(min(size, after.get(key, 0)) for key, size in before.items())
         return DiskRoom(
             budget=budget,
             reserved=self._reserved(Medium.DISK),
-            claimed=sum(entry.charge(Medium.DISK) for entry in entries if entry.kind is Kind.CLAIM),
+            claimed=sum(entry.charge(Medium.DISK) for entry in self._store.entries() if entry.kind is Kind.CLAIM),
             free=free,
             floor=floor,
             inline_images=inline_images,
@@ -87,6 +84,9 @@ class Budget:
                 f"{format_bytes(free)} is free and {format_bytes(floor)} must stay free (--min-free), "
                 f"so {format_bytes(max(0, free - floor))} is left; {IMAGE_CACHE_HINT}"
             )
+
+    def _inline_images(self) -> dict[str, int]:
+        return {entry.key: entry.occupied for entry in self._store.entries() if entry.kind is Kind.INLINE}
 
     def _disk_figures(self) -> tuple[int, int, int]:
         disk = psutil.disk_usage(str(self._store.root))

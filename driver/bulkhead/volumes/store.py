@@ -37,6 +37,7 @@ class Entry:
     volume: Volume | None  # None if the record cannot be read
     pending: bool = False
     damage: str = ""  # why not, completing "its record ..."
+    image_bytes: int = 0  # as of when it was finished or read
 
     @property
     def key(self) -> str:
@@ -46,10 +47,14 @@ class Entry:
     def finished(self) -> Volume | None:
         return None if self.pending else self.volume
 
+    @property
+    def occupied(self) -> int:
+        return images.occupied(self.home.image) if self.pending else self.image_bytes
+
     def charge(self, medium: Medium) -> int:
         """An unreadable volume is charged what its image occupies."""
         if self.volume is None:
-            return images.occupied(self.home.image) if medium is Medium.DISK else 0
+            return self.occupied if medium is Medium.DISK else 0
         return self.volume.charge if self.volume.spec.medium is medium else 0
 
 
@@ -59,7 +64,9 @@ class Store:
     def __init__(self, root: Path) -> None:
         """Read the data dir as it is. Nothing is written until `acquire`."""
         self.root = root
-        self._entries = {entry.key: entry for entry in self._scan()}
+        self._entries = {
+            entry.key: replace(entry, image_bytes=images.occupied(entry.home.image)) for entry in self._scan()
+        }
 
     @classmethod
     def acquire(cls, root: Path) -> "Store":
@@ -118,7 +125,7 @@ class Store:
         if durable:
             sync(entry.home.path)
             sync(entry.home.path.parent)
-        self._entries[entry.key] = replace(entry, volume=volume, pending=False)
+        self._entries[entry.key] = replace(entry, volume=volume, pending=False, image_bytes=entry.occupied)
 
     def has_lost_record(self, entry: Entry) -> bool:
         return entry.finished is not None and not os.path.lexists(entry.home.path / _RECORD)

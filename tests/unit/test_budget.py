@@ -1,0 +1,25 @@
+import psutil
+
+from bulkhead.media import images
+from bulkhead.model import MIB, FsType, Kind, Spec, Volume
+from bulkhead.volumes.budget import Budget, Limits
+from bulkhead.volumes.store import Store, key_for
+
+
+def test_an_image_deleted_while_the_room_is_read_does_not_count_twice(tmp_path, monkeypatch):
+    store = Store.acquire(tmp_path)
+    for name in ("stays", "goes"):
+        volume = Volume(name, Kind.INLINE, Spec(FsType.EXT4, MIB, 16), "", MIB)
+        entry = store.begin(volume)
+        entry.home.image.write_bytes(b"x" * MIB)
+        store.commit(entry, volume)
+    disk_usage = psutil.disk_usage
+
+    def delete_then_read(path):
+        store.retire(store.get(key_for("goes")))
+        store.remove(store.get(key_for("goes")))
+        return disk_usage(path)
+
+    monkeypatch.setattr(psutil, "disk_usage", delete_then_read)
+    room = Budget(Limits(), store).disk_room()
+    assert room.inline_images == images.occupied(store.get(key_for("stays")).home.image)
