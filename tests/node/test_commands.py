@@ -32,7 +32,7 @@ def files_in(directory):
 
 
 def test_volumes_lists_each_volume_beside_a_running_driver_and_changes_nothing(driver):
-    disk, lost = inline(driver).publish(), inline(driver, "tmpfs").publish()
+    disk, lost = inline(driver, inodes="1030").publish(), inline(driver, "tmpfs").publish()
     claim = Claim(driver, "tmpfs").create()
     (disk.target / "file").write_bytes(bytes(2 * MIB))
     run("umount", lost.target)

@@ -19,7 +19,7 @@ def spec(attributes, fs_type=""):
 
 
 def test_the_defaults_are_those_of_a_disk_empty_dir():
-    assert spec({}) == spec(dict.fromkeys(KEYS[2:], " ")) == Spec(FsType.EXT4, GIB, 131072, 0o777, False, True, None)
+    assert spec({}) == spec(dict.fromkeys(KEYS[2:], " ")) == Spec(FsType.EXT4, GIB, 174762, 0o777, False, True, None)
 
 
 @pytest.mark.parametrize(

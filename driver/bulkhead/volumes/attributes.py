@@ -31,7 +31,7 @@ SMALLEST_SIZE = {FsType.TMPFS: BLOCK, FsType.EXT4: MIB, FsType.XFS: 300 * MIB}
 
 MIN_INODES = 16
 ALWAYS_ALLOWED_INODES = 256
-_DEFAULT_BYTES_PER_INODE = 8 * KIB
+_DEFAULT_BYTES_PER_INODE = 6 * KIB  # npm's own node_modules takes about 7 KiB for each file or directory
 _EXT4_MAX_INODES = 2**31
 
 _KEYS = (SIZE_IN_BYTES, SIZE, "medium", "inodes", "mode", "noexec", "crashSafe", "evictAt")
