@@ -5,6 +5,7 @@ pods, so that one odd pod fails a list, and their watches neither time out nor r
 """
 
 import logging
+import socket
 import ssl
 from collections.abc import Callable
 from pathlib import Path
@@ -17,6 +18,14 @@ from lightkube.config.models import Cluster, User
 
 from bulkhead import __version__
 from bulkhead.errors import NotPossible
+
+# A watch only reads, so it would not notice for a minute that the other end dropped the connection during an outage.
+_KEEPALIVE = (
+    (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
+    (socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 10),
+    (socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 5),
+    (socket.IPPROTO_TCP, socket.TCP_KEEPCNT, 3),
+)
 
 
 def load_config(kubeconfig: Path | None) -> SingleConfig:
@@ -55,12 +64,12 @@ def _client(config: SingleConfig, cluster: Cluster) -> httpx.Client:
     tls = verify_cluster(cluster, user, config.abs_file, trust_env=False)
     # On by default from Python 3.13. Go is not strict, so many clusters have a CA that would fail.
     tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    limits = httpx.Limits(max_connections=32, max_keepalive_connections=4, keepalive_expiry=75)
     return httpx.Client(
         base_url=cluster.server,
-        verify=tls,
+        transport=httpx.HTTPTransport(verify=tls, limits=limits, socket_options=_KEEPALIVE),
         auth=_token_from(Path(config.abs_file(user.token_file))) if user.token_file else user_auth(user),
         headers={"User-Agent": f"bulkhead/{__version__}", "Accept": "application/json"},
-        limits=httpx.Limits(max_connections=32, max_keepalive_connections=4, keepalive_expiry=75),
         trust_env=False,  # a proxy meant for the internet cannot reach the node or the cluster's Service
     )
 

@@ -15,8 +15,8 @@ class Alarm(StrEnum):
 
 
 def full_mark(spec: Spec) -> int:
-    """The usage at which writes may start to fail. ext4 and XFS refuse one while a few blocks are still free."""
-    return spec.size - (min(spec.size // 100, 4 * MIB) if spec.medium is Medium.DISK else 0)
+    """The usage at which writes may start to fail. ext4 and XFS refuse a large one with up to 4 MiB free."""
+    return spec.size - (min(spec.size // 50, 5 * MIB) if spec.medium is Medium.DISK else 0)
 
 
 def alarms(spec: Spec, usage: Usage, before: frozenset[Alarm]) -> frozenset[Alarm]:

@@ -72,7 +72,7 @@ class KubeletSummary:
             pods = self._fetch({} if wanted else {"only_cpu_and_memory": "true"}).pods or ()
         except ApiFailure as error:
             self.available, self._parts = False, {}
-            raise ApiFailure(f"{error}{_advice(error)}. Until then only the volumes count toward eviction") from error
+            raise ApiFailure(f"{error}{_advice(error)} (meanwhile only the volumes count toward eviction)") from error
         self._parts = {uid: _parts(pod, wanted[uid]) for pod in pods if (uid := pod.pod_ref.uid) in wanted}
         self.available, self._fetched_at = True, self._clock()
         return _PERIOD if wanted else _PERIOD / 5

@@ -65,9 +65,9 @@ def test_stalled_calls_hold_up_neither_another_eviction_nor_the_offer(make_agent
         volumes.hold(volume(of=name, evict_at=MIB), MIB)
     agent = make_agent(advertise_capacity=True, driver_name="fast.example")
     agent.start()
-    eventually(lambda: agent.evictions()["evict_at"] and server.sent("/status"))
+    eventually(lambda: agent.evictions()["evict_at"] and "fast.example/disk" in server.node["capacity"])
     assert len(server.sent("/stuck/eviction")) <= 1
-    assert server.sent("/status")[0].body == {"status": {"capacity": {"fast.example/disk": str(10 * GIB)}}}
+    assert server.node["capacity"]["fast.example/disk"] == str(10 * GIB - 200 * MIB)
 
 
 def test_a_loop_outlives_a_bug_and_logs_it_once(caplog):
