@@ -64,10 +64,9 @@ def assert_unharmed(writer, driver):
 
 
 def wait_for_restart(driver, pod, count_before):
-    """How the container ended."""
+    """Only the count lasts: kubelet may collect the dead container, and with it the reason, at once."""
     eventually(lambda: pod.container_status("driver")["restartCount"] > count_before, "the driver to restart")
     driver.wait_ready()
-    return pod.container_status("driver")["lastState"]["terminated"]
 
 
 def test_pods_data_is_not_charged_to_the_driver(driver, namespace):
@@ -85,7 +84,7 @@ def test_a_killed_driver_loses_no_byte(lab, driver, writer):
     pod = driver.pod()
     status = pod.container_status("driver")
     lab.run("ctr", "--namespace=k8s.io", "tasks", "kill", "--signal=KILL", status["containerID"].partition("://")[2])
-    assert wait_for_restart(driver, pod, status["restartCount"])["exitCode"] == 137
+    wait_for_restart(driver, pod, status["restartCount"])
     assert_unharmed(writer, driver)
 
 
@@ -101,8 +100,8 @@ def test_an_oom_killed_driver_loses_no_byte(driver, writer):
     count = pod.container_status("driver")["restartCount"]
     # The score makes the kernel choose the driver, and not the process that fills its cgroup.
     pod.sh("echo 1000 >/proc/1/oom_score_adj")
-    pod.exec("python3", "-c", f"b'x' * {2 * DRIVER_LIMIT}", check=False)
-    assert wait_for_restart(driver, pod, count)["reason"] == "OOMKilled"
+    assert pod.exec("python3", "-c", f"b'x' * {2 * DRIVER_LIMIT}", check=False).returncode != 0
+    wait_for_restart(driver, pod, count)
     assert_unharmed(writer, driver)
 
 

@@ -81,11 +81,16 @@ def test_a_bad_size_is_explained_in_the_pods_events(namespace):
     pod.delete()
 
 
-def test_more_loop_devices_work_than_the_driver_started_with(driver, namespace):
-    count = len(driver.pod().sh("ls /dev | grep loop").split()) + 1
-    pod = namespace.create_pod("many", {f"v{n}": inline(size="1Mi") for n in range(count)}).wait_running()
-    devices = pod.sh("for v in /v[0-9]*; do echo x >$v/file; sync $v/file; stat -c %d $v; done").split()
-    assert len(set(devices)) == count
+def test_a_loop_device_that_the_drivers_container_has_no_node_for_works(driver, namespace):
+    known = set(driver.pod().sh("ls /dev/loop*").split())
+    volumes = {f"v{n}": inline(size="1Mi") for n in range(10)}
+    write_to_each = "for v in /v[0-9]*; do echo x >$v/file; sync $v/file; done; grep -o '^/dev/loop[0-9]*' /proc/mounts"
+    used = set()
+    for batch in range(len(known)):  # until the known devices run out, which is at once on a quiet machine
+        used |= set(namespace.create_pod(f"batch-{batch}", volumes).wait_running().sh(write_to_each).split())
+        if used - known:
+            break
+    assert used - known
 
 
 def test_bulkhead_volumes_lists_them_under_kubectl_exec(driver, pods):
