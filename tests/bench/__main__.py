@@ -52,7 +52,7 @@ def measure(arguments):
         sys.exit(f"The benchmark cannot run, as {reason}")
     isolation.leave_the_terminal()
     command = f"make bench ARGS={shlex.quote(shlex.join(sys.argv[1:]))}" if sys.argv[1:] else "make bench"
-    results = Results(command, machine.describe(arguments.dir))
+    results = Results(command, machine.describe(arguments.dir), arguments.quick)
     with isolation.private_scratch(arguments.dir) as scratch, Bench(scratch, arguments.scale) as bench:
         for name in MEASURES:
             if name in (arguments.measures or MEASURES):

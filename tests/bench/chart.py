@@ -7,7 +7,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from tests.bench.report import number
 
-VERDICTS = {True: ("Target met", "#2b6cb0"), False: ("Target missed", "#dd6b20"), None: ("No target", "#a0aec0")}
+VERDICTS = {True: ("Target met", "#2b6cb0"), False: ("Target missed", "#dd6b20"), None: ("No verdict", "#a0aec0")}
 
 # Text stays text, and the same results give the same bytes, so the committed file makes small diffs.
 STYLE = {
@@ -37,7 +37,9 @@ def draw(results, path):
         axes.xaxis.set_major_locator(LogLocator(base=2, numticks=20))
         axes.xaxis.set_minor_locator(NullLocator())
         axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-        axes.set_xlabel("Bulkhead's speed as a multiple of the peer's (right is better)")
+        axes.set_xlabel(
+            "Bulkhead's speed as a multiple of the peer's (right is better)\nA cycle is a publish plus an unpublish"
+        )
         axes.grid(axis="x", color="#e2e8f0")
         axes.set_axisbelow(True)
         axes.axvline(1, color="#4a5568", linewidth=1)

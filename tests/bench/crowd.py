@@ -1,5 +1,6 @@
 """Whether the driver slows down on a node with many volumes."""
 
+from dataclasses import replace
 from functools import partial
 
 from bulkhead.model import GIB, MIB
@@ -10,6 +11,9 @@ from tests.bench.plugins import Inline
 from tests.bench.results import Row, Target
 from tests.bench.rounds import elapsed_ms, interleave
 from tests.support.driver import wait_until
+
+CONTROL = "Control: a call that touches no volume"
+STEADY = (0.8, 1.25)
 
 
 def with_many_volumes(bench):
@@ -25,6 +29,7 @@ def with_many_volumes(bench):
                 f"{MEMORY}, {count:,} others live": partial(cycle_ms, partial(Inline, driver, GIB, medium="Memory")),
                 f"{EXT4}, {count:,} others live": partial(cycle_ms, partial(Inline, driver, GIB)),
                 f"Stats call, {count:,} others live": partial(elapsed_ms, probe.stats),
+                CONTROL: partial(elapsed_ms, driver.client.identity.GetPluginInfo, csi.GetPluginInfoRequest()),
             }
             return interleave(trials, bench.scale.cycles // 2, warm_up=3)
 
@@ -44,11 +49,14 @@ def with_many_volumes(bench):
     def joined(blocks, title):
         return [sample for block in blocks for sample in block[title]]
 
-    rows = [
-        Row(title, "ms", joined(full, title), "none live", joined(empty, title), Target("at most", 1.5), paired=False)
-        for title in full[0]
-    ]
-    return [*rows, Row(f"Restart to ready, {count:,} live", "s", restarts, target=Target("under", 2))]
+    def row(title):
+        target = None if title == CONTROL else Target("at most", 1.5)
+        return Row(title, "ms", joined(full, title), "none live", joined(empty, title), target, paired=False)
+
+    *rows, control = map(row, full[0])
+    if not STEADY[0] <= control.ratio <= STEADY[1]:
+        rows = [replace(each, missing="unsure: the control moved") for each in rows]
+    return [*rows, control, Row(f"Restart to ready, {count:,} live", "s", restarts, target=Target("under", 2))]
 
 
 def _restart_seconds(driver, volume):

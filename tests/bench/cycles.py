@@ -10,8 +10,8 @@ from tests.bench.plugins import HOST_PATH, NO_HOST_PATH, Inline
 from tests.bench.results import OURS, Row, Target
 from tests.bench.rounds import elapsed_ms, interleave
 
-MEMORY, EXT4, XFS = "Memory volume", "1 GiB ext4 volume", "1 GiB XFS volume"
-RECONNECTING = "Memory volume, new connection for each call"
+MEMORY, EXT4, XFS = "Memory cycle", "1 GiB ext4 cycle", "1 GiB XFS cycle"
+RECONNECTING = "Memory cycle, new connection for each call"
 SHELL, BARE = "shell recipe", "bare system calls"
 
 
@@ -61,7 +61,7 @@ def publish_and_unpublish(bench):
 
 def unpublish_unwritten(bench):
     unwritten = bench.scale.unwritten
-    size = unwritten * 4 // 3
+    size = 3 * unwritten  # ext4 starts writing by itself once unwritten data passes half of the free space
 
     def trial(make_volume, remove):
         workloads.settle(bench.scratch)

@@ -21,7 +21,7 @@ class Measure:
 
 # Those that need the cluster come last, so that it takes no CPU from the others.
 MEASURES = {
-    "cycles": Measure("Publish plus unpublish", cycles.publish_and_unpublish),
+    "cycles": Measure("Cycles of publish plus unpublish", cycles.publish_and_unpublish),
     "crowd": Measure("Many volumes", crowd.with_many_volumes),
     "burst": Measure("Many requests at once", burst.all_at_once),
     "unwritten": Measure("Unwritten data", cycles.unpublish_unwritten),

@@ -76,7 +76,11 @@ def tally(results):
     verdicts = [row.met for row in results.rows]
     unmeasured = sum(bool(row.missing) for row in results.rows)
     text = f"`{results.command}` met {verdicts.count(True)} targets and missed {verdicts.count(False)}."
-    return f"{text} Rows not measured: {unmeasured}." if unmeasured else text
+    if unmeasured:
+        text += f" Rows with no result: {unmeasured}."
+    if results.quick:
+        text += "\n**This was a quick run. Its counts are smaller than the method and the targets call for.**"
+    return text
 
 
 def tables(results):

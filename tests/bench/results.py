@@ -70,6 +70,7 @@ class Row:
 class Results:
     command: str
     machine: dict[str, str]
+    quick: bool = False
     sections: dict[str, list[Row]] = field(default_factory=dict)  # by heading
 
     @property

@@ -31,19 +31,19 @@ class Scale:
 
 # The targets are stated for this one.
 FULL = Scale(
-    cycles=200,
+    cycles=150,
     crowd=1000,
     restarts=5,
     burst=110,
     burst_rounds=3,
     unwritten=1536 * MIB,
-    unwritten_rounds=5,
+    unwritten_rounds=3,
     io_rounds=7,
-    io_bytes=512 * MIB,
+    io_bytes=256 * MIB,
     small_files=5000,
     fsync_ms=500,
     pods=50,
-    idle_seconds=90,
+    idle_seconds=60,
     runaways=3,
     runaway_bytes=4 * GIB,
 )

@@ -8,18 +8,21 @@ from bulkhead.model import BLOCK, MIB
 from tests.bench.rounds import elapsed_ms
 
 FILES_PER_DIRECTORY = 100
+# No fallocate: a program that writes scratch files seldom calls it, and fio would.
+FIO = [
+    "fio",
+    "--name=io",
+    "--output-format=json",
+    "--ioengine=psync",
+    "--direct=0",
+    "--fallocate=none",
+    "--disk_util=0",
+]
 
 
 def _fio(path, *options):
-    # No fallocate: a program that writes scratch files seldom calls it, and fio would.
-    command = ["fio", "--name=bench", "--output-format=json", "--ioengine=psync", "--fallocate=none", "--direct=0"]
-    done = subprocess.run(
-        [*command, f"--filename={path.name}", *options],
-        cwd=path.parent,
-        check=True,
-        stdout=subprocess.PIPE,
-        timeout=300,
-    )
+    command = [*FIO, f"--filename={path.name}", *options]
+    done = subprocess.run(command, cwd=path.parent, check=True, stdout=subprocess.PIPE, timeout=300)
     (job,) = json.loads(done.stdout)["jobs"]
     return job
 

@@ -35,7 +35,7 @@ def test_stored_results_replace_only_the_figures_of_a_page(tmp_path):
     page, stored = tmp_path / "page.md", tmp_path / "results.json"
     page.write_text("Before\n<!-- results -->stale<!-- /results -->\n<!-- hardware --><!-- /hardware -->\nAfter\n")
     row = Row("Cycle", "ms", [1.234], "peer", [10], Target("at most", 0.1))
-    Results("make bench", {"Memory": "24 GiB"}, {"Cycles": [row]}).save(stored)
+    Results("make bench", {"Memory": "24 GiB"}, sections={"Cycles": [row]}).save(stored)
 
     report.rewrite(page, Results.load(stored))
 
