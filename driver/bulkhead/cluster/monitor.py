@@ -38,57 +38,59 @@ class Monitor:
         self._evictor = evictor
         self._clock = clock
         self._surveyed_at = 0.0
-        self._new: dict[str, float] = {}  # when each volume was published, until its pod's limit has been seen
+        self._changes_seen = 0
+        self._tenants: list[_Tenant] = []
+        self._at_risk: list[_Tenant] = []
+        self._new: dict[str, float] = {}  # when each volume was published, until its pod is in the cache
         self._verdicts: dict[PodRef, verdicts.Verdict] = {}  # only those that are not clear
         self._alarms: dict[str, frozenset[fullness.Alarm]] = {}
 
     def published(self, volume: Volume) -> None:
-        if volume.spec.medium is Medium.DISK:
-            self._new[volume.id] = self._clock()
+        self._new[volume.id] = self._clock()
 
     def step(self) -> float:
-        volumes = self._volumes.volumes()
-        tenants = self._tenants(volumes)
-        self._check_sizes(tenants)
-        at_risk = [
-            (pod, own) for pod, own in tenants if verdicts.can_breach(pod, own, self._summary.parts(pod.ref.uid))
-        ]
-        urgent = [volume for _, own in at_risk for volume in own]
-
         survey = not 0 <= self._clock() - self._surveyed_at < SURVEY_SECONDS
-        to_read = volumes if survey else urgent
+        if survey or self._new or self._pods.changes != self._changes_seen:
+            self._regroup()
+        at_risk = [volume for _, own in self._at_risk for volume in own]
+        to_read = self._volumes.volumes() if survey else at_risk
         usage = self._volumes.usage(to_read) if to_read else {}
-        self._judge(at_risk, usage)
+        self._judge(usage)
         self._sound_alarms(to_read, usage)
         if survey:
-            self._survey(volumes, tenants, usage)
-        return _STEP_SECONDS * (2 if len(urgent) > _MANY_VOLUMES else 1)
+            self._survey(to_read, usage)
+        return _STEP_SECONDS * (2 if len(at_risk) > _MANY_VOLUMES else 1)
 
-    def _tenants(self, volumes: Sequence[Volume]) -> list[_Tenant]:
-        """The live pods that have inline volumes."""
+    def _regroup(self) -> None:
+        """Find the live pods that have inline volumes, and those of them that could be evicted."""
+        self._changes_seen = self._pods.changes
         by_pod = defaultdict(list)
-        for volume in volumes:
+        for volume in self._volumes.volumes():
             if volume.kind is Kind.INLINE and volume.publications and (ref := volume.publications[0].pod):
                 by_pod[ref].append(volume)
         known = ((self._pods.get(ref), own) for ref, own in by_pod.items())
-        return [(pod, own) for pod, own in known if pod and not (pod.deleting or pod.finished)]
-
-    def _check_sizes(self, tenants: Sequence[_Tenant]) -> None:
-        """Tell a pod, as soon as it is in the cache, that its new volumes have room for more than its limit."""
-        for pod, own in tenants if self._new else ():
+        self._tenants = [(pod, own) for pod, own in known if pod and not (pod.deleting or pod.finished)]
+        self._at_risk = [
+            (pod, own) for pod, own in self._tenants if verdicts.can_breach(pod, own, self._summary.parts(pod.ref.uid))
+        ]
+        for pod, own in self._tenants:
             new = [volume for volume in own if self._new.pop(volume.id, None) is not None]
-            if new and pod.storage_limit is not None and (size := verdicts.disk_size(own)) > pod.storage_limit:
-                names = [f'"{volume.publications[0].name}"' for volume in own if volume.spec.medium is Medium.DISK]
-                subject = f"Volume {names[0]}" if len(names) == 1 else f"The pod's {len(names)} Disk volumes"
-                message = (
-                    f"{subject} can hold {format_bytes(size)}, which counts toward the pod's ephemeral-storage limit "
-                    f"of {format_bytes(pod.storage_limit)}. Raise the limit or lower the size."
-                )
-                self._events.warn(pod.ref, "VolumeLargerThanLimit", message)
+            if verdicts.disk_size(new):
+                self._check_size(pod, own)
 
-    def _judge(self, tenants: Sequence[_Tenant], usage: Mapping[str, Usage]) -> None:
+    def _check_size(self, pod: PodFacts, own: Sequence[Volume]) -> None:
+        if pod.storage_limit is not None and (size := verdicts.disk_size(own)) > pod.storage_limit:
+            names = [volume.publications[0].name for volume in own if volume.spec.medium is Medium.DISK]
+            subject = f'Volume "{names[0]}"' if len(names) == 1 else f"The pod's {len(names)} Disk volumes"
+            message = (
+                f"{subject} can hold {format_bytes(size)}, which counts toward the pod's ephemeral-storage limit "
+                f"of {format_bytes(pod.storage_limit)}. Raise the limit or lower the size."
+            )
+            self._events.warn(pod.ref, "VolumeLargerThanLimit", message)
+
+    def _judge(self, usage: Mapping[str, Usage]) -> None:
         now, earlier, self._verdicts = self._clock(), self._verdicts, {}
-        for pod, own in tenants:
+        for pod, own in self._at_risk:
             suspicion = earlier.get(pod.ref, verdicts.CLEAR).suspicion
             verdict = verdicts.judge(pod, own, usage, self._summary.parts(pod.ref.uid), suspicion, now)
             if verdict is not verdicts.CLEAR:
@@ -111,10 +113,10 @@ class Monitor:
                         message = fullness.describe(alarm, publication.name, volume.spec, used)
                         self._events.warn(publication.pod, alarm, message)
 
-    def _survey(self, volumes: Sequence[Volume], tenants: Sequence[_Tenant], usage: Mapping[str, Usage]) -> None:
+    def _survey(self, volumes: Sequence[Volume], usage: Mapping[str, Usage]) -> None:
         """Choose the pods for which kubelet's figure can matter, and forget the volumes that are gone."""
         self._surveyed_at = now = self._clock()
-        limited = [(pod, own) for pod, own in tenants if pod.storage_limit is not None]
+        limited = [(pod, own) for pod, own in self._tenants if pod.storage_limit is not None]
         self._summary.want({pod.ref.uid: pod for pod, own in limited if verdicts.disk_used(own, usage)})
         present = {volume.id for volume in volumes}
         self._alarms = {key: alarms for key, alarms in self._alarms.items() if key in present}

@@ -34,6 +34,7 @@ class PodCache:
     """One thread calls `follow`. Readers take no lock: they see the mapping before a change or after it."""
 
     def __init__(self, api: Api, node_name: str, disk_resource: str, watch_seconds: float = WATCH_SECONDS) -> None:
+        self.changes = 0  # grows whenever an answer of `get` may have changed
         self._api = api
         self._disk_resource = disk_resource
         self._watch_seconds = watch_seconds
@@ -78,6 +79,7 @@ class PodCache:
         listed = self._api.get(path_of("pods"), _PodList, {**self._selector, "resourceVersion": "0"})
         known = filter(None, map(self._facts, listed.items or ()))
         self._pods = {(facts.ref.namespace, facts.ref.name): facts for facts in known}
+        self.changes += 1
         self._version = listed.metadata.resource_version
 
     def _watch(self, version: str) -> None:
@@ -104,6 +106,7 @@ class PodCache:
         else:
             pods[key] = facts
         self._pods = pods
+        self.changes += 1
 
     def _facts(self, pod: Raw) -> PodFacts | None:
         try:

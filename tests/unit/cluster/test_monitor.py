@@ -21,13 +21,19 @@ BUDGET = status(429, "Cannot evict pod.", details={"causes": [{"message": "The d
 
 
 class Rig:
-    def __init__(self, api, volumes, clock, enforce):
+    def __init__(self, api, server, volumes, clock, enforce):
+        self.server = server
         self.clock = clock
         self.pods = PodCache(api, NODE, RESOURCE)
         self.events = Events(api, "bulkhead.csi", NODE, clock)
         self.summary = KubeletSummary(api, OwnNode(api, NODE, RESOURCE), clock)
         self.evictor = Evictor(api, self.events, enforce=enforce, clock=clock, run=lambda work: work())
         self.monitor = Monitor(volumes, self.pods, self.summary, self.events, self.evictor, clock)
+
+    def hear_of(self, pod):
+        self.server.changes.put({"type": "ADDED", "object": pod})
+        self.server.changes.put(None)
+        self.pods.follow()
 
     def run(self, seconds=1):
         end = self.clock.now + seconds
@@ -40,7 +46,7 @@ class Rig:
 def start(api, server, volumes, clock):
     def start(*pods, enforce=True):
         server.pods = list(pods)
-        rig = Rig(api, volumes, clock, enforce)
+        rig = Rig(api, server, volumes, clock, enforce)
         rig.pods.follow()
         return rig
 
@@ -213,11 +219,25 @@ def test_a_volume_larger_than_the_limit_is_reported_once_its_pod_is_known(start,
     volumes.hold(PLAIN, 0)
     rig.monitor.published(PLAIN)
     rig.run(30)
-    server.changes.put({"type": "ADDED", "object": pod(storage=limit)})
-    server.changes.put(None)
-    rig.pods.follow()
+    rig.hear_of(pod(storage=limit))
     rig.run(30)
     assert ["100Mi" in each["message"] and "99Mi" in each["message"] for each in server.events()] == [True] * events
+
+
+@pytest.mark.parametrize("last", ["pod", "volume"])
+def test_a_newcomer_is_judged_without_waiting_for_a_survey(start, server, volumes, last):
+    shm = volume(fs_type=FsType.TMPFS, evict_at=MIB)
+    if last == "pod":
+        volumes.hold(shm, MIB)
+    rig = start() if last == "pod" else start(pod())
+    rig.run(2)
+    if last == "pod":
+        rig.hear_of(pod())
+    else:
+        volumes.hold(shm, MIB)
+        rig.monitor.published(shm)
+    rig.run(1)
+    assert len(server.sent("/eviction")) == 1
 
 
 def test_a_noisy_pod_is_throttled_and_its_neighbour_is_not(start, server, clock):
