@@ -134,14 +134,22 @@ def test_a_claim_in_use_is_not_deleted(driver, fs_type):
 
 
 def test_a_claim_that_a_container_still_holds_keeps_its_data(driver):
-    claim = Claim(driver, size=128 * MIB).create()
+    claim = Claim(driver, size=512 * MIB).create()
     volume = claim.in_pod().publish()
     with container(volume.target, driver.root / "in-container") as inside:
         volume.unpublish()
         (inside / "file").write_text("in use")
+        (inside / "unwritten").write_bytes(bytes(80 * MIB))
         with refused("UNAVAILABLE", "still in use"):
             claim.delete()
         assert (volume.publish().target / "file").read_text() == "in use"
+
+
+def test_a_claim_is_deleted_where_the_data_dir_is_visible_twice(driver):
+    (driver.root / "alias").mkdir()
+    run("mount", "--bind", driver.data_dir, driver.root / "alias")
+    Claim(driver).create().delete()
+    assert [entry.path for entry in driver.leftovers()] == [str(driver.root / "alias")]
 
 
 def test_a_memory_claim_is_not_split_when_its_first_mount_is_lost(driver):

@@ -199,7 +199,8 @@ def test_the_node_converges_after_a_kill_at_any_step(sweeping_driver, scenario, 
 @pytest.mark.parametrize("fault", ["ENOSPC", "EIO", "EBUSY"])
 @pytest.mark.parametrize("fs_type", FS_TYPES)
 @every_scenario
-def test_a_call_that_fails_at_any_step_is_undone_and_can_be_retried(driver, scenario, fs_type, fault):
+def test_a_call_that_fails_at_any_step_is_undone_and_can_be_retried(sweeping_driver, scenario, fs_type, fault):
+    driver = sweeping_driver
     for stage, error in at_every_step(driver, scenario, fs_type, getattr(errno, fault)):
         if error:
             assert error.code().name in NOT_FINAL, error

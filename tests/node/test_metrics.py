@@ -2,8 +2,13 @@
 
 import contextlib
 import os
+import socket
 import subprocess
 
+import psutil
+import pytest
+
+from bulkhead.metrics.endpoint import MOST_CONNECTIONS
 from tests.node.kubelet import MIB, Claim, PodVolume, inline, refused
 from tests.node.workload import run
 from tests.support.driver import wait_until
@@ -80,3 +85,15 @@ def test_a_hung_volume_hangs_neither_a_scrape_nor_its_stats(make_driver):
         assert driver.metric("bulkhead_volumes_unreadable") == 1
         assert "does not answer" in hung.stats().volume_condition.message
     wait_until(lambda: len(series(driver, "used_bytes")) == 2, "the volume is read again")
+
+
+def test_idle_or_endless_requests_cost_little_and_keep_no_probe_out(driver):
+    host, port = driver.metrics_address.split(":")
+    process = psutil.Process(driver.pid)
+    before = process.num_fds()
+    with contextlib.ExitStack() as stack:
+        connections = [stack.enter_context(socket.create_connection((host, int(port)), 30)) for _ in range(100)]
+        assert driver.http("/healthz") == "ok\n"
+        wait_until(lambda: process.num_fds() <= before + MOST_CONNECTIONS + 4, "the oldest are dropped", timeout=8)
+        with pytest.raises(ConnectionError):
+            connections[-1].sendall(b"GET /metrics HTTP/1.1\r\n" + (b"X: " + b"x" * 60_000 + b"\r\n") * 99)

@@ -9,6 +9,7 @@ from pathlib import Path
 import grpc
 import pytest
 
+from bulkhead.linux import fs_control
 from bulkhead.linux.files import opened
 from tests.node.kubelet import DISK_FS_TYPES, MIB, SMALL, Claim, inline, refused
 from tests.node.workload import available, fill, is_allocated, run
@@ -46,6 +47,14 @@ def test_nothing_done_in_a_volume_gives_its_space_back(driver, fs_type):
     volume.publish()
     assert subprocess.run(["fstrim", volume.target], capture_output=True).returncode != 0
     assert is_allocated(volume.image)
+
+
+@pytest.mark.parametrize("fs_type", DISK_FS_TYPES)
+def test_the_check_for_trimming_tells_a_volume_from_a_plain_loop_mount(on_own_disk, fs_type):
+    driver = on_own_disk(600 * MIB, fs_type=fs_type)
+    volume = inline(driver, fs_type).publish()
+    with opened(driver.data_dir, os.O_RDONLY) as plain, opened(volume.target, os.O_RDONLY) as ours:
+        assert (fs_control.can_trim(plain), fs_control.can_trim(ours)) == (True, False)
 
 
 def test_ext4_does_not_set_its_inode_tables_up_lazily(driver):

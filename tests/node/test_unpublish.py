@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from bulkhead.linux.files import opened
+from bulkhead.rpc.generated import csi_pb2 as csi
 from tests.node import faults
 from tests.node.kubelet import DISK_FS_TYPES, FS_TYPES, MIB, Claim, inline, refused
 from tests.node.workload import container, run, shut_down
@@ -19,6 +20,7 @@ def test_a_volume_that_was_unmounted_by_hand_goes_with_what_was_written_since(dr
     run("umount", volume.target)
     (volume.target / "stray").mkdir()
     (volume.target / "stray" / "link").symlink_to(outside)
+    run("mkdir", "-p", "d/" * 1500, cwd=volume.target)
     volume.unpublish()
     assert not volume.target.exists()
     assert os.listdir(outside) == ["kept"]
@@ -60,7 +62,7 @@ def test_nested_mounts_also_leave_the_namespaces_that_they_propagated_to(driver)
 
 @pytest.mark.parametrize("fs_type", ["tmpfs", "ext4"])
 def test_a_busy_volume_keeps_its_unwritten_data_and_its_charge(driver, fs_type):
-    volume = inline(driver, fs_type, 128 * MIB).publish()
+    volume = inline(driver, fs_type, 512 * MIB).publish()
     charged = driver.metric("bulkhead_disk_reserved_bytes")
     with opened(volume.target / "file", os.O_RDWR | os.O_CREAT) as file:
         os.write(file, b"x" * 100 * MIB)
@@ -87,7 +89,7 @@ def test_an_image_stays_while_a_container_has_it_mounted(driver):
 
 
 def test_unwritten_data_is_kept_while_the_volume_is_bound_elsewhere(driver):
-    volume = inline(driver, size=128 * MIB).publish()
+    volume = inline(driver, size=512 * MIB).publish()
     sub_path = volume.pod_dir / "volume-subpaths"
     for directory in (sub_path, volume.target / "sub"):
         directory.mkdir()
@@ -99,7 +101,7 @@ def test_unwritten_data_is_kept_while_the_volume_is_bound_elsewhere(driver):
 
 
 def test_unwritten_data_is_discarded_only_after_the_unmount(driver):
-    volume = inline(driver, size=128 * MIB).publish()
+    volume = inline(driver, size=512 * MIB).publish()
     (volume.target / "file").write_bytes(b"x" * 100 * MIB)
     os.link(volume.image, driver.root / "image")
     volume.unpublish()
@@ -174,3 +176,51 @@ def test_an_unknown_id_unmounts_nothing(driver, fs_type):
     driver.client.unpublish("unknown", volume.target)
     assert "umount2" not in faults.steps(driver)
     assert volume.mount()
+
+
+def test_nested_mounts_go_where_the_kubelet_dir_is_visible_twice(driver):
+    (driver.root / "alias").mkdir()
+    run("mount", "--bind", driver.kubelet_dir, driver.root / "alias")
+    volume = inline(driver).publish()
+    (volume.target / "nested").mkdir()
+    run("mount", "-t", "tmpfs", "nested", volume.target / "nested")
+    volume.unpublish()
+    assert [entry.path for entry in driver.leftovers()] == [str(driver.root / "alias")]
+
+
+@pytest.mark.parametrize("fs_type", DISK_FS_TYPES)
+@pytest.mark.parametrize("command", [["umount"], ["mount", "-t", "tmpfs", "over"]], ids=["unmounted", "covered"])
+def test_a_frozen_volume_that_no_path_reaches_can_be_unpublished(driver, fs_type, command):
+    volume = inline(driver, fs_type).publish()
+    run("fsfreeze", "--freeze", volume.target)
+    run(*command, volume.target)
+    volume.unpublish()
+    assert not driver.leftovers()
+
+
+@pytest.mark.parametrize("restart", [False, True])
+@pytest.mark.parametrize("host", DISK_FS_TYPES)
+def test_pods_can_end_after_the_data_disk_has_failed(on_own_disk, host, restart):
+    driver = on_own_disk(400 * MIB, fs_type=host)
+    volumes = [inline(driver).publish(), inline(driver, "tmpfs").publish(), Claim(driver).create().in_pod().publish()]
+    shut_down(driver.data_dir)
+    if restart:
+        driver.restart()
+    with refused("FAILED_PRECONDITION", "unusable"):
+        driver.client.identity.Probe(csi.ProbeRequest())
+    with refused("UNAVAILABLE"):
+        inline(driver, "tmpfs").publish()
+    for volume in volumes:
+        volume.unpublish()
+        assert not volume.target.exists()
+    (claims_own,) = driver.mounts()
+    assert claims_own.path == str(volumes[2].home / "mount")
+
+
+def test_a_stray_file_in_a_volumes_directory_is_kept_and_blocks_nothing(driver):
+    volume = inline(driver).publish()
+    (volume.home / "notes").touch()
+    for _ in range(2):
+        volume.unpublish()
+        assert os.listdir(volume.home) == ["notes"]
+        volume.publish()

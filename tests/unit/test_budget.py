@@ -7,7 +7,7 @@ from bulkhead.volumes.store import Store, key_for
 
 
 def test_an_image_deleted_while_the_room_is_read_does_not_count_twice(tmp_path, monkeypatch):
-    store = Store.acquire(tmp_path)
+    store = Store(tmp_path, own=True)
     for name in ("stays", "goes"):
         volume = Volume(name, Kind.INLINE, Spec(FsType.EXT4, MIB, 16), "", MIB)
         entry = store.begin(volume)

@@ -12,11 +12,12 @@ from pathlib import Path
 
 from bulkhead.cli import options
 from bulkhead.errors import BulkheadError, NotPossible
-from bulkhead.linux import mount_table, programs
-from bulkhead.linux.files import opened
+from bulkhead.linux import fs_control, mount_table, programs
+from bulkhead.linux.files import opened, reopened_directory
 from bulkhead.linux.loop_pool import LoopPool
 from bulkhead.media import images
 from bulkhead.media.backend import Home
+from bulkhead.media.disk import TRIM_WARNING
 from bulkhead.model import GIB, MIB, FsType, Kind, Volume
 from bulkhead.volumes.attributes import SMALLEST_SIZE, parse_attributes
 from bulkhead.volumes.budget import IMAGE_CACHE_HINT, Budget
@@ -134,6 +135,9 @@ class _Node:
             try:
                 with backend.create(home, volume, ["nosuid", "nodev"]) as mount:
                     available = os.fstatvfs(mount.fd).f_bavail * os.fstatvfs(mount.fd).f_frsize
+                    with reopened_directory(mount.fd) as root:
+                        if fs_type is not FsType.TMPFS and fs_control.can_trim(root):
+                            raise Drawback(TRIM_WARNING)
             except OSError as error:
                 if error.errno == errno.ENODEV:
                     raise NotPossible(f"the kernel lacks {fs_type}; run `modprobe {fs_type}` on the node") from None

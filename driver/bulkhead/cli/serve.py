@@ -3,6 +3,7 @@
 import argparse
 import logging
 import os
+import resource
 import signal
 from contextlib import ExitStack
 from pathlib import Path
@@ -11,7 +12,8 @@ from typing import TYPE_CHECKING
 from bulkhead import __version__
 from bulkhead.cli import options
 from bulkhead.errors import InvalidRequest, NotPossible
-from bulkhead.metrics import Metrics, serve_http
+from bulkhead.metrics.endpoint import serve_http
+from bulkhead.metrics.series import Metrics
 from bulkhead.rpc.plugin import Plugin
 from bulkhead.rpc.registration import Registration
 from bulkhead.rpc.server import serve_csi
@@ -31,6 +33,8 @@ def run(arguments: argparse.Namespace) -> int:
     wake_up = _catch_stop_signals()
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("bulkhead").setLevel(arguments.log_level.upper())
+    # A node's pods can all start at once, and the usual soft limit of 1024 descriptors is too few for that.
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     kubelet, data_dir = options.kubelet_dir(arguments), options.data_dir(arguments)
     if kubelet:
         kubelet.verify()

@@ -36,6 +36,25 @@ def sync(path: Path) -> None:
         os.fsync(fd)
 
 
+def remove_tree(path: Path) -> None:
+    """Follows no symlink. Unlike `shutil.rmtree` it takes any depth, by moving each directory up to the top."""
+    flags = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+    with opened(path, flags) as top:
+        waiting = ["."]
+        while waiting:
+            name = waiting.pop()
+            with closing(os.open(name, flags, dir_fd=top)) as directory:
+                for child in os.listdir(directory):
+                    try:
+                        os.unlink(child, dir_fd=directory)
+                    except IsADirectoryError:
+                        waiting.append(os.urandom(16).hex())
+                        os.rename(child, waiting[-1], src_dir_fd=directory, dst_dir_fd=top)
+            if name != ".":
+                os.rmdir(name, dir_fd=top)
+    os.rmdir(path)
+
+
 def write_setting(path: str, value: object) -> None:
     """Write to a file of sysfs or procfs."""
     try:

@@ -8,6 +8,7 @@ import struct
 _READ, _WRITE = (0x40000000, 0x80000000) if platform.machine().startswith("ppc") else (0x80000000, 0x40000000)
 
 _FITHAW = _READ | _WRITE | 0x00045878
+_FITRIM = _READ | _WRITE | 0x00185879
 _FS_IOC_SHUTDOWN = _READ | 0x0004587D
 _XFS_IOC_SET_RESBLKS = _READ | _WRITE | 0x00105872
 _XFS_IOC_GET_RESBLKS = _READ | 0x00105873
@@ -20,6 +21,17 @@ def thaw(fd: int) -> None:
     except OSError as error:
         if error.errno != errno.EINVAL:  # it was not frozen
             raise
+
+
+def can_trim(fd: int) -> bool:
+    """Asks to trim an empty range, which is refused as such only where trimming is supported."""
+    try:
+        fcntl.ioctl(fd, _FITRIM, bytes(24))
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.EOPNOTSUPP):
+            raise
+        return error.errno == errno.EINVAL
+    return True
 
 
 def shut_down(fd: int) -> None:

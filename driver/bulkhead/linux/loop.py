@@ -18,7 +18,7 @@ _MAJOR = 7
 _CONTROL_DEVICE = os.makedev(10, 237)
 _LOOP_GET_STATUS64, _LOOP_CONFIGURE, _LOOP_CTL_ADD, _LOOP_CTL_REMOVE = 0x4C05, 0x4C0A, 0x4C80, 0x4C81
 _AUTOCLEAR, _DIRECT_IO = 0x4, 0x10
-_INFO = struct.Struct("=QQ24x12xI64s112x")  # of loop_info64: device, inode, flags, file name
+_INFO = struct.Struct("=QQ24x8xII64s112x")  # of loop_info64: device, inode, key size, flags, file name
 _SECTOR = 4096  # direct I/O then works on disks with either sector size
 
 
@@ -90,12 +90,13 @@ class LoopDevice:
 
 def configure(device: int, backing: int, label: str) -> None:
     """Attach a file. The kernel detaches it when the device's last mount and descriptor are gone."""
-    info = _INFO.pack(0, 0, _AUTOCLEAR | _DIRECT_IO, label.encode())
+    # Before Linux 5.19 `refuse_discards` has no effect. Up to 5.15 a key size, with no cipher, does its job.
+    info = _INFO.pack(0, 0, 1, _AUTOCLEAR | _DIRECT_IO, label.encode())
     fcntl.ioctl(device, _LOOP_CONFIGURE, struct.pack("=II", backing, _SECTOR) + info + bytes(64))
 
 
 def status(device: int) -> Status:
-    backing_device, inode, flags, label = _INFO.unpack(fcntl.ioctl(device, _LOOP_GET_STATUS64, bytes(_INFO.size)))
+    backing_device, inode, _, flags, label = _INFO.unpack(fcntl.ioctl(device, _LOOP_GET_STATUS64, bytes(_INFO.size)))
     return Status((backing_device, inode), os.fsdecode(label.rstrip(b"\0")), bool(flags & _DIRECT_IO))
 
 

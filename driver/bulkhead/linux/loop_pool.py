@@ -65,14 +65,16 @@ class LoopPool:
     def survey(self) -> None:
         """Learn of the devices that an earlier process, or a failed call, left in our range."""
         numbers = self.numbers()
+        with self._lock:
+            known = set(self._attached.values())
         for device in loop.devices():
-            if device.number in numbers:
-                with self._lock:
-                    known = device in self._attached.values()
+            if device.number not in numbers:
+                continue
+            with contextlib.suppress(OSError):  # one whose file is on a failed disk
                 if not device.backing_path():
                     with self._lock:
                         self._idle_since.setdefault(device, time.monotonic())
-                elif not known and (status := device.status()):
+                elif device not in known and (status := device.status()):
                     with self._lock:
                         self._attached[status.label] = device
 

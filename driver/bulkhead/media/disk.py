@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 from bulkhead.errors import Unavailable
-from bulkhead.linux import mounts, programs
+from bulkhead.linux import fs_control, mounts, programs
 from bulkhead.linux.files import opened, reopened_directory
 from bulkhead.linux.loop import LoopDevice
 from bulkhead.linux.loop_pool import LoopPool
@@ -23,6 +23,7 @@ from bulkhead.model import BLOCK, Spec, Volume
 log = logging.getLogger(__name__)
 
 FORMAT_TIMEOUT = 60
+TRIM_WARNING = "this kernel lets fstrim give a volume's reserved space away; upgrade to Linux 5.19+, or trim no volume"
 
 
 class Disk:
@@ -51,7 +52,10 @@ class Disk:
             if foreign := images.foreign_device(home.image):
                 raise Unavailable(f"somebody attached its image to {foreign.path}; detach that first")
             if not images.lock(image):
-                device = self._still_attached(image, stack)
+                # A mount elsewhere, such as a container's, keeps the file system alive. Share it.
+                device = stack.enter_context(images.pinned_device(image))
+                if device is None:
+                    raise Unavailable("another process has locked its image; this passes when that process ends")
             elif volume.spec.crash_safe:
                 self._fs.check(image)
                 device = stack.enter_context(self._attached(image, home))
@@ -77,6 +81,8 @@ class Disk:
             mount = stack.enter_context(self._mounted(device, spec, _writable(flags)))
             with reopened_directory(mount) as root:
                 self._fs.tidy(root)
+                if fs_control.can_trim(root):
+                    log.warning("%s: %s", device.path, TRIM_WARNING)
                 withheld = self._make_exact(device, root, spec.size)
                 if volume.group is not None:
                     os.fchown(root, -1, volume.group)
@@ -103,14 +109,6 @@ class Disk:
                     "%s uses buffered I/O, which caches each page twice: the data dir has no direct I/O", device.path
                 )
             yield device
-
-    def _still_attached(self, image: int, stack: ExitStack) -> LoopDevice:
-        """A mount elsewhere, such as a container's, keeps the file system alive. Share it."""
-        if device := images.own_device(image):
-            stack.enter_context(device.open())
-            if images.own_device(image) == device:  # being open, it can no longer pass to another image
-                return device
-        raise Unavailable("another process has locked its image; this passes when that process ends")
 
     def _mounted(self, device: LoopDevice, spec: Spec, flags: Collection[str]) -> AbstractContextManager[int]:
         return mounts.detached(self._fs.name, {"source": device.path, **self._fs.mount_options(spec)}, flags)

@@ -115,9 +115,17 @@ class Ext4:
 
 
 def error_count(device: LoopDevice) -> int:
-    """Faults that the kernel has met in the file system. 0 for one that is not ext4."""
+    return _counter(device, "errors_count")
+
+
+def unwritten_bytes(device: LoopDevice) -> int:
+    return _counter(device, "delayed_allocation_blocks") * BLOCK
+
+
+def _counter(device: LoopDevice, name: str) -> int:
+    """0 for a file system that is not ext4."""
     try:
-        return int(Path(f"/sys/fs/ext4/{device.name}/errors_count").read_text())
+        return int(Path(f"/sys/fs/ext4/{device.name}/{name}").read_text())
     except FileNotFoundError:
         return 0
 

@@ -4,10 +4,12 @@ An image is locked with flock before it is attached. The loop device holds the s
 as long as the attachment, even after the driver dies. An image that can be locked has no loop device of ours.
 """
 
+import contextlib
 import errno
 import fcntl
 import os
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from bulkhead.linux import loop, loop_pool, mount_table, syscalls
@@ -50,16 +52,18 @@ def lock(image: int, *, patience: float = 0) -> bool:
             return True
 
 
-def own_device(image: int) -> LoopDevice | None:
+@contextlib.contextmanager
+def pinned_device(image: int) -> Iterator[LoopDevice | None]:
+    """Our device for `image`, if it has one. It is held open, so that it cannot pass to another image."""
     wanted = os.fstat(image)
-    for device in filter(loop_pool.is_private, loop.devices()):
-        if (
-            device.backing_path()
-            and (status := device.status())
-            and status.backing_file == (wanted.st_dev, wanted.st_ino)
-        ):
-            return device
-    return None
+
+    def is_for_image(device: LoopDevice) -> bool:
+        status = device.status() if device.backing_path() else None
+        return status is not None and status.backing_file == (wanted.st_dev, wanted.st_ino)
+
+    device = next(filter(is_for_image, filter(loop_pool.is_private, loop.devices())), None)
+    with device.open() if device else contextlib.nullcontext():
+        yield device if device and is_for_image(device) else None
 
 
 def foreign_device(path: Path) -> LoopDevice | None:

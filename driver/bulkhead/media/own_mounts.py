@@ -15,7 +15,7 @@ from bulkhead.errors import Unavailable
 from bulkhead.linux import loop, loop_pool, mount_table, mounts, syscalls
 from bulkhead.linux.files import pinned_directory
 from bulkhead.linux.mount_table import MountEntry
-from bulkhead.media.backend import LABEL_PREFIX
+from bulkhead.media.backend import LABEL_PREFIX, Home
 
 # A stats call, or a child between fork and exec, makes a mount busy for a moment.
 _BUSY_PATIENCE = 0.5
@@ -76,6 +76,8 @@ class OwnMounts:
                 time.sleep(0.02)
             else:
                 raise Unavailable(f"{path} is busy; end the process that has files open there (`fuser -vm` finds it)")
+        if forced:
+            _detach_twins(label, path)
         return plain and not forced
 
     def _is_ours(self, label: str, fd: int) -> bool:
@@ -142,8 +144,24 @@ def _label_of(entry: MountEntry) -> str | None:
 
 def _loop_label(dev: int) -> str | None:
     device = loop.device_for(dev)
-    status = device.status() if device and loop_pool.is_private(device) else None
+    if device is None or not loop_pool.is_private(device):
+        return None
+    try:
+        status = device.status()
+    except OSError as error:
+        if error.errno != errno.EIO:
+            raise
+        return Home(Path(device.backing_path()).parent).label  # the data dir's XFS has shut down
     return status.label if status else None
+
+
+def _detach_twins(label: str, path: Path) -> None:
+    """Where a directory is visible at several paths, so are its mounts, and detaching a tree does not propagate."""
+    for entry in list(mount_table.entries()):
+        twin = Path(entry.path)
+        if twin.name == path.name and _label_of(entry) == label and twin.parent.samefile(path.parent):
+            while is_mountpoint(twin):
+                mounts.detach_tree(twin)
 
 
 def _try_unmount(path: Path) -> bool:

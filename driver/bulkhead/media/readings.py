@@ -20,13 +20,19 @@ def usage(root: int, spec: Spec | None) -> Usage:
     return Usage(size, size - available, available, inodes, max(0, inodes - counters.f_ffree))
 
 
-def fault(root: int) -> str | None:
+def shutdown_error(directory: int) -> OSError | None:
     try:
         # The counters of a file system that has shut down still answer. A look at an inode does not.
-        os.getxattr(f"/proc/self/fd/{root}", "user.bulkhead")
+        os.getxattr(f"/proc/self/fd/{directory}", "user.bulkhead")
     except OSError as error:
         if error.errno not in (errno.ENODATA, errno.EOPNOTSUPP, errno.EPERM, errno.EACCES):
-            return f"the file system has shut down ({error.strerror}); see the node's kernel log, and replace the pod"
+            return OSError(error.errno, error.strerror)
+    return None
+
+
+def fault(root: int) -> str | None:
+    if error := shutdown_error(root):
+        return f"the file system has shut down ({error.strerror}); see the node's kernel log, and replace the pod"
     device = loop.device_for(syscalls.placement(root).device)
     if device and ext4.error_count(device):
         return "the file system has met errors; see the node's kernel log, and replace the pod"

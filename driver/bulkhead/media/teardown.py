@@ -3,9 +3,11 @@
 import contextlib
 import os
 from collections.abc import Iterator
+from pathlib import Path
 
-from bulkhead.linux import fs_control, mounts
-from bulkhead.linux.files import reopened_directory
+from bulkhead.linux import fs_control, loop, mounts, syscalls
+from bulkhead.linux.files import opened, reopened_directory
+from bulkhead.media import ext4, images
 from bulkhead.model import MIB
 
 # A shutdown is logged by the kernel as an alert, so it is kept for volumes where it can save real time.
@@ -18,11 +20,21 @@ def thaw(root: int) -> None:
         fs_control.thaw(directory)
 
 
+def thaw_unreachable(image: Path) -> None:
+    """Thaw a file system whose last mount went while it was frozen. A new mount of its device leads to it."""
+    with opened(image, os.O_RDONLY | os.O_NOFOLLOW) as fd, images.pinned_device(fd) as device:
+        if device is None:
+            return
+        for fs_type in ("ext4", "xfs"):
+            with contextlib.suppress(OSError), mounts.detached(fs_type, {"source": device.path}, ()) as root:
+                thaw(root)
+
+
 @contextlib.contextmanager
 def held_for_discard(root: int) -> Iterator[int | None]:
     """Keep the file system alive past its unmount, which would otherwise write out all that is unwritten."""
-    counters = os.fstatvfs(root)
-    if (counters.f_blocks - counters.f_bfree) * counters.f_frsize < _WORTH_DISCARDING:
+    device = loop.device_for(syscalls.placement(root).device)
+    if device is None or ext4.unwritten_bytes(device) < _WORTH_DISCARDING:
         yield None
         return
     with mounts.clone(root) as held:

@@ -69,8 +69,8 @@ class Claims:
         users = [each.target for each in self._live(entry)]
         with self._mounts.root(entry.home.label, entry.home.mountpoint) as root:
             if root is not None:
-                own = os.path.join(entry.home.path.resolve(), "")
-                users += [place for place in places_of(root) if not place.startswith(own)]
+                # By name, since the data dir may be visible at several paths.
+                users += [place for place in places_of(root) if Path(place).parent.name != key]
         if users:
             raise NotPossible(f"the volume is in use at {users[0]}; unpublish it first")
         self._lifecycle.destroy(entry)

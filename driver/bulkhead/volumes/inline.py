@@ -49,11 +49,11 @@ class InlineVolumes:
         entry = self._store.get(key)
         if entry and entry.volume:
             if target == Path(entry.volume.publications[0].target):
-                self._lifecycle.destroy(entry)
+                self._lifecycle.destroy_for_pod(entry, target)
         elif self._targets.accepts(target):
             home = self._store.home(Kind.INLINE, key)
             if entry or self._mounts.is_at(home.label, target):
-                self._lifecycle.destroy(entry or Entry(Kind.INLINE, home, None), target)
+                self._lifecycle.destroy_for_pod(entry or Entry(Kind.INLINE, home, None), target)
 
     def _repeat(self, entry: Entry, volume: Volume, request: PublishRequest) -> None:
         (first,), target = volume.publications, Path(request.publication.target)

@@ -4,6 +4,7 @@ Callers hold the volume's lock. The record is pending from before anything is ma
 again from before any data is given up. So after a crash at any step, a pending volume can simply be destroyed.
 """
 
+import logging
 from collections.abc import Collection
 from contextlib import ExitStack
 from dataclasses import replace
@@ -22,9 +23,11 @@ from bulkhead.media.xfs import Xfs
 from bulkhead.model import FsType, Kind, Volume
 from bulkhead.volumes import targets
 from bulkhead.volumes.budget import Budget
-from bulkhead.volumes.store import Entry, Store, key_for
+from bulkhead.volumes.store import DISK_FAILURES, Entry, Store, key_for
 
-_DETACH_PATIENCE = 2
+log = logging.getLogger(__name__)
+
+_DETACH_PATIENCE = 0.5
 
 
 def backends(loops: LoopPool) -> dict[FsType, Backend]:
@@ -79,8 +82,23 @@ class Lifecycle:
                 "if this lasts, delete the pod to start afresh"
             ) from error
 
-    def destroy(self, entry: Entry, path: Path | None = None) -> None:
+    def destroy(self, entry: Entry) -> None:
         """Unmount a volume and delete it. While anything still uses it, its image and its charge stay."""
+        self._take_down(entry, None)
+        self._delete(entry)
+
+    def destroy_for_pod(self, entry: Entry, target: Path) -> None:
+        """The same, but a failed data disk does not hold the pod, or the node could never be drained."""
+        self._take_down(entry, target)
+        try:
+            self._delete(entry)
+        except OSError as error:
+            if error.errno not in DISK_FAILURES:
+                raise
+            self._store.leave_to_recovery(entry)
+            log.warning("cannot delete %s yet: %s", entry.home.path, error)
+
+    def _take_down(self, entry: Entry, path: Path | None) -> None:
         if entry.kind is Kind.CLAIM:
             self._mounts.unmount(entry.home.label, entry.home.staging)
             path = entry.home.mountpoint
@@ -89,7 +107,6 @@ class Lifecycle:
         if path:
             self._unmount(entry, path)
             targets.remove(path, with_contents=entry.finished is not None)
-        self._delete(entry)
 
     def _attach(self, home: Home, mount: int, path: Path) -> None:
         self._mounts.remember(home.label, mount)
@@ -106,12 +123,14 @@ class Lifecycle:
                 raise Unavailable(f"{cause}; undoing that failed too, and will be retried: {error}") from error
 
     def _unmount(self, entry: Entry, path: Path) -> None:
-        # A shutdown of XFS is logged just as a real failure is, and node monitors act on that.
-        may_discard = entry.volume is not None and entry.volume.spec.fs_type is FsType.EXT4
+        fs_type = entry.volume.spec.fs_type if entry.volume else None
+        # A mount in another namespace cannot be seen from here. Kubelet unpublishes only once the pod's containers
+        # have ended, but nothing says as much of a claim. And node monitors take a shutdown of XFS for a failure.
+        may_discard = entry.kind is Kind.INLINE and fs_type is FsType.EXT4
         with ExitStack() as stack:
             held = None
             with self._mounts.root(entry.home.label, path) as root:
-                if root is not None and entry.home.image.exists():
+                if root is not None and fs_type is not FsType.TMPFS:
                     teardown.thaw(root)
                     held = stack.enter_context(teardown.held_for_discard(root)) if may_discard else None
             unused = self._mounts.unmount(entry.home.label, path)
@@ -120,11 +139,14 @@ class Lifecycle:
                 teardown.discard_unwritten(held)
 
     def _delete(self, entry: Entry) -> None:
-        if images.in_use(entry.home.image, patience=_DETACH_PATIENCE):
-            raise Unavailable(
-                f"{entry.home.image} is still in use, by a mount elsewhere or in a container; "
-                "this passes when that ends (`losetup -j` names the device)"
-            )
+        image = entry.home.image
+        if images.in_use(image, patience=_DETACH_PATIENCE):
+            teardown.thaw_unreachable(image)
+            if images.in_use(image, patience=_DETACH_PATIENCE):
+                raise Unavailable(
+                    f"{image} is still in use, by a mount elsewhere or in a container; "
+                    "this passes when that ends (`losetup -j` names the device)"
+                )
         self._store.retire(entry)
         self._store.remove(entry)
         self._loops.release(entry.home.label)

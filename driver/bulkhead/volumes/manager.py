@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from bulkhead.errors import BulkheadError, InvalidRequest, NotPossible
+from bulkhead.linux.files import opened
 from bulkhead.linux.loop_pool import LoopPool
-from bulkhead.media import images
+from bulkhead.media import images, readings
 from bulkhead.media.own_mounts import OwnMounts
 from bulkhead.model import ClaimRequest, Kind, PodAdvisor, PublishRequest, Volume
 from bulkhead.volumes.budget import Budget, Limits
@@ -31,8 +32,8 @@ _HEALTH_TIMEOUT = 5
 class VolumeManager:
     def __init__(self, data_dir: Path, kubelet: KubeletDir | None, limits: Limits) -> None:
         """Take over the data dir, and what an earlier process left mounted."""
-        self._store = store = Store.acquire(data_dir)
-        self._identity = os.stat(data_dir)
+        self._store = store = Store(data_dir, own=True)
+        self._identity = None if store.failure else os.stat(data_dir)
         self._locks = VolumeLocks()
         self._watchdog = Watchdog(_HEALTH_TIMEOUT)
         self.loops = LoopPool(str(data_dir))
@@ -45,7 +46,9 @@ class VolumeManager:
         own_mounts.survey()
         if kubelet:
             store.note_kubelet_dir(kubelet.path)
-        if not images.reserves_space(data_dir):
+        if store.failure:
+            log.error("%s is unusable (%s): volumes can only be unpublished", data_dir, store.failure)
+        elif not images.reserves_space(data_dir):
             log.warning("%s is not on ext4 or XFS: Disk volumes are bounded, but their space is not reserved", data_dir)
         for entry in store.entries():
             if entry.damage and not entry.pending:
@@ -96,8 +99,12 @@ class VolumeManager:
 
     def _check_data_dir(self) -> None:
         root = self._store.root
+        if self._identity is None:
+            raise NotPossible(str(self._store.failure))
         if not os.path.samestat(os.stat(root), self._identity):
             raise NotPossible("it was replaced")
         if os.statvfs(root).f_flag & os.ST_RDONLY:
             raise NotPossible("it is read-only")
-        os.listdir(root)
+        with opened(root, os.O_RDONLY) as directory:
+            if fault := readings.shutdown_error(directory):
+                raise fault

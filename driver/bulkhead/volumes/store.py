@@ -6,6 +6,7 @@ and it says the same when the file's contents are torn.
 """
 
 import contextlib
+import errno
 import fcntl
 import hashlib
 import os
@@ -19,6 +20,8 @@ from bulkhead.media import images
 from bulkhead.media.backend import Home
 from bulkhead.model import Kind, Medium, Volume
 from bulkhead.volumes import records
+
+DISK_FAILURES = (errno.EIO, errno.EROFS, errno.EUCLEAN)
 
 _DIRECTORIES = {Kind.INLINE: "inline", Kind.CLAIM: "claims"}
 _RECORD, _PENDING, _DRAFT = "record.json", "pending.json", "draft.json"
@@ -61,39 +64,35 @@ class Entry:
 class Store:
     """Callers hold a volume's lock to change it. Entries are immutable, so reading takes no lock."""
 
-    def __init__(self, root: Path) -> None:
-        """Read the data dir as it is. Nothing is written until `acquire`."""
+    def __init__(self, root: Path, *, own: bool = False) -> None:
+        """Read the data dir. Its owner also makes it, and keeps other drivers out until the process exits."""
         self.root = root
-        self._entries = {
-            entry.key: replace(entry, image_bytes=images.occupied(entry.home.image)) for entry in self._scan()
-        }
-
-    @classmethod
-    def acquire(cls, root: Path) -> "Store":
-        """Open the data dir for this process alone, until it exits."""
-        root.mkdir(0o700, parents=True, exist_ok=True)
-        lock = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
+        self.failure: OSError | None = None
+        self._entries: dict[str, Entry] = {}
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            os.close(lock)
-            raise NotPossible(f"another driver is using {root}; stop it, or give this one its own --data-dir") from None
-        for name in _DIRECTORIES.values():
-            (root / name).mkdir(0o700, exist_ok=True)
-        sync(root)
-        sync(root.parent)
-        return cls(root)
+            if own:
+                _acquire(root)
+            for entry in self._scan():
+                self._entries[entry.key] = replace(entry, image_bytes=images.occupied(entry.home.image))
+        except OSError as error:
+            if not own or error.errno not in DISK_FAILURES:
+                raise
+            self.failure = error  # the driver must still start, to unmount the volumes of pods that end
 
     def note_kubelet_dir(self, path: Path) -> None:
         """Remember whose pods the inline volumes belong to, for when their records can no longer say."""
-        if self.kubelet_dir() != path and not any(entry.kind is Kind.INLINE for entry in self.entries()):
+        if (
+            not self.failure
+            and self.kubelet_dir() != path
+            and not any(entry.kind is Kind.INLINE for entry in self.entries())
+        ):
             with contextlib.suppress(OSError):  # a full disk must not keep the driver from starting
                 (self.root / _KUBELET_DIR).write_bytes(os.fsencode(path))
 
     def kubelet_dir(self) -> Path | None:
         try:
             return Path(os.fsdecode((self.root / _KUBELET_DIR).read_bytes()))
-        except FileNotFoundError:
+        except OSError:
             return None
 
     def home(self, kind: Kind, key: str) -> Home:
@@ -108,8 +107,13 @@ class Store:
     def begin(self, volume: Volume) -> Entry:
         """Note the intent to make a volume. Whether or not this succeeds, `remove` undoes it."""
         entry = Entry(volume.kind, self.home(volume.kind, key_for(volume.id)), volume, pending=True)
-        entry.home.path.parent.mkdir(0o700, exist_ok=True)
-        entry.home.path.mkdir(0o700)
+        if self.failure:
+            raise self.failure  # the index may lack volumes, so no budget can be trusted
+        try:
+            entry.home.path.mkdir(0o700, parents=True)
+        except FileExistsError:
+            if not _read(entry.kind, entry.home).pending:  # else somebody's stray file kept the directory
+                raise
         self._entries[entry.key] = entry
         _write(entry.home, _PENDING, volume, durable=False)
         return entry
@@ -132,14 +136,16 @@ class Store:
 
     def rewrite(self, entry: Entry, volume: Volume) -> None:
         """Put back, from memory, a record that somebody deleted."""
-        entry.home.path.parent.mkdir(0o700, exist_ok=True)
-        entry.home.path.mkdir(0o700, exist_ok=True)
+        entry.home.path.mkdir(0o700, parents=True, exist_ok=True)
         _write(entry.home, _RECORD, volume, durable=True)
 
     def retire(self, entry: Entry) -> None:
         """Mark a volume's contents as worthless. It still counts against the budget."""
         with contextlib.suppress(FileNotFoundError):
             os.rename(entry.home.path / _RECORD, entry.home.path / _PENDING)
+        self.leave_to_recovery(entry)
+
+    def leave_to_recovery(self, entry: Entry) -> None:
         self._entries[entry.key] = replace(entry, pending=True)
 
     def remove(self, entry: Entry) -> None:
@@ -166,6 +172,21 @@ class Store:
                 ]
                 found += [_read(kind, self.home(kind, key)) for key in keys]
         return found
+
+
+def _acquire(root: Path) -> None:
+    with contextlib.suppress(FileExistsError):
+        root.mkdir(0o700, parents=True)
+    lock = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(lock)
+        raise NotPossible(f"another driver is using {root}; stop it, or give this one its own --data-dir") from None
+    for name in _DIRECTORIES.values():
+        (root / name).mkdir(0o700, exist_ok=True)
+    sync(root)
+    sync(root.parent)
 
 
 def _write(home: Home, name: str, volume: Volume, *, durable: bool) -> None:

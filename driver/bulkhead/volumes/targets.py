@@ -3,13 +3,12 @@
 import contextlib
 import errno
 import os
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 from bulkhead.errors import InvalidRequest, NotPossible
 from bulkhead.linux import mount_table
-from bulkhead.linux.files import opened
+from bulkhead.linux.files import opened, remove_tree
 from bulkhead.media.own_mounts import is_mountpoint
 from bulkhead.volumes.kubelet_dir import WRONG_DIRECTORY_HINT, KubeletDir, require_propagation
 
@@ -84,6 +83,6 @@ def remove(target: Path, *, with_contents: bool) -> None:
         if error.errno == errno.ENOTEMPTY:
             inside = os.path.join(target.resolve(), "")
             if with_contents and not any(entry.path.startswith(inside) for entry in mount_table.entries()):
-                shutil.rmtree(target)
+                remove_tree(target)
         elif error.errno not in (errno.ENOENT, errno.ENOTDIR) and not is_mountpoint(target):
             raise

@@ -1,24 +1,14 @@
-"""Prometheus series and /healthz. Kubelet exports nothing about inline volumes, so the driver does."""
+"""Prometheus series. Kubelet exports nothing about inline volumes, so the driver does."""
 
-import logging
-import socket
-import threading
-from collections.abc import Callable, Iterator, Mapping
-from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from socketserver import TCPServer
+from collections.abc import Iterator, Mapping
 from typing import Protocol
 
 from prometheus_client import CollectorRegistry, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
-from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
 
-from bulkhead.errors import BulkheadError, NotPossible
 from bulkhead.model import Publication, Usage, Volume
 from bulkhead.volumes.gauge import Gauge
-
-log = logging.getLogger(__name__)
 
 _BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60)
 _VOLUME_LABELS = ("namespace", "pod", "volume", "medium")
@@ -108,62 +98,3 @@ def _labels(volume: Volume, publication: Publication) -> tuple[str, ...]:
     pod = publication.pod
     name = publication.name if pod and publication.name else volume.id
     return pod.namespace if pod else "", pod.name if pod else "", name, volume.spec.medium
-
-
-def serve_http(
-    address: tuple[str, int], registry: CollectorRegistry, check_health: Callable[[], None]
-) -> ThreadingHTTPServer:
-    """An empty host means every address, IPv6 too where the kernel has it."""
-    # Any pod can reach the port. One scrape at a time keeps them from crowding out kubelet's calls.
-    scraping = threading.Lock()
-
-    class Handler(BaseHTTPRequestHandler):
-        timeout = 10
-
-        def do_GET(self) -> None:
-            try:
-                self._route(self.path.partition("?")[0])
-            except (ConnectionError, TimeoutError):
-                self.close_connection = True
-            except (BulkheadError, OSError) as error:
-                self._reply(HTTPStatus.SERVICE_UNAVAILABLE, f"{error}\n".encode(errors="replace"))
-
-        def _route(self, path: str) -> None:
-            if path == "/metrics":
-                encode, content_type = choose_encoder(self.headers.get("Accept", ""))
-                with scraping:
-                    body = encode(registry)
-                self._reply(HTTPStatus.OK, body, content_type)
-            elif path == "/healthz":
-                check_health()
-                self._reply(HTTPStatus.OK, b"ok\n")
-            else:
-                self._reply(HTTPStatus.NOT_FOUND, b"try /metrics or /healthz\n")
-
-        def _reply(self, status: HTTPStatus, body: bytes, content_type: str = "text/plain; charset=utf-8") -> None:
-            self.send_response(status)
-            self.send_header("Content-Type", content_type)
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body)
-
-        def log_message(self, format: str, *args: object) -> None:
-            log.debug(format, *args)
-
-    host, port = address
-    dual_stack = not host and socket.has_dualstack_ipv6()
-
-    class Server(ThreadingHTTPServer):
-        address_family = socket.AF_INET6 if dual_stack or ":" in host else socket.AF_INET
-
-        def server_bind(self) -> None:
-            if dual_stack:
-                self.socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
-            TCPServer.server_bind(self)  # HTTPServer's own looks the host's name up, which can take seconds
-
-    try:
-        server = Server(address, Handler)
-    except OSError as error:
-        raise NotPossible(f"cannot listen on {host}:{port} ({error.strerror}); use another --metrics-address") from None
-    threading.Thread(target=server.serve_forever, args=[3600], name="metrics", daemon=True).start()
-    return server

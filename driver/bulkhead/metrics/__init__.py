@@ -1,0 +1,1 @@
+"""Prometheus series, and the HTTP endpoint for them and /healthz."""
