@@ -5,6 +5,7 @@ from functools import partial
 
 from bulkhead.media.own_mounts import is_mountpoint
 from bulkhead.model import GIB, MIB
+from bulkhead.rpc.generated import csi_pb2 as csi
 from tests.bench import plugins, recipes, workloads
 from tests.bench.plugins import HOST_PATH, NO_HOST_PATH, Inline
 from tests.bench.results import OURS, Row, Target
@@ -12,6 +13,7 @@ from tests.bench.rounds import elapsed_ms, interleave
 
 MEMORY, EXT4, XFS = "Memory cycle", "1 GiB ext4 cycle", "1 GiB XFS cycle"
 RECONNECTING = "Memory cycle, new connection for each call"
+EMPTY = "Two calls that do nothing"
 SHELL, BARE = "shell recipe", "bare system calls"
 
 
@@ -22,6 +24,11 @@ def cycle_ms(make_volume):
         down = elapsed_ms(volume.down)
         assert not is_mountpoint(volume.path), f"{volume.path} is still mounted"
     return up + down
+
+
+def _two_empty_calls(client):
+    for _ in range(2):
+        client.identity.GetPluginInfo(csi.GetPluginInfoRequest(), timeout=120)
 
 
 def publish_and_unpublish(bench):
@@ -40,6 +47,7 @@ def publish_and_unpublish(bench):
             subjects["kept", HOST_PATH] = partial(Inline, reference, GIB)
             subjects["new", HOST_PATH] = partial(Inline, reference, GIB, reconnect=True)
         trials = {name: partial(cycle_ms, make_volume) for name, make_volume in subjects.items()}
+        trials[EMPTY, OURS] = partial(elapsed_ms, _two_empty_calls, driver.client)
         times = interleave(trials, bench.scale.cycles, warm_up=3)
 
     def against_host_path(title, target=None, connection="kept"):
@@ -52,6 +60,7 @@ def publish_and_unpublish(bench):
     return [
         against_host_path(MEMORY, Target("at most", 0.10)),
         *against_recipes(MEMORY),
+        against_host_path(EMPTY),
         against_host_path(RECONNECTING, connection="new"),
         against_host_path(EXT4, Target("at most", 0.6)),
         *against_recipes(EXT4),

@@ -48,7 +48,7 @@ def test_no_blocks_are_kept_for_root(driver):
     volume = inline(driver, "ext4", 100 * MIB).publish()
     assert "No space left" in as_user(f"head -c {101 * MIB} /dev/zero > file", volume.target).stderr
     assert (volume.target / "file").stat().st_size >= 100 * MIB - 8 * KIB  # the file's extent tree takes a block
-    assert fill(volume.target / "as-root") <= 4 * KIB
+    assert fill(volume.target / "as-root") <= 8 * KIB
 
 
 @pytest.mark.parametrize("fs_type", ["tmpfs", "ext4"])

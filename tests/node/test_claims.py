@@ -8,7 +8,7 @@ import pytest
 
 from bulkhead.rpc.generated import csi_pb2 as csi
 from tests.node.kubelet import FS_TYPES, GIB, KIB, MIB, SMALL, Claim, Mode, capability, inline, refused
-from tests.node.workload import available, container, fill, run, save
+from tests.node.workload import available, container, run, save, takes
 
 HERE = {"bulkhead.csi/node": "test-node"}
 THERE = {"bulkhead.csi/node": "another-node"}
@@ -53,9 +53,9 @@ def test_several_targets_share_the_data_and_the_bound_and_some_are_read_only(dri
     claim = Claim(driver, fs_type).create()
     readers = [claim.in_pod(read_only=True).publish(), claim.in_pod(flags=["ro"]).publish()]
     writer = claim.in_pod().publish()
-    assert fill(writer.target / "file") == SMALL[fs_type]
+    assert takes(writer.target / "file", SMALL[fs_type])
     for reader in readers:
-        assert (reader.target / "file").stat().st_size == SMALL[fs_type]
+        assert (reader.target / "file").samefile(writer.target / "file")
         with pytest.raises(OSError, match=os.strerror(errno.EROFS)):
             (reader.target / "file").unlink()
         reader.unpublish()

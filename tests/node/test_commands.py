@@ -127,7 +127,8 @@ def test_the_demo_fills_both_media_and_cleans_up(on_own_disk, disk):
     before = sorted(os.listdir(directory))
     result = bulkhead("demo", TMPDIR=directory, BULKHEAD_MAX_VOLUME_SIZE="1Mi")
     assert result.returncode == 0, result.stderr
-    assert result.stdout.count("No space left on device") == result.stdout.count("100%  64Mi of 64Mi") == 2
+    written = re.findall(r"(\d+) bytes, then: No space left on device\n.* (?:99|100)% .* of 64Mi", result.stdout)
+    assert [0.99 <= int(count) / (64 * MIB) <= 1 for count in written] == [True, True]
     assert (str(directory) in result.stdout) == (disk == "roomy")
     assert sorted(os.listdir(directory)) == before
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.node.kubelet import DISK_FS_TYPES, FS_TYPES, MIB, SMALL, inline
-from tests.node.workload import as_user, available, container, fill, is_allocated, run, save
+from tests.node.workload import as_user, available, container, fill, is_allocated, run, save, takes
 
 
 def mode_and_group(path):
@@ -127,7 +127,7 @@ def test_without_crash_safety_data_survives_restarts_and_a_reboot_empties_the_vo
     assert b"\xa5" * 64 not in volume.image.read_bytes()
     assert mode_and_group(volume.target) == (0o2777, 2000)
     assert is_allocated(volume.image)
-    assert fill(volume.target / "file") == SMALL["ext4"]
+    assert takes(volume.target / "file", SMALL["ext4"])
 
 
 @pytest.mark.parametrize(("fs_type", "attributes"), [("ext4", {}), ("ext4", {"crashSafe": "false"}), ("xfs", {})])

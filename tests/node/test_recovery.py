@@ -10,7 +10,7 @@ import pytest
 from bulkhead.linux import loop
 from bulkhead.linux.loop_pool import LoopPool
 from tests.node.kubelet import DISK_FS_TYPES, FS_TYPES, MIB, SMALL, Claim, inline, refused
-from tests.node.workload import available, container, fill, is_allocated, run, save
+from tests.node.workload import available, container, is_allocated, run, save, takes
 from tests.support.driver import wait_until
 
 DAMAGES = {
@@ -225,7 +225,7 @@ def test_a_damaged_record_neither_harms_a_running_pod_nor_holds_it(sweeping_driv
     for volume in volumes:
         assert os.listdir(volume.publish().target) == ["file"]
         assert volume.stats().usage[0].available == 7 * MIB
-        assert fill(volume.target / "file") == 8 * MIB
+        assert takes(volume.target / "file", 8 * MIB)
         volume.unpublish()
         assert not volume.target.exists()
     claim.delete()

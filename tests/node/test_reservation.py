@@ -12,7 +12,7 @@ import pytest
 from bulkhead.linux import fs_control
 from bulkhead.linux.files import opened
 from tests.node.kubelet import DISK_FS_TYPES, MIB, SMALL, Claim, inline, refused
-from tests.node.workload import available, fill, is_allocated, run
+from tests.node.workload import available, fill, is_allocated, run, takes
 
 
 def outcome(call):
@@ -99,7 +99,7 @@ def test_on_another_file_system_the_bound_holds_and_the_log_warns(make_driver):
     driver.data_dir.mkdir()
     run("mount", "-t", "tmpfs", "-o", "size=64m", "tmpfs", driver.data_dir)
     volume = inline(driver.start()).publish()
-    assert fill(volume.target / "file") == SMALL["ext4"]
+    assert takes(volume.target / "file", SMALL["ext4"])
     assert "not on ext4 or XFS" in driver.log
 
 

@@ -22,6 +22,11 @@ def fill(path, most=2**31):
         return os.fstat(file).st_size
 
 
+def takes(path, size):
+    """Whether a file there takes `size` bytes and no more. Its index of blocks may cost one or two."""
+    return size - 8192 <= fill(path) <= size
+
+
 def make_files(directory):
     """Make empty files until ENOSPC, and return how many there was room for."""
     count = 0

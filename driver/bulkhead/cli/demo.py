@@ -15,7 +15,7 @@ from bulkhead.cli.volumes import usage_bar
 from bulkhead.errors import NotPossible, Unavailable
 from bulkhead.linux import mounts
 from bulkhead.linux.files import opened
-from bulkhead.model import MIB, Medium
+from bulkhead.model import BLOCK, MIB, Medium
 from bulkhead.rpc.client import CallFailed, Client
 from bulkhead.volumes.quantity import format_bytes
 from bulkhead.volumes.sizes import SIZE_IN_BYTES
@@ -69,7 +69,7 @@ def _fill(path: Path) -> int:
     with opened(path, os.O_WRONLY | os.O_CREAT) as file:
         try:
             while written <= _SIZE:
-                written += os.write(file, bytes(MIB))
+                written += os.write(file, bytes(BLOCK))
         except OSError as error:
             if error.errno != errno.ENOSPC:
                 raise

@@ -9,6 +9,7 @@ from typing import Protocol
 from bulkhead.model import Spec, Volume
 
 LABEL_PREFIX = "bulkhead-"
+IMAGE, MOUNT, STAGING = "image", "mount", "staging"
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,17 +25,17 @@ class Home:
 
     @property
     def image(self) -> Path:
-        return self.path / "image"
+        return self.path / IMAGE
 
     @property
     def mountpoint(self) -> Path:
         """Where a claim is mounted."""
-        return self.path / "mount"
+        return self.path / MOUNT
 
     @property
     def staging(self) -> Path:
         """Where a claim's bind mounts get their flags."""
-        return self.path / "staging"
+        return self.path / STAGING
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 from bulkhead.errors import Unavailable
-from bulkhead.linux import fs_control, mounts, programs
+from bulkhead.linux import fs_control, mounts
 from bulkhead.linux.files import opened, reopened_directory
 from bulkhead.linux.loop import LoopDevice
 from bulkhead.linux.loop_pool import LoopPool
@@ -73,7 +73,7 @@ class Disk:
     @contextmanager
     def _formatted(self, image: int, home: Home, volume: Volume, flags: Collection[str]) -> Iterator[ReadyMount]:
         spec = volume.spec
-        outcome = programs.run(self._fs.format_command(spec), on_file=image, timeout=FORMAT_TIMEOUT)
+        outcome = self._fs.format(image, spec, FORMAT_TIMEOUT)
         if outcome.status:
             raise Unavailable(f"mkfs.{self._fs.name} failed ({outcome}); run `bulkhead doctor` on this node")
         with ExitStack() as stack:

@@ -5,7 +5,7 @@ import functools
 import os
 import re
 import stat
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bulkhead.errors import Unavailable
@@ -36,6 +36,7 @@ class Geometry:
     journal_mib: int
 
 
+@functools.lru_cache(maxsize=64)
 def geometry(spec: Spec) -> Geometry:
     """Room for the size, the metadata, and the reserve that ext4 keeps for extent trees."""
     data = spec.size // BLOCK
@@ -64,18 +65,22 @@ class Ext4:
     def image_size(self, spec: Spec) -> int:
         return geometry(spec).blocks * BLOCK
 
-    def format_command(self, spec: Spec) -> list[str]:
+    def format(self, image: int, spec: Spec, timeout: float) -> programs.Outcome:
         shape = geometry(spec)
         # Without nodiscard, mkfs gives the preallocated space back.
         extended = "nodiscard,lazy_itable_init=1,lazy_journal_init=1"
         if self._version >= (1, 47):
             extended += ",assume_storage_prezeroed=1"
-        journal = ["-O", f"{_FEATURES},has_journal", "-J", f"size={shape.journal_mib}"]
-        return [
-            programs.locate("mkfs.ext4", "e2fsprogs"),
-            *("-q", "-F", "-b", str(BLOCK), "-I", str(_INODE_SIZE), "-N", str(shape.inodes), "-m", "0", "-E", extended),
-            *(journal if shape.journal_mib else ["-O", _FEATURES]),
-        ]
+        command = [programs.locate("mkfs.ext4", "e2fsprogs"), "-q", "-F", "-F", "-m", "0", "-E", extended]
+        command += ["-b", str(BLOCK), "-I", str(_INODE_SIZE), "-N", str(shape.inodes)]
+        if shape.journal_mib:
+            command += ["-O", f"{_FEATURES},has_journal", "-J", f"size={shape.journal_mib}"]
+        else:
+            command += ["-O", _FEATURES]
+        # mkfs would look at every mount of the node to see if the image is one, which the image's lock rules out.
+        # This variable gives it an answer instead, and the second -F overrides that.
+        outcome = programs.run(command, on_file=image, timeout=timeout, env={"EXT2FS_PRETEND_RO_MOUNT": "1"})
+        return replace(outcome, output=re.sub(r".*forced anyway.*", "", outcome.output))
 
     def mount_options(self, spec: Spec) -> dict[str, str | None]:
         # Lazy set-up of the inode tables would punch holes in the image.

@@ -28,22 +28,14 @@ class Xfs:
         """A 64 MiB log, 32 MiB of reserve, and 2% for the trees that grow with the size."""
         return (spec.size + spec.size // 50 + 96 * MIB) // BLOCK * BLOCK
 
-    def format_command(self, spec: Spec) -> list[str]:
+    def format(self, image: int, spec: Spec, timeout: float) -> programs.Outcome:
         # Without -K, mkfs gives the preallocated space back.
-        command = [
-            programs.locate("mkfs.xfs", "xfsprogs"),
-            "-q",
-            "-f",
-            "-K",
-            "-b",
-            f"size={BLOCK}",
-            "-s",
-            f"size={BLOCK}",
-        ]
+        command = [programs.locate("mkfs.xfs", "xfsprogs"), "-q", "-f", "-K"]
+        command += ["-b", f"size={BLOCK}", "-s", f"size={BLOCK}"]
         for section, feature in _FEATURES_OFF:
             if f"{feature}=" in self._usage:  # mkfs refuses an option that it does not know
                 command += [section, f"{feature}=0"]
-        return command
+        return programs.run(command, on_file=image, timeout=timeout)
 
     def mount_options(self, spec: Spec) -> dict[str, str | None]:
         # By default XFS sets aside as much again as a growing file holds, which would count as usage.

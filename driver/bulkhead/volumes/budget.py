@@ -1,5 +1,6 @@
 """The admin's limits, and whether a new volume fits them."""
 
+import functools
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -79,6 +80,9 @@ class Budget:
         budget, free, floor = self._disk_figures()
         _check_budget(volume, budget, self._reserved(Medium.DISK), "--disk-budget")
         if free - footprint < floor:
+            self._store.reaper.finish(_ADMISSION_TIMEOUT / 2)
+            _, free, _ = self._disk_figures()
+        if free - footprint < floor:
             raise NoRoom(
                 f"no room on the node's disk for {format_bytes(volume.spec.size)}: it needs {format_bytes(footprint)}, "
                 f"{format_bytes(free)} is free and {format_bytes(floor)} must stay free (--min-free), "
@@ -96,6 +100,7 @@ class Budget:
         return sum(entry.charge(medium) for entry in self._store.entries())
 
 
+@functools.cache
 def physical_memory() -> int:
     total: int = psutil.virtual_memory().total
     return total

@@ -20,10 +20,11 @@ from bulkhead.media.ext4 import Ext4
 from bulkhead.media.memory import Memory
 from bulkhead.media.own_mounts import OwnMounts, places_of
 from bulkhead.media.xfs import Xfs
-from bulkhead.model import FsType, Kind, Volume
+from bulkhead.model import FsType, Kind, Medium, Volume
 from bulkhead.volumes import targets
 from bulkhead.volumes.budget import Budget
 from bulkhead.volumes.store import DISK_FAILURES, Entry, Store, key_for
+from bulkhead.volumes.turnstile import Turnstile
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +42,7 @@ class Lifecycle:
         self._mounts = own_mounts
         self._loops = loops
         self._backends = backends(loops)
+        self._formatting = Turnstile(width=2, turn=0.25)
 
     def current(self, key: str) -> Entry | None:
         """The volume's entry, after clearing away what an interrupted call left."""
@@ -54,6 +56,8 @@ class Lifecycle:
         """Make a volume and mount it at `path`, or leave nothing."""
         backend = self._backends[volume.spec.fs_type]
         with ExitStack() as stack:
+            if volume.spec.medium is Medium.DISK:
+                stack.enter_context(self._formatting.enter())
             try:
                 with self._budget.admit(volume, backend.footprint(volume.spec)):
                     entry = self._store.begin(volume)
@@ -123,24 +127,23 @@ class Lifecycle:
                 raise Unavailable(f"{cause}; undoing that failed too, and will be retried: {error}") from error
 
     def _unmount(self, entry: Entry, path: Path) -> None:
-        fs_type = entry.volume.spec.fs_type if entry.volume else None
         # A mount in another namespace cannot be seen from here. Kubelet unpublishes only once the pod's containers
         # have ended, but nothing says as much of a claim. And node monitors take a shutdown of XFS for a failure.
-        may_discard = entry.kind is Kind.INLINE and fs_type is FsType.EXT4
+        may_discard = entry.kind is Kind.INLINE and entry.volume and entry.volume.spec.fs_type is FsType.EXT4
         with ExitStack() as stack:
             held = None
-            with self._mounts.root(entry.home.label, path) as root:
-                if root is not None and fs_type is not FsType.TMPFS:
-                    teardown.thaw(root)
-                    held = stack.enter_context(teardown.held_for_discard(root)) if may_discard else None
+            if entry.may_have_image:
+                with self._mounts.root(entry.home.label, path) as root:
+                    if root is not None:
+                        teardown.thaw(root)
+                        held = stack.enter_context(teardown.held_for_discard(root)) if may_discard else None
             unused = self._mounts.unmount(entry.home.label, path)
             if held is not None and unused and not places_of(held):
                 self._store.retire(entry)
                 teardown.discard_unwritten(held)
 
     def _delete(self, entry: Entry) -> None:
-        image = entry.home.image
-        if images.in_use(image, patience=_DETACH_PATIENCE):
+        if entry.may_have_image and images.in_use(image := entry.home.image, patience=_DETACH_PATIENCE):
             teardown.thaw_unreachable(image)
             if images.in_use(image, patience=_DETACH_PATIENCE):
                 raise Unavailable(

@@ -16,8 +16,9 @@ from pathlib import Path
 
 from bulkhead.errors import NotPossible
 from bulkhead.linux.files import opened, sync
+from bulkhead.linux.reaper import Reaper
 from bulkhead.media import images
-from bulkhead.media.backend import Home
+from bulkhead.media.backend import IMAGE, MOUNT, STAGING, Home
 from bulkhead.model import Kind, Medium, Volume
 from bulkhead.volumes import records
 
@@ -25,6 +26,7 @@ DISK_FAILURES = (errno.EIO, errno.EROFS, errno.EUCLEAN)
 
 _DIRECTORIES = {Kind.INLINE: "inline", Kind.CLAIM: "claims"}
 _RECORD, _PENDING, _DRAFT = "record.json", "pending.json", "draft.json"
+_REMOVAL_ORDER = (MOUNT, STAGING, IMAGE, _DRAFT, _PENDING)
 _KUBELET_DIR = "kubelet-dir"
 _KEY = re.compile(r"[0-9a-f]{32}")
 
@@ -51,8 +53,12 @@ class Entry:
         return None if self.pending else self.volume
 
     @property
+    def may_have_image(self) -> bool:
+        return self.volume is None or self.volume.spec.medium is Medium.DISK
+
+    @property
     def occupied(self) -> int:
-        return images.occupied(self.home.image) if self.pending else self.image_bytes
+        return images.occupied(self.home.image) if self.pending and self.may_have_image else self.image_bytes
 
     def charge(self, medium: Medium) -> int:
         """An unreadable volume is charged what its image occupies."""
@@ -67,6 +73,8 @@ class Store:
     def __init__(self, root: Path, *, own: bool = False) -> None:
         """Read the data dir. Its owner also makes it, and keeps other drivers out until the process exits."""
         self.root = root
+        self._directories = {kind: root / name for kind, name in _DIRECTORIES.items()}
+        self.reaper = Reaper()
         self.failure: OSError | None = None
         self._entries: dict[str, Entry] = {}
         try:
@@ -96,7 +104,7 @@ class Store:
             return None
 
     def home(self, kind: Kind, key: str) -> Home:
-        return Home(self.root / _DIRECTORIES[kind] / key)
+        return Home(self._directories[kind] / key)
 
     def get(self, key: str) -> Entry | None:
         return self._entries.get(key)
@@ -125,7 +133,7 @@ class Store:
         if durable or volume != entry.volume:
             _write(entry.home, _PENDING if entry.pending else _RECORD, volume, durable=durable)
         if entry.pending:
-            os.rename(entry.home.path / _PENDING, entry.home.path / _RECORD)
+            _rename(entry.home, _PENDING, _RECORD)
         if durable:
             sync(entry.home.path)
             sync(entry.home.path.parent)
@@ -142,7 +150,7 @@ class Store:
     def retire(self, entry: Entry) -> None:
         """Mark a volume's contents as worthless. It still counts against the budget."""
         with contextlib.suppress(FileNotFoundError):
-            os.rename(entry.home.path / _RECORD, entry.home.path / _PENDING)
+            _rename(entry.home, _RECORD, _PENDING)
         self.leave_to_recovery(entry)
 
     def leave_to_recovery(self, entry: Entry) -> None:
@@ -151,13 +159,14 @@ class Store:
     def remove(self, entry: Entry) -> None:
         """Delete a retired volume's files. Whatever else is in its directory is not ours to delete."""
         home = entry.home
-        for mountpoint in (home.mountpoint, home.staging):
-            with contextlib.suppress(FileNotFoundError):
-                os.rmdir(mountpoint)
-        for file in (home.image, home.path / _DRAFT, home.path / _PENDING):
-            file.unlink(missing_ok=True)
-        with contextlib.suppress(FileNotFoundError):
-            if not os.listdir(home.path):
+        with contextlib.ExitStack() as stack, contextlib.suppress(FileNotFoundError):
+            present = set(os.listdir(home.path))
+            if IMAGE in present:
+                stack.enter_context(self.reaper.deferring(home.image))
+                stack.enter_context(self.reaper.deferring(home.path))
+            for name in filter(present.__contains__, _REMOVAL_ORDER):
+                (os.rmdir if name in (MOUNT, STAGING) else os.unlink)(f"{home.path}/{name}")
+            if present.issubset(_REMOVAL_ORDER):
                 os.rmdir(home.path)
             if entry.kind is Kind.CLAIM:  # nothing would reclaim one that came back after a power loss
                 sync(home.path.parent)
@@ -190,13 +199,17 @@ def _acquire(root: Path) -> None:
 
 
 def _write(home: Home, name: str, volume: Volume, *, durable: bool) -> None:
-    with opened(home.path / _DRAFT, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW) as draft:
+    with opened(f"{home.path}/{_DRAFT}", os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW) as draft:
         data = records.encode(volume)
         while data:
             data = data[os.write(draft, data) :]
         if durable:
             os.fsync(draft)
-    os.rename(home.path / _DRAFT, home.path / name)
+    _rename(home, _DRAFT, name)
+
+
+def _rename(home: Home, old: str, new: str) -> None:
+    os.rename(f"{home.path}/{old}", f"{home.path}/{new}")
 
 
 def _read(kind: Kind, home: Home) -> Entry:
