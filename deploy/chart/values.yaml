@@ -63,7 +63,7 @@ claims:
       requests: {cpu: 10m, memory: 32Mi}
 
 metrics:
-  # Serves /metrics, and /healthz for the probes.
+  # Serves /metrics, and /healthz and /livez for the probes.
   port: 9809
   # Needs the Prometheus Operator.
   podMonitor:

@@ -9,6 +9,10 @@ class InvalidRequest(BulkheadError):
     """A field or attribute is missing or malformed."""
 
 
+class UnsupportedOption(InvalidRequest):
+    """A mount option is well formed but not allowed."""
+
+
 class OutOfRange(BulkheadError):
     """The size is well formed but not on offer."""
 

@@ -242,6 +242,7 @@ def test_create_is_idempotent_by_name(driver):
         {"capacity_range": {"required_bytes": 3 * MIB}},
         {"capacity_range": {"limit_bytes": MIB}},
         {"parameters": {"noexec": "true"}},
+        {"accessibility_requirements": {"requisite": [{"segments": THERE}]}},
         {"volume_capabilities": [capability("tmpfs")]},
     ):
         with refused("ALREADY_EXISTS"):
@@ -267,6 +268,7 @@ def test_capabilities_are_confirmed_only_if_all_are_served(driver):
     for fields in (
         {"volume_capabilities": [capability(), BLOCK]},
         {"volume_capabilities": [MULTI_NODE]},
+        {"volume_capabilities": [capability(flags=["suid"])]},
         {"volume_capabilities": [capability("xfs")]},
         {"parameters": {"medium": "Memory"}},
     ):

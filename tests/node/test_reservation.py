@@ -11,6 +11,11 @@ import pytest
 
 from bulkhead.linux import fs_control
 from bulkhead.linux.files import opened
+from bulkhead.linux.loop_pool import LoopPool
+from bulkhead.media.backend import Home
+from bulkhead.media.disk import Disk
+from bulkhead.media.ext4 import Ext4
+from bulkhead.model import FsType, Kind, Spec, Volume
 from tests.node.kubelet import DISK_FS_TYPES, MIB, SMALL, Claim, inline, refused
 from tests.node.workload import available, fill, is_allocated, run, takes
 
@@ -162,3 +167,15 @@ def test_a_full_nodes_worth_of_volumes_can_be_asked_for_at_once(driver):
     assert {available(volume.target) for volume in volumes} == {MIB}
     assert set(in_parallel([volume.unpublish for volume in volumes])) == {"OK"}
     assert not driver.leftovers()
+
+
+def test_without_direct_io_or_preallocation_the_log_warns_and_the_bound_holds(make_driver, caplog):
+    # ramfs has neither. It reports no free space either, so this goes to the medium and not through the budget.
+    home = Home(make_driver().data_dir)
+    home.path.mkdir()
+    run("mount", "-t", "ramfs", "ramfs", home.path)
+    disk, spec = Disk(Ext4(), LoopPool(str(home.path))), Spec(FsType.EXT4, MIB, 16)
+    disk.allocate(home, spec)
+    with disk.create(home, Volume("id", Kind.INLINE, spec, "", 0), ()) as mount:
+        assert takes(f"/proc/self/fd/{mount.fd}/file", MIB)
+    assert "uses buffered I/O" in caplog.text

@@ -93,6 +93,8 @@ def test_probe_and_healthz_fail_when_the_data_dir_is_unusable(driver, harm):
         driver.client.identity.Probe(csi.ProbeRequest())
     with pytest.raises(urllib.error.HTTPError, match="503"):
         driver.http("/healthz")
+    with contextlib.nullcontext() if harm == "read-only" else pytest.raises(urllib.error.HTTPError, match="503"):
+        driver.http("/livez")
 
 
 def test_healthz_fails_when_the_socket_is_deleted(driver):

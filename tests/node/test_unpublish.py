@@ -162,7 +162,7 @@ def test_what_took_a_volumes_place_is_left_alone(driver, fs_type, intruder):
         volume.target.symlink_to(neighbour.target)
     (volume.target / "kept").touch()
     assert volume.stats().volume_condition.abnormal
-    with refused("FAILED_PRECONDITION"):
+    with refused("UNAVAILABLE", str(volume.target)):
         volume.publish()
     volume.unpublish()
     assert os.listdir(volume.target) == ["kept"]
@@ -208,6 +208,7 @@ def test_pods_can_end_after_the_data_disk_has_failed(on_own_disk, host, restart)
         driver.restart()
     with refused("FAILED_PRECONDITION", "unusable"):
         driver.client.identity.Probe(csi.ProbeRequest())
+    assert driver.http("/livez") == "ok\n"
     with refused("UNAVAILABLE"):
         inline(driver, "tmpfs").publish()
     for volume in volumes:

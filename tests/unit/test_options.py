@@ -1,4 +1,7 @@
+import os
 import re
+import subprocess
+import sys
 from fractions import Fraction
 from pathlib import Path
 
@@ -77,3 +80,9 @@ def test_version(capsys):
     with pytest.raises(SystemExit):
         main(["--version"])
     assert capsys.readouterr().out == f"bulkhead {__version__}\n"
+
+
+def test_grpcs_fork_handlers_are_off_before_it_is_imported():
+    script = "import bulkhead.rpc.client, grpc._cython.cygrpc as c; print(c.is_fork_support_enabled())"
+    environment = {**os.environ, "GRPC_ENABLE_FORK_SUPPORT": "1"}
+    assert subprocess.check_output([sys.executable, "-c", script], env=environment, text=True) == "False\n"

@@ -80,7 +80,7 @@ spec:
             - name: metrics
               containerPort: {{ .Values.metrics.port }}
           startupProbe:
-            httpGet: {path: /healthz, port: metrics}
+            httpGet: {path: /livez, port: metrics}
             periodSeconds: 1
             timeoutSeconds: 5
             failureThreshold: 300
@@ -89,7 +89,7 @@ spec:
             periodSeconds: 10
             timeoutSeconds: 5
           livenessProbe:
-            httpGet: {path: /healthz, port: metrics}
+            httpGet: {path: /livez, port: metrics}
             periodSeconds: 20
             timeoutSeconds: 10
             failureThreshold: 6

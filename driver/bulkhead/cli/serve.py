@@ -58,13 +58,14 @@ def run(arguments: argparse.Namespace) -> int:
         if kubelet:
             running.callback(Registration(kubelet.registry, plugin.name, server.path, metrics.observe_call).stop)
 
-        def check_health() -> None:
-            volumes.check_health()
+        def check(*, only_curable: bool) -> None:
+            volumes.check_health(only_curable=only_curable)
             if not server.is_reachable():
                 raise NotPossible(f"{server.path} was deleted; restart the driver")
 
         if arguments.metrics_address:
-            serve_http(arguments.metrics_address, metrics.registry, check_health)
+            probes = {"/healthz": lambda: check(only_curable=False), "/livez": lambda: check(only_curable=True)}
+            serve_http(arguments.metrics_address, metrics.registry, probes)
         log.info("bulkhead %s serves %s on %s, with its data in %s", __version__, plugin.name, server.path, data_dir)
         os.read(wake_up, 1)
         log.info("stopping; volumes stay mounted")

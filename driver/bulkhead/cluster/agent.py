@@ -8,7 +8,7 @@ from pathlib import Path
 
 from bulkhead.cluster import limits
 from bulkhead.cluster.api import Api, ApiFailure
-from bulkhead.cluster.capacity import advertise_capacity
+from bulkhead.cluster.capacity import CapacityAdvertiser
 from bulkhead.cluster.connection import api_client, kubelet_client, load_config
 from bulkhead.cluster.events import Events
 from bulkhead.cluster.evictor import Evictor
@@ -44,13 +44,13 @@ class ClusterAgent:
         kubelet = Api(kubelet_client(config, options.kubelet_ca_file, insecure=options.kubelet_insecure_tls))
         disk_resource = f"{options.driver_name}/disk"
         self._options = options
-        self._volumes = volumes
         self._stopped = threading.Event()
         self._pods = PodCache(api, options.node_name, disk_resource)
         self._node = OwnNode(api, options.node_name, disk_resource)
         self._events = Events(api, options.driver_name, options.node_name)
         self._summary = KubeletSummary(kubelet, self._node)
         self._evictor = Evictor(api, self._events, enforce=options.eviction == "enforce")
+        self._capacity = CapacityAdvertiser(self._node, self._pods, volumes)
         self._monitor = Monitor(volumes, self._pods, self._summary, self._events, self._evictor)
 
     def start(self) -> None:
@@ -61,7 +61,7 @@ class ClusterAgent:
             repeat("check the volumes' usage", self._monitor.step, self._stopped)
             repeat("read kubelet's summary", self._summary.poll, self._stopped, longest_retry=30)
         if self._options.advertise_capacity:
-            repeat("advertise capacity", self._advertise, self._stopped)
+            repeat("advertise capacity", self._capacity.step, self._stopped)
 
     def stop(self) -> None:
         """Does not wait: a thread that is in a call ends when the call does."""
@@ -104,6 +104,3 @@ class ClusterAgent:
         self._node.refresh()
         # Kubelet may zero the extended resource when it starts. Nothing else that is read changes often.
         return 10 if self._options.advertise_capacity else 60
-
-    def _advertise(self) -> float:
-        return advertise_capacity(self._node, self._pods, self._volumes)

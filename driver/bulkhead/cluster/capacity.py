@@ -1,9 +1,10 @@
 """Keeps the node's extended resource in step with the disk."""
 
 import logging
+from collections import deque
 
 from bulkhead.cluster.node import OwnNode
-from bulkhead.cluster.offer import new_offer
+from bulkhead.cluster.offer import new_offer, without_a_pod
 from bulkhead.cluster.pods import PodCache
 from bulkhead.model import VolumeSource
 from bulkhead.volumes.quantity import format_bytes
@@ -11,15 +12,26 @@ from bulkhead.volumes.quantity import format_bytes
 log = logging.getLogger(__name__)
 
 _PERIOD = 5.0  # kubelet takes up to 10 s to pass a new figure on to the scheduler
+# Every volume outlives its pod for a moment, which is not worth two patches.
+STEPS_UNTIL_STUCK = 6
 
 
-def advertise_capacity(node: OwnNode, pods: PodCache, volumes: VolumeSource) -> float:
-    """Patch the node if need be. Waits while the list of pods has a gap, since the offer must cover them all."""
-    known = pods.all()
-    if known is None:
-        return _PERIOD / 5
-    offer = new_offer(volumes.disk_room(), known, volumes.volumes(), node.get().advertised)
-    if offer is not None:
-        node.advertise(offer)
-        log.info("The node now offers %s for inline Disk volumes", format_bytes(offer))
-    return _PERIOD
+class CapacityAdvertiser:
+    def __init__(self, node: OwnNode, pods: PodCache, volumes: VolumeSource) -> None:
+        self._node = node
+        self._pods = pods
+        self._volumes = volumes
+        self._podless = deque([0], maxlen=STEPS_UNTIL_STUCK)
+
+    def step(self) -> float:
+        """Patch the node if need be. Waits while the list of pods has a gap, since the offer must cover them all."""
+        known = self._pods.all()
+        if known is None:
+            return _PERIOD / 5
+        room, volumes = self._volumes.disk_room(), self._volumes.volumes()
+        self._podless.append(without_a_pod(room, known, volumes))
+        offer = new_offer(room, known, volumes, self._node.get().advertised, stuck=min(self._podless))
+        if offer is not None:
+            self._node.advertise(offer)
+            log.info("The node now offers %s for inline Disk volumes", format_bytes(offer))
+        return _PERIOD

@@ -14,7 +14,7 @@ _LEAST_MARGIN = 16 * MIB
 
 
 def new_offer(
-    room: DiskRoom, pods: Sequence[PodFacts], volumes: Sequence[Volume], advertised: int | None
+    room: DiskRoom, pods: Sequence[PodFacts], volumes: Sequence[Volume], advertised: int | None, stuck: int = 0
 ) -> int | None:
     """The total to advertise, or None if the present one will do.
 
@@ -22,7 +22,7 @@ def new_offer(
     rather than the budget sets the total, the offer stays a margin below it, and small moves need no patch.
     """
     least = _promised(pods, plausible=max(room.budget, advertised or 0))
-    unseen = _unrequested(pods, volumes)
+    unseen = _unrequested(pods, volumes) + stuck
     most = max(least, inline_capacity(room) - unseen)
     margin = max(_LEAST_MARGIN, (room.free + room.inline_images - room.floor) // _MARGIN_SHARE)
     wanted = max(least, inline_capacity(replace(room, free=room.free - margin)) - unseen)
@@ -33,19 +33,31 @@ def new_offer(
     return wanted if wanted - advertised > margin or wanted == room.budget - room.claimed - unseen else None
 
 
+def without_a_pod(room: DiskRoom, pods: Sequence[PodFacts], volumes: Sequence[Volume]) -> int:
+    """The charges of inline volumes whose pod has ended, or whose record is lost. The scheduler counts none of them."""
+    held = _held(volumes)
+    return max(0, room.reserved - room.claimed - held[None] - sum(held[pod.ref] for pod in pods if not pod.finished))
+
+
 def _unrequested(pods: Sequence[PodFacts], volumes: Sequence[Volume]) -> int:
     """What pods hold beyond their requests, which the scheduler takes for free. Such a pod escaped the policy."""
+    held = _held(volumes)
+    return held[None] + sum(max(0, held[pod.ref] - pod.disk_request) for pod in pods if not pod.finished)
+
+
+def _held(volumes: Sequence[Volume]) -> Counter[PodRef | None]:
     held: Counter[PodRef | None] = Counter()
     for volume in volumes:
         if volume.kind is Kind.INLINE and volume.spec.medium is Medium.DISK and volume.publications:
             held[volume.publications[0].pod] += volume.charge
-    # The volumes of a pod that has ended are about to go, and are not worth two patches.
-    return held[None] + sum(max(0, held[pod.ref] - pod.disk_request) for pod in pods if not pod.finished)
+    return held
 
 
 def _promised(pods: Sequence[PodFacts], plausible: int) -> int:
     """What the pods request. A restarted kubelet fails the pods that the offer does not cover."""
-    requested = sum(pod.disk_request for pod in pods if not pod.finished)
+    requested = sum(
+        pod.disk_request for pod in pods if not pod.finished and (pod.admitted or pod.disk_request <= plausible)
+    )
     admitted = sum(pod.disk_request for pod in pods if pod.admitted and not pod.finished)
     # A pod can name its node and request anything. Kubelet will refuse it, unless the offer is raised to meet it.
     return min(MAX_BYTES, max(admitted, min(requested, plausible)))

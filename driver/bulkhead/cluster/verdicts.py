@@ -101,6 +101,9 @@ def _judge_sum(limit: int, in_volumes: int, others: Sequence[Part], earlier: Sus
     confirmed = _total([part for part in others if after < part.sampled_at <= now])
     if suspicion.least_in_volumes + confirmed > limit:
         return Verdict(_over_limit(limit, in_volumes, confirmed), suspicion)
+    if now - suspicion.since > _OLDEST_EVIDENCE:
+        # Kubelet measures a configMap only once. Start again, so that what the volumes have gained since can decide.
+        return Verdict(suspicion=Suspicion(now, in_volumes))
     return Verdict(suspicion=suspicion)
 
 

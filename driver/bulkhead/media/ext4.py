@@ -85,7 +85,8 @@ class Ext4:
     def mount_options(self, spec: Spec) -> dict[str, str | None]:
         # Lazy set-up of the inode tables would punch holes in the image.
         options: dict[str, str | None] = {"noinit_itable": None, "errors": "remount-ro"}
-        return options if spec.crash_safe else {**options, "nobarrier": None}
+        # dioread_nolock makes a second metadata update for each write, to hide stale blocks after a crash.
+        return options if spec.crash_safe else {**options, "nobarrier": None, "nodioread_nolock": None}
 
     def check(self, image: int) -> None:
         """Replay the journal, and repair what is safe to repair unattended."""

@@ -1,1 +1,1 @@
-"""Prometheus series, and the HTTP endpoint for them and /healthz."""
+"""Prometheus series, and the HTTP endpoint for them and the probes."""

@@ -1,4 +1,4 @@
-"""/metrics and /healthz. Any pod can reach the port, so connections, request sizes and scrapes are all bounded."""
+"""/metrics and the probes. Any pod can reach the port, so connections, request sizes and scrapes are all bounded."""
 
 import contextlib
 import io
@@ -7,7 +7,7 @@ import socket
 import socketserver
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import Any
@@ -18,16 +18,18 @@ from bulkhead.errors import BulkheadError, NotPossible
 
 log = logging.getLogger(__name__)
 
+Probes = Mapping[str, Callable[[], None]]  # by path; each raises to fail
+
 MOST_CONNECTIONS = 32
 _LONGEST_REQUEST = 16 * 1024
 _TIMEOUT = 10
 _PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
 
 
-def serve_http(address: tuple[str, int], registry: CollectorRegistry, check_health: Callable[[], None]) -> None:
+def serve_http(address: tuple[str, int], registry: CollectorRegistry, probes: Probes) -> None:
     """An empty host means every address, IPv6 too where the kernel has it."""
     try:
-        server = _Server(address, registry, check_health)
+        server = _Server(address, registry, probes)
     except OSError as error:
         host, port = address
         raise NotPossible(f"cannot listen on {host}:{port} ({error.strerror}); use another --metrics-address") from None
@@ -38,8 +40,8 @@ class _Server(socketserver.ThreadingTCPServer):
     allow_reuse_address = daemon_threads = True
     request_queue_size = 128
 
-    def __init__(self, address: tuple[str, int], registry: CollectorRegistry, check_health: Callable[[], None]) -> None:
-        self.check_health = check_health
+    def __init__(self, address: tuple[str, int], registry: CollectorRegistry, probes: Probes) -> None:
+        self.probes = probes
         self._registry = registry
         self._connections: list[socket.socket] = []
         self._scraping = threading.Lock()
@@ -92,8 +94,8 @@ class _Handler(BaseHTTPRequestHandler):
         try:
             if path == "/metrics":
                 body, content_type = self.server.scrape(), _PROMETHEUS_TEXT
-            elif path == "/healthz":
-                self.server.check_health()
+            elif path in self.server.probes:
+                self.server.probes[path]()
                 body = b"ok\n"
             else:
                 status, body = HTTPStatus.NOT_FOUND, b"try /metrics or /healthz\n"

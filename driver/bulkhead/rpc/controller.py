@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from google.protobuf.wrappers_pb2 import Int64Value
 
-from bulkhead.errors import InvalidRequest, NoRoom, NotPossible, StaleToken
+from bulkhead.errors import Conflict, InvalidRequest, NoRoom, NotPossible, StaleToken, UnsupportedOption
 from bulkhead.model import ClaimRequest, Kind, Volume
 from bulkhead.rpc import fields
 from bulkhead.rpc.generated import csi_pb2 as csi
 from bulkhead.rpc.generated.csi_pb2_grpc import ControllerServicer
 from bulkhead.rpc.plugin import Plugin
-from bulkhead.volumes.claim_terms import is_claim_id, is_of_class
+from bulkhead.volumes.claim_terms import claim_id, is_claim_id, is_of_class
 from bulkhead.volumes.manager import VolumeManager
 
 _Rpc = csi.ControllerServiceCapability.RPC
@@ -34,6 +34,8 @@ class Controller(ControllerServicer):
             raise InvalidRequest("mutable parameters are not supported; remove the claim's volumeAttributesClassName")
         requisite = request.accessibility_requirements.requisite
         if requisite and not any(map(self._includes_this_node, requisite)):
+            if any(each.id == claim_id(name) for each in self._volumes.gauge.volumes()):
+                raise Conflict(f"a volume of that name exists on {self._plugin.node_id}; use another name")
             raise NoRoom(
                 f"this instance makes volumes only on {self._plugin.node_id}; run the provisioner on each node"
             )
@@ -53,7 +55,7 @@ class Controller(ControllerServicer):
         volume_id = fields.required("volume_id", request.volume_id)
         try:
             fs_type, unserved = _fs_type_of(request.volume_capabilities), ""
-        except NotPossible as error:
+        except (NotPossible, UnsupportedOption) as error:
             fs_type, unserved = "", str(error)
         volume = self._volumes.claim(volume_id)
         if fs_type not in ("", volume.spec.fs_type):
@@ -85,7 +87,7 @@ class Controller(ControllerServicer):
     def GetCapacity(self, request: csi.GetCapacityRequest, context: object) -> csi.GetCapacityResponse:
         try:
             fs_type = _fs_type_of(request.volume_capabilities) if request.volume_capabilities else ""
-        except NotPossible:
+        except (NotPossible, UnsupportedOption):
             return csi.GetCapacityResponse(available_capacity=0)
         if not self._includes_this_node(request.accessible_topology):
             return csi.GetCapacityResponse(available_capacity=0)

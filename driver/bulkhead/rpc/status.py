@@ -17,6 +17,7 @@ CallObserver = Callable[[str, str, float], None]  # method, code, seconds
 
 _CODES: dict[type[BaseException], StatusCode] = {
     errors.InvalidRequest: StatusCode.INVALID_ARGUMENT,
+    errors.UnsupportedOption: StatusCode.INVALID_ARGUMENT,
     errors.OutOfRange: StatusCode.OUT_OF_RANGE,
     errors.NoRoom: StatusCode.RESOURCE_EXHAUSTED,
     errors.Conflict: StatusCode.ALREADY_EXISTS,

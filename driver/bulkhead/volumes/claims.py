@@ -103,7 +103,7 @@ class Claims:
             raise NotPossible(f"the volume is in use at {live[0].target}, and its access mode allows one target only")
         others = tuple(each for each in volume.publications if each.target != wanted.target)
         new = len(others) == len(volume.publications)
-        self._targets.check(target, new=new)
+        (self._targets.check if new else self._targets.check_again)(target)
         self._mount_home(entry, volume, live)
         entry, volume = self.find(key)
         flags = flags_for(volume.spec, wanted)

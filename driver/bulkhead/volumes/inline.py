@@ -63,14 +63,14 @@ class InlineVolumes:
         if digest != volume.request_digest or not same_use(first, request.publication):
             raise Conflict("the volume exists with other attributes, fsType or read-only flag; unpublish it first")
         if not self._mounts.is_at(entry.home.label, target):
-            self._targets.check(target, new=False)
+            self._targets.check_again(target)
             self._lifecycle.restore(entry, volume, target, flags_for(volume.spec, first))
 
     def _create(self, request: PublishRequest) -> None:
         attributes, limits = parse_attributes(request.attributes, request.fs_type), self._budget.limits
         asked = size_asked(attributes, limits.default_disk_size, limits.max_volume_size)
         target = Path(request.publication.target)
-        self._targets.check(target, new=True)
+        self._targets.check(target)
         if asked and attributes.fs_type.medium is Medium.DISK:
             size, charge, cut_to = asked, charges.charge(attributes.fs_type, asked), None
         else:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from bulkhead.errors import BulkheadError, InvalidRequest, NotPossible
+from bulkhead.errors import BulkheadError, InvalidRequest, NotPossible, Unavailable
 from bulkhead.linux.files import opened
 from bulkhead.linux.loop_pool import LoopPool
 from bulkhead.media import images, readings
@@ -89,22 +89,27 @@ class VolumeManager:
     def claim_room(self, parameters: Mapping[str, str], fs_type: str) -> tuple[int, int, int]:
         return self._claims.room(parameters, fs_type)
 
-    def check_health(self) -> None:
-        """Raise if the data dir is unusable. A full one is not: volumes must still be deleted from it."""
+    def check_health(self, *, only_curable: bool = False) -> None:
+        """Raise if the data dir is unusable. A full one is not: volumes must still be deleted from it.
+
+        A restart cannot cure a failed disk, and pods need the driver in order to leave that node.
+        """
         root = self._store.root
         try:
             self._watchdog.run("health", self._check_data_dir, "its file system")
         except (BulkheadError, OSError) as error:
-            raise NotPossible(f"the data dir {root} is unusable: {error}; mend it, and restart the driver") from error
+            if not only_curable or isinstance(error, NotPossible | FileNotFoundError):
+                raise NotPossible(
+                    f"the data dir {root} is unusable: {error}; mend it, and restart the driver"
+                ) from error
 
     def _check_data_dir(self) -> None:
-        root = self._store.root
-        if self._identity is None:
-            raise NotPossible(str(self._store.failure))
-        if not os.path.samestat(os.stat(root), self._identity):
-            raise NotPossible("it was replaced")
-        if os.statvfs(root).f_flag & os.ST_RDONLY:
-            raise NotPossible("it is read-only")
-        with opened(root, os.O_RDONLY) as directory:
+        with opened(self._store.root, os.O_RDONLY) as directory:
             if fault := readings.shutdown_error(directory):
                 raise fault
+            if os.fstatvfs(directory).f_flag & os.ST_RDONLY:
+                raise Unavailable("it is read-only")
+            if self._identity is None:
+                raise NotPossible(f"it failed at start ({self._store.failure})")
+            if not os.path.samestat(os.fstat(directory), self._identity):
+                raise NotPossible("it was replaced")

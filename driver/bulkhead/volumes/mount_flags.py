@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from bulkhead.errors import InvalidRequest
+from bulkhead.errors import UnsupportedOption
 from bulkhead.linux import mounts
 from bulkhead.model import Access, Publication, Spec
 from bulkhead.volumes.sizes import quote
@@ -14,7 +14,9 @@ def parse_mount_flags(typed: Iterable[str]) -> tuple[str, ...]:
     flags = {flag.strip() for each in typed for flag in each.split(",")} - {"", *_DEFAULTS}
     for flag in sorted(flags - mounts.FLAGS.keys()):
         name = quote(flag.partition("=")[0])  # a value may be a secret
-        raise InvalidRequest(f"mount option {name} is not allowed; use only {', '.join([*mounts.FLAGS, *_DEFAULTS])}")
+        raise UnsupportedOption(
+            f"mount option {name} is not allowed; use only {', '.join([*mounts.FLAGS, *_DEFAULTS])}"
+        )
     return tuple(sorted(flags))
 
 

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from bulkhead.errors import InvalidRequest, NotPossible
+from bulkhead.errors import InvalidRequest, NotPossible, Unavailable
 from bulkhead.linux import mount_table
 from bulkhead.linux.files import opened, remove_tree
 from bulkhead.media.own_mounts import is_mountpoint
@@ -18,7 +18,14 @@ class Targets:
         self._kubelet = kubelet
         self._data_dir = data_dir
 
-    def check(self, target: Path, *, new: bool) -> None:
+    def check_again(self, target: Path) -> None:
+        """For a target that is on record. Never a final code: after one, kubelet may forget to unpublish."""
+        try:
+            self.check(target, must_be_empty=False)
+        except (InvalidRequest, NotPossible) as error:
+            raise Unavailable(str(error)) from error
+
+    def check(self, target: Path, *, must_be_empty: bool = True) -> None:
         """Refuse a target at which a mount would not bound the pod, or would hide something."""
         if not self.accepts(target):
             raise self._outside(target)
@@ -35,7 +42,7 @@ class Targets:
         if os.path.lexists(target):
             if is_mountpoint(target):
                 raise NotPossible(f"something else is mounted at {target}; unmount it, or use another target")
-            if target.is_symlink() or not target.is_dir() or (new and os.listdir(target)):
+            if target.is_symlink() or not target.is_dir() or (must_be_empty and os.listdir(target)):
                 raise NotPossible(f"{target} exists and is not an empty directory; remove it, or use another target")
 
     def accepts(self, target: Path) -> bool:

@@ -1,10 +1,12 @@
+from dataclasses import replace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bulkhead.cluster.capacity import advertise_capacity
+from bulkhead.cluster.capacity import STEPS_UNTIL_STUCK, CapacityAdvertiser
 from bulkhead.cluster.node import OwnNode
-from bulkhead.cluster.offer import new_offer
+from bulkhead.cluster.offer import new_offer, without_a_pod
 from bulkhead.cluster.pods import PodCache
 from bulkhead.model import GIB, MIB, FsType, Kind
 from bulkhead.volumes.charges import inline_capacity
@@ -36,6 +38,7 @@ CASES = {
     "also above a lowered budget": (room(), [facts(disk="12Gi")], 0, 12 * GIB),
     "finished pods do not": (FULL, [facts(disk="2Gi", status={"phase": "Failed", "startTime": "t"})], GIB, 0),
     "a pod that names its node cannot raise it": (room(), [facts(disk="1Ei", status=PENDING)], 10 * GIB, None),
+    "nor that of a full node": (FULL, [facts(disk="1Ei", status=PENDING)], 0, None),
     "the sum fits 64 bits": (room(), [facts(disk="7Ei")] * 2, None, MAX_BYTES),
 }
 
@@ -78,17 +81,39 @@ def test_one_patch_settles_between_what_pods_request_and_what_fits(disk, request
 def test_the_node_is_patched_once_and_again_when_zeroed(api, server, volumes):
     server.pods, volumes.room = [pod(disk="2Gi")], FULL
     node, pods = OwnNode(api, NODE, RESOURCE), PodCache(api, NODE, RESOURCE)
-    advertise_capacity(node, pods, volumes)
+    advertiser = CapacityAdvertiser(node, pods, volumes)
+    advertiser.step()
     assert not server.sent("/status"), "the pods were not known yet"
 
     pods.follow()
     for _ in range(3):
-        advertise_capacity(node, pods, volumes)
+        advertiser.step()
     [patch] = server.sent("/status")
     assert patch.body == {"status": {"capacity": {RESOURCE: str(2 * GIB)}}}
     assert patch.content_type == "application/merge-patch+json"
 
     server.node["capacity"][RESOURCE] = "0"
     node.refresh()
-    advertise_capacity(node, pods, volumes)
+    advertiser.step()
     assert server.node["capacity"][RESOURCE] == str(2 * GIB)
+
+
+def test_a_volume_that_outlives_its_pod_for_long_is_not_offered(api, server, volumes):
+    server.pods, volumes.room = [], replace(room(), reserved=8 * GIB)
+    pods = PodCache(api, NODE, RESOURCE)
+    pods.follow()
+    advertiser = CapacityAdvertiser(OwnNode(api, NODE, RESOURCE), pods, volumes)
+
+    def offer():
+        advertiser.step()
+        return int(server.node["capacity"][RESOURCE]) / GIB
+
+    assert [offer() for _ in range(STEPS_UNTIL_STUCK)] == [10] * (STEPS_UNTIL_STUCK - 1) + [2]
+    volumes.room = room()
+    assert offer() == 10
+
+
+def test_only_the_volumes_of_pods_that_have_ended_are_without_a_pod():
+    disk, held = replace(room(claimed=GIB), reserved=3 * GIB), [volume(size=2 * GIB)]
+    assert without_a_pod(disk, [facts()], held) == 0
+    assert without_a_pod(disk, [facts(status={"phase": "Succeeded"})], held) == without_a_pod(disk, [], held) == 2 * GIB

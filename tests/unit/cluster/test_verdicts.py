@@ -57,6 +57,10 @@ STORIES = {
     "a file moved back and forth": ([(10, 60, [(60, 9)]), (15, 0, [(60, 9)]), (20, 60, [(60, 15)])], False),
     "a dip while kubelet measured": ([(10, 90, [(90, 9)]), (15, 20, [(90, 9)]), (20, 90, [(70, 15)])], False),
     "a dip only delays": ([(10, 20, [(90, 9)]), (20, 90, [(70, 15)]), (30, 90, [(70, 25)])], True),
+    "a part that is never measured again only delays": (
+        [(10, 40, [(60, 9), (1, 0)]), (170, 70, [(60, 165), (1, 0)]), (230, 80, [(60, 225), (1, 0)])],
+        True,
+    ),
     "the summary went missing": ([(10, 60, [(60, 9)]), (20, 60, [])], False),
     "the statistics are stuck": ([(10, 60, [(60, 9)]), (500, 60, [(60, 15)])], False),
     "the clock was set back": ([(10, 60, [(60, 900)]), (20, 60, [(60, 900)])], False),
