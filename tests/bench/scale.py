@@ -20,6 +20,7 @@ class Scale:
     fsync_ms: int
     pods: int
     idle_seconds: int
+    evictions: int
     runaways: int
     runaway_bytes: int
 
@@ -43,7 +44,8 @@ FULL = Scale(
     small_files=5000,
     fsync_ms=500,
     pods=50,
-    idle_seconds=60,
+    idle_seconds=180,  # kubelet asks for each volume every 90 s on average
+    evictions=8,
     runaways=3,
     runaway_bytes=4 * GIB,
 )
@@ -62,6 +64,7 @@ QUICK = Scale(
     fsync_ms=100,
     pods=4,
     idle_seconds=10,
+    evictions=2,
     runaways=1,
     runaway_bytes=256 * MIB,
 )

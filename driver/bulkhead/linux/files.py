@@ -55,6 +55,12 @@ def remove_tree(path: Path) -> None:
     os.rmdir(path)
 
 
+def read_setting(path: str) -> str:
+    """Read a one-line file of sysfs."""
+    with opened(path, os.O_RDONLY) as fd:
+        return os.fsdecode(os.read(fd, 4096).removesuffix(b"\n"))
+
+
 def write_setting(path: str, value: object) -> None:
     """Write to a file of sysfs or procfs."""
     try:

@@ -3,16 +3,16 @@
 import contextlib
 import errno
 import fcntl
+import functools
 import os
 import stat
 import struct
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from pathlib import Path
 
 from bulkhead.errors import NotPossible
-from bulkhead.linux.files import opened, write_setting
+from bulkhead.linux.files import opened, read_setting, write_setting
 
 _MAJOR = 7
 _CONTROL_DEVICE = os.makedev(10, 237)
@@ -57,7 +57,7 @@ class LoopDevice:
             return opened(self.path, flags)
         except FileNotFoundError:
             # A container's /dev is a snapshot, and lacks the devices made since.
-            major, minor = Path(f"/sys/block/{self.name}/dev").read_text().split(":")
+            major, minor = read_setting(f"/sys/block/{self.name}/dev").split(":")
             with contextlib.suppress(FileExistsError):
                 os.mknod(self.path, stat.S_IFBLK | 0o600, os.makedev(int(major), int(minor)))
             return opened(self.path, flags)
@@ -75,7 +75,7 @@ class LoopDevice:
     def backing_path(self) -> str:
         """The file's name as the kernel last knew it, read without opening the device. Empty if unattached."""
         try:
-            return os.fsdecode(Path(f"/sys/block/{self.name}/loop/backing_file").read_bytes().rstrip(b"\n"))
+            return read_setting(f"/sys/block/{self.name}/loop/backing_file")
         except OSError as error:
             if error.errno in (errno.ENOENT, errno.ENODEV):
                 return ""
@@ -84,7 +84,7 @@ class LoopDevice:
     def refuse_discards(self) -> None:
         """A discard would punch a hole in the file and give its space away. The setting lasts until `remove`."""
         setting = f"/sys/block/{self.name}/queue/discard_max_bytes"
-        if int(Path(setting).read_text()):
+        if int(read_setting(setting)):
             write_setting(setting, 0)
 
 
@@ -115,9 +115,14 @@ def number_limit() -> int:
 
 def _partition_bits() -> int:
     try:
-        return int(Path("/sys/module/loop/parameters/max_part").read_text()).bit_length()
-    except FileNotFoundError:
+        return _most_partitions().bit_length()
+    except FileNotFoundError:  # the module is not loaded yet
         return 0
+
+
+@functools.cache
+def _most_partitions() -> int:
+    return int(read_setting("/sys/module/loop/parameters/max_part"))
 
 
 def _control() -> AbstractContextManager[int]:

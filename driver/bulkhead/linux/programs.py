@@ -1,6 +1,7 @@
 """Running mkfs and fsck: no shell, a fixed environment and a time limit."""
 
 import contextlib
+import functools
 import os
 import select
 import shutil
@@ -25,6 +26,7 @@ class Outcome:
         return f"exit status {self.status}: {'; '.join(lines[:3])[:300]}"
 
 
+@functools.cache
 def locate(program: str, package: str) -> str:
     path = shutil.which(program, path=os.environ.get("PATH", os.defpath) + ":/usr/sbin:/sbin")
     if path is None:

@@ -6,11 +6,10 @@ import os
 import re
 import stat
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from bulkhead.errors import Unavailable
 from bulkhead.linux import programs
-from bulkhead.linux.files import write_setting
+from bulkhead.linux.files import read_setting, write_setting
 from bulkhead.linux.loop import LoopDevice
 from bulkhead.model import BLOCK, MIB, Spec
 
@@ -107,7 +106,7 @@ class Ext4:
                 raise
 
     def withheld(self, device: LoopDevice, root: int) -> int:
-        return int(Path(_reserve_setting(device)).read_text())
+        return int(read_setting(_reserve_setting(device)))
 
     def withhold(self, device: LoopDevice, root: int, blocks: int) -> None:
         """Unlike the blocks reserved for root, these bind everybody."""
@@ -131,7 +130,7 @@ def unwritten_bytes(device: LoopDevice) -> int:
 def _counter(device: LoopDevice, name: str) -> int:
     """0 for a file system that is not ext4."""
     try:
-        return int(Path(f"/sys/fs/ext4/{device.name}/{name}").read_text())
+        return int(read_setting(f"/sys/fs/ext4/{device.name}/{name}"))
     except FileNotFoundError:
         return 0
 
