@@ -31,6 +31,7 @@ _SERVICE_ACCOUNT_TOKEN = Path("/var/run/secrets/kubernetes.io/serviceaccount/tok
 
 def run(arguments: argparse.Namespace) -> int:
     wake_up = _catch_stop_signals()
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False  # each call logs, so this adds up
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("bulkhead").setLevel(arguments.log_level.upper())
     # A node's pods can all start at once, and the usual soft limit of 1024 descriptors is too few for that.

@@ -47,6 +47,15 @@ class OwnMounts:
         with _directory(path) as fd:
             yield fd if fd is not None and self._is_ours(label, fd) else None
 
+    def counters(self, label: str, path: Path | str) -> os.statvfs_result | None:
+        """Those of the volume's mount at `path`. This is read often, so the usual case is one system call."""
+        if seen := self._seen.get(label):
+            counters = os.statvfs(path)
+            if (counters.f_fsid, counters.f_blocks) == seen[1:]:
+                return counters
+        with self.root(label, path) as root:
+            return None if root is None else os.fstatvfs(root)
+
     def is_at(self, label: str, path: Path) -> bool:
         """Whether the volume is mounted at `path`, if only below another mount."""
         with _directory(path) as fd:

@@ -10,9 +10,8 @@ from bulkhead.model import FsType, Spec, Usage
 _OWN_INODES = {FsType.EXT4: ext4.OWN_INODES, FsType.XFS: xfs.OWN_INODES, FsType.TMPFS: memory.OWN_INODES}
 
 
-def usage(root: int, spec: Spec | None) -> Usage:
+def usage(counters: os.statvfs_result, spec: Spec | None) -> Usage:
     """Without a spec, as when the record is lost, the totals are the file system's own."""
-    counters = os.fstatvfs(root)
     available = counters.f_bavail * counters.f_frsize
     size = spec.size if spec else (counters.f_blocks - counters.f_bfree) * counters.f_frsize + available
     available = min(available, size)

@@ -21,6 +21,11 @@ class Node(NodeServicer):
     def __init__(self, plugin: Plugin, volumes: VolumeManager) -> None:
         self._plugin = plugin
         self._volumes = volumes
+        served = (*_CAPABILITIES, _Rpc.SINGLE_NODE_MULTI_WRITER) if plugin.controller else _CAPABILITIES
+        # Kubelet asks for this before nearly every other call.
+        self._capabilities = csi.NodeGetCapabilitiesResponse(
+            capabilities=[csi.NodeServiceCapability(rpc=_Rpc(type=each)) for each in served]
+        )
 
     def NodePublishVolume(
         self, request: csi.NodePublishVolumeRequest, context: object
@@ -73,10 +78,7 @@ class Node(NodeServicer):
     def NodeGetCapabilities(
         self, request: csi.NodeGetCapabilitiesRequest, context: object
     ) -> csi.NodeGetCapabilitiesResponse:
-        served = (*_CAPABILITIES, _Rpc.SINGLE_NODE_MULTI_WRITER) if self._plugin.controller else _CAPABILITIES
-        return csi.NodeGetCapabilitiesResponse(
-            capabilities=[csi.NodeServiceCapability(rpc=_Rpc(type=each)) for each in served]
-        )
+        return self._capabilities
 
     def NodeGetInfo(self, request: csi.NodeGetInfoRequest, context: object) -> csi.NodeGetInfoResponse:
         topology = csi.Topology(segments=self._plugin.topology) if self._plugin.controller else None

@@ -19,6 +19,8 @@ from bulkhead.volumes.manager import VolumeManager
 
 # Threads start on demand. There are enough for a full node's volumes to hang at once and leave some over.
 _MOST_THREADS = 1024
+# Kubelet opens a connection for each call, so what is done for each connection counts.
+_OPTIONS = [("grpc.enable_channelz", 0), ("grpc.http2.bdp_probe", 0)]
 _LONGEST_SOCKET_PATH = 107
 _GRACE = 25  # kubelet allows 30 s by default
 
@@ -28,7 +30,7 @@ class UnixServer:
         _claim(path)
         self.path = path
         self._threads = ThreadPoolExecutor(_MOST_THREADS, thread_name_prefix="rpc")
-        self._server = grpc.server(self._threads, interceptors=[Reporting(observe)])
+        self._server = grpc.server(self._threads, interceptors=[Reporting(observe)], options=_OPTIONS)
         add_services(self._server)
         try:
             self._server.add_insecure_port(f"unix:{path}")

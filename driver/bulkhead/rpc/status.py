@@ -48,13 +48,18 @@ def status_of(error: Exception) -> tuple[StatusCode, str]:
 class Reporting(grpc.ServerInterceptor):
     def __init__(self, observe: CallObserver) -> None:
         self._observe = observe
+        self._handlers: dict[str, Any] = {}
 
     def intercept_service(self, continuation: Any, handler_call_details: grpc.HandlerCallDetails) -> Any:
         handler = continuation(handler_call_details)
         if handler is None:
             return None
-        method = handler_call_details.method.rpartition("/")[2]
+        path = handler_call_details.method
+        if path not in self._handlers:
+            self._handlers[path] = self._reporting(handler, path.rpartition("/")[2])
+        return self._handlers[path]
 
+    def _reporting(self, handler: Any, method: str) -> Any:
         def serve(request: Any, context: grpc.ServicerContext) -> Any:
             started = time.perf_counter()
             try:

@@ -1,9 +1,9 @@
 """Reading the volumes' usage. It takes no volume's lock and changes nothing, so it also works beside a driver."""
 
 import functools
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from bulkhead.errors import NotFound, Unavailable
 from bulkhead.media import readings
@@ -54,13 +54,13 @@ class Gauge:
         entry = self._store.get(key)
         volume = entry.finished if entry else None
         home = entry.home if entry else self._store.home(Kind.INLINE, key)
-        published = volume is not None and any(Path(each.target) == Path(path) for each in volume.publications)
+        published = volume is not None and os.path.normpath(path) in (each.target for each in volume.publications)
         not_found = NotFound("no such volume is published at that path; check the id and the path")
         if not published and (volume or not path.startswith("/") or "\0" in path):
             raise not_found
         spec = volume.spec if volume else None
         try:
-            stats = self._watchdog.run(volume_id, lambda: self._stats(home, Path(path), spec), "the volume")
+            stats = self._watchdog.run(volume_id, lambda: self._stats(home, path, spec), "the volume")
             fault = "the volume is no longer mounted there; replace the pod"
         except (Unavailable, OSError) as error:
             stats, fault = None, str(error)
@@ -73,18 +73,17 @@ class Gauge:
     def _usage(self, volume: Volume) -> Usage | None:
         if entry := self._store.get(key_for(volume.id)):
             path = entry.home.mountpoint if volume.kind is Kind.CLAIM else volume.publications[0].target
-            with self._mounts.root(entry.home.label, path) as root:
-                if root is not None:
-                    return readings.usage(root, volume.spec)
+            if counters := self._mounts.counters(entry.home.label, path):
+                return readings.usage(counters, volume.spec)
         return None
 
-    def _stats(self, home: Home, path: Path, spec: Spec | None) -> Stats | None:
+    def _stats(self, home: Home, path: str, spec: Spec | None) -> Stats | None:
         with self._mounts.root(home.label, path) as root:
             if root is None:
                 return None
-            usage, fault = readings.usage(root, spec), readings.fault(root)
+            usage, fault = readings.usage(os.fstatvfs(root), spec), readings.fault(root)
         if fault is None and spec is None:
             fault = "the volume works, but its record is lost; it will not survive a reboot"
-        elif fault is None and spec and spec.medium is Medium.DISK and not home.image.exists():
+        elif fault is None and spec and spec.medium is Medium.DISK and not os.path.exists(home.image):
             fault = f"the volume works, but {home.image} was deleted; it will not survive a reboot"
         return Stats(usage, fault)

@@ -42,7 +42,7 @@ class Lifecycle:
         self._mounts = own_mounts
         self._loops = loops
         self._backends = backends(loops)
-        self._formatting = Turnstile(width=4, turn=0.25)
+        self._formatting = Turnstile(width=2, turn=0.25)
 
     def current(self, key: str) -> Entry | None:
         """The volume's entry, after clearing away what an interrupted call left."""
