@@ -41,7 +41,7 @@ def launcher(private_mounts):
 
 
 @pytest.fixture
-def make_driver(launcher):
+def make_driver(launcher, request):
     """Makes drivers that are not yet started. `constants` shortens the driver's periods and time limits."""
     with contextlib.ExitStack() as stack:
 
@@ -49,7 +49,8 @@ def make_driver(launcher):
             options.setdefault("spawn", functools.partial(launcher.spawn, constants=constants or {}))
             # /tmp is often a tmpfs, which has no direct I/O or preallocation to test.
             driver = stack.enter_context(Driver(*flags, parent="/var/tmp", **options))
-            stack.callback(lambda: print(driver.log[-6000:] if (driver.root / "log").exists() else ""))
+            (driver.root / "log").touch()
+            stack.callback(lambda: request.node.add_report_section("teardown", "driver log", driver.log[-6000:]))
             return driver
 
         yield make
