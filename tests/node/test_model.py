@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass, field
 
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
@@ -159,6 +159,12 @@ class Node(RuleBasedStateMachine):
 
 def test_the_driver_follows_the_model_on_tmpfs_ext4_and_xfs(sweeping_driver):
     sweeping_driver.restart(f"--disk-budget={BUDGET}")
-    effort = settings(max_examples=300 if SOAK else 15, stateful_step_count=30, suppress_health_check=list(HealthCheck))
+    # No shrinking: each try costs real mounts and restarts.
+    effort = settings(
+        phases=[Phase.generate],
+        max_examples=300 if SOAK else 15,
+        stateful_step_count=30,
+        suppress_health_check=list(HealthCheck),
+    )
     run_state_machine_as_test(lambda: Node(sweeping_driver), settings=effort)
     assert not sweeping_driver.leftovers()

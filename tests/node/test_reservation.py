@@ -3,7 +3,7 @@
 import os
 import shutil
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import grpc
@@ -16,8 +16,10 @@ from bulkhead.media.backend import Home
 from bulkhead.media.disk import Disk
 from bulkhead.media.ext4 import Ext4
 from bulkhead.model import FsType, Kind, Spec, Volume
+from tests.node import faults
 from tests.node.kubelet import DISK_FS_TYPES, MIB, SMALL, Claim, inline, refused
 from tests.node.workload import available, fill, is_allocated, run, takes
+from tests.support.driver import wait_until
 
 
 def outcome(call):
@@ -116,6 +118,19 @@ def test_parallel_requests_of_both_kinds_never_overdraw_the_budget(driver):
     assert sorted(in_parallel(calls)) == ["OK"] * 4 + ["RESOURCE_EXHAUSTED"] * 12
     assert driver.metric("bulkhead_disk_reserved_bytes") == 4 * (16 + 8) * MIB
     assert len(driver.images()) == len(driver.homes()) == 4
+
+
+@pytest.mark.parametrize("fs_type", ["tmpfs", "ext4"])
+def test_a_request_that_arrives_between_anothers_check_and_its_record_waits(driver, fs_type):
+    driver.restart("--disk-budget=16Mi", "--memory-budget=8Mi")
+    faults.plan(driver, "mkdir", faults.HANG)
+    with ThreadPoolExecutor() as threads:
+        first = threads.submit(outcome, Claim(driver, fs_type).create)
+        wait_until(lambda: faults.is_hanging(driver), "the first has passed the check")
+        second = threads.submit(outcome, Claim(driver, fs_type).create)
+        wait([second], timeout=0.3)
+        faults.release(driver)
+    assert (first.result(), second.result()) == ("OK", "RESOURCE_EXHAUSTED")
 
 
 def test_parallel_requests_never_go_below_the_floor(on_own_disk):

@@ -1,5 +1,6 @@
 """Unpublish in bad weather: it ends, it loses nothing that is in use, and it touches nothing that is not ours."""
 
+import errno
 import os
 import subprocess
 
@@ -225,3 +226,14 @@ def test_a_stray_file_in_a_volumes_directory_is_kept_and_blocks_nothing(driver):
         volume.unpublish()
         assert os.listdir(volume.home) == ["notes"]
         volume.publish()
+
+
+def test_a_publish_after_a_half_done_unpublish_starts_afresh(driver):
+    volume = inline(driver).publish()
+    (volume.target / "file").touch()
+    faults.plan(driver, "unlink", errno.EBUSY)
+    with refused("UNAVAILABLE"):
+        volume.unpublish()
+    assert (volume.home / "pending.json").exists()
+    assert os.listdir(volume.publish().target) == []
+    assert sorted(os.listdir(volume.home)) == ["image", "record.json"]
