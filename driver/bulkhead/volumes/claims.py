@@ -60,7 +60,8 @@ class Claims:
         check_largest(size, self._budget.limits.max_volume_size)
         volume = Volume(volume_id, Kind.CLAIM, attributes.spec(size), digest, charges.charge(attributes.fs_type, size))
         home = self._store.home(Kind.CLAIM, key_for(volume_id))
-        return self._lifecycle.create(volume, home.mountpoint, flags_for(volume.spec))
+        with self._lifecycle.turn(volume.spec.medium):
+            return self._lifecycle.create(volume, home.mountpoint, flags_for(volume.spec))
 
     def delete(self, key: str) -> None:
         entry = self._store.get(key)

@@ -6,7 +6,7 @@ from bulkhead.errors import Conflict, InvalidRequest, NotPossible, Unavailable
 from bulkhead.media.own_mounts import OwnMounts
 from bulkhead.model import Kind, Medium, MemoryCeiling, PodAdvisor, PodRef, PublishRequest, Volume
 from bulkhead.volumes import charges
-from bulkhead.volumes.attributes import parse_attributes, request_digest
+from bulkhead.volumes.attributes import Attributes, parse_attributes, request_digest
 from bulkhead.volumes.budget import Budget, physical_memory
 from bulkhead.volumes.lifecycle import Lifecycle
 from bulkhead.volumes.mount_flags import flags_for, same_use
@@ -43,7 +43,10 @@ class InlineVolumes:
             )
         if entry:
             self._lifecycle.destroy(entry)  # a Memory volume whose record a power loss tore
-        self._create(request)
+        attributes, limits = parse_attributes(request.attributes, request.fs_type), self._budget.limits
+        asked = size_asked(attributes, limits.default_disk_size, limits.max_volume_size)
+        with self._lifecycle.turn(attributes.fs_type.medium):
+            self._create(request, attributes, asked)
 
     def unpublish(self, key: str, target: Path) -> None:
         entry = self._store.get(key)
@@ -66,16 +69,14 @@ class InlineVolumes:
             self._targets.check_again(target)
             self._lifecycle.restore(entry, volume, target, flags_for(volume.spec, first))
 
-    def _create(self, request: PublishRequest) -> None:
-        attributes, limits = parse_attributes(request.attributes, request.fs_type), self._budget.limits
-        asked = size_asked(attributes, limits.default_disk_size, limits.max_volume_size)
+    def _create(self, request: PublishRequest, attributes: Attributes, asked: int | None) -> None:
         target = Path(request.publication.target)
         self._targets.check(target)
         if asked and attributes.fs_type.medium is Medium.DISK:
             size, charge, cut_to = asked, charges.charge(attributes.fs_type, asked), None
         else:
             ceiling = self._memory_ceiling(request.publication.pod, has_size=asked is not None)
-            size = memory_size(asked, ceiling.size, limits.max_volume_size)
+            size = memory_size(asked, ceiling.size, self._budget.limits.max_volume_size)
             # No charge: its pages count against its pod's limit, and end with the pod.
             charge, cut_to = 0, ceiling if asked and size < asked else None
         digest = request_digest(request.attributes, request.fs_type)

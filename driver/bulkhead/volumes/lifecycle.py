@@ -6,7 +6,7 @@ again from before any data is given up. So after a crash at any step, a pending 
 
 import logging
 from collections.abc import Collection
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -52,12 +52,14 @@ class Lifecycle:
             return None
         return entry
 
+    def turn(self, medium: Medium) -> AbstractContextManager[None]:
+        """Hold this around `create` and the system calls that lead to it, or a burst holds up other calls."""
+        return self._formatting.enter() if medium is Medium.DISK else nullcontext()
+
     def create(self, volume: Volume, path: Path, flags: Collection[str]) -> Volume:
         """Make a volume and mount it at `path`, or leave nothing."""
         backend = self._backends[volume.spec.fs_type]
         with ExitStack() as stack:
-            if volume.spec.medium is Medium.DISK:
-                stack.enter_context(self._formatting.enter())
             try:
                 with self._budget.admit(volume, backend.footprint(volume.spec)):
                     entry = self._store.begin(volume)
