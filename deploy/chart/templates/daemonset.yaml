@@ -1,3 +1,4 @@
+{{- include "bulkhead.checkLimits" . }}
 {{- $kubeletDir := clean .Values.kubeletDir }}
 {{- $dataDir := include "bulkhead.dataDir" . }}
 {{- /* Below the kubelet directory it needs no mount: one would propagate to the node and stay there. */}}

@@ -165,5 +165,7 @@ def endpoint(arguments: argparse.Namespace) -> Path:
 def limits(arguments: argparse.Namespace) -> Limits:
     largest, default = arguments.max_volume_size, arguments.default_disk_size
     if largest and default and default > largest:
-        raise InvalidRequest("--default-disk-size is above --max-volume-size; lower the one or raise the other")
+        raise InvalidRequest(
+            "--default-disk-size, rounded up to 4Ki, is above --max-volume-size; lower the one or raise the other"
+        )
     return Limits(arguments.disk_budget, arguments.memory_budget, arguments.min_free, largest, default)
