@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 
-from tests.bench import burst, crowd, cycles, eviction, footprint, lab_node, runaway, throughput
+from tests.bench import burst, crowd, cycles, eviction, footprint, lab_node, runaway, steps, throughput
 from tests.bench.results import Row
 
 
@@ -22,6 +22,7 @@ class Measure:
 # Those that need the cluster come last, so that it takes no CPU from the others.
 MEASURES = {
     "cycles": Measure("Cycles of publish plus unpublish", cycles.publish_and_unpublish),
+    "steps": Measure("Where the time of a cycle goes", steps.steps_of_a_cycle),
     "crowd": Measure("Many volumes", crowd.with_many_volumes),
     "burst": Measure("Many requests at once", burst.all_at_once),
     "unwritten": Measure("Unwritten data", cycles.unpublish_unwritten),

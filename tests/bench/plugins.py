@@ -25,8 +25,8 @@ class HostPath:
 
 
 @contextmanager
-def bulkhead(scratch):
-    with Driver("--disk-budget=100%", "--min-free=1Gi", parent=scratch) as driver:
+def bulkhead(scratch, **options):
+    with Driver("--disk-budget=100%", "--min-free=1Gi", parent=scratch, **options) as driver:
         yield driver.start()
 
 
