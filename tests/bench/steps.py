@@ -1,8 +1,6 @@
 """Where the time of a publish plus an unpublish goes."""
 
 import json
-import subprocess
-import sys
 from collections import Counter
 from functools import partial
 
@@ -12,6 +10,7 @@ from tests.bench.cycles import cycle_ms
 from tests.bench.plugins import Inline
 from tests.bench.results import Row
 from tests.bench.timed_driver import TOTAL
+from tests.support.driver import start_command
 
 GRPC, PYTHON = "gRPC at both ends, and the log", "Python, and other calls"
 VOLUMES = {"Memory": {"medium": "Memory"}, "1 GiB ext4": {}}
@@ -43,6 +42,4 @@ def _timed_cycles(bench, attributes):
 
 
 def _spawn(output, arguments, environment, log):
-    with open(log, "ab") as file:
-        command = [sys.executable, "-m", timed_driver.__name__, output, *arguments]
-        return subprocess.Popen(command, env=environment, stdout=file, stderr=file)
+    return start_command([output, *arguments], environment, log, module=timed_driver.__name__)

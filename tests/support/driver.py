@@ -38,9 +38,9 @@ def clean_environment():
     return {key: value for key, value in os.environ.items() if not key.startswith(("BULKHEAD_", "KUBERNETES_", "CSI_"))}
 
 
-def start_command(arguments, environment, log):
+def start_command(arguments, environment, log, module="bulkhead"):
     with open(log, "ab") as output:
-        command = [sys.executable, "-m", "bulkhead", *arguments]
+        command = [sys.executable, "-m", module, *arguments]
         return subprocess.Popen(command, env=environment, stdout=output, stderr=output)
 
 
