@@ -1,5 +1,7 @@
 """The manifests of deploy/examples, run as they are shipped."""
 
+import re
+
 from bulkhead.model import KIB
 from tests.cluster.harness.commands import eventually
 from tests.cluster.harness.pods import BUSYBOX
@@ -17,5 +19,6 @@ def start_example(namespace, name):
 
 def capacity_shown(pod):
     """Every example ends with `df -k` of its volume. This is the used and the available bytes together."""
-    *_, used, available, _share, _directory = pod.wait_for_phase("Succeeded").logs().split()
+    # Not the log's last line: what went to stderr earlier can be logged later.
+    ((used, available),) = re.findall(r" (\d+) +(\d+) +\d+% /", pod.wait_for_phase("Succeeded").logs())
     return (int(used) + int(available)) * KIB
