@@ -79,7 +79,7 @@ def test_a_claim_is_bounded_and_its_space_is_counted_and_comes_back(driver, name
 
 def test_the_scheduler_holds_back_a_claim_that_fits_no_node(namespace):
     pod = namespace.create_pod("large", {"disk": claim("bulkhead-disk", "2Gi")})
-    pod.wait_for_event("FailedScheduling", "did not have enough free storage")
+    pod.wait_unschedulable("did not have enough free storage")
     assert "nodeName" not in pod.get()["spec"]
 
 

@@ -78,6 +78,17 @@ class Pod:
     def wait_running(self):
         return self.wait_for_phase("Running")
 
+    def wait_unschedulable(self, because):
+        """By its condition: the scheduler may fold a later event into an earlier one, and keep the first's text."""
+
+        def refused():
+            conditions = self.get()["status"].get("conditions", [])
+            reasons = [each["message"] for each in conditions if each.get("reason") == "Unschedulable"]
+            assert any(because in reason for reason in reasons), reasons
+            return self
+
+        return eventually(refused, f"pod {self.name} to be unschedulable with {because!r}")
+
     def wait_gone(self, timeout=120):
         eventually(lambda: self.get() is None, f"pod {self.name} to go", timeout=timeout)
 

@@ -27,7 +27,7 @@ def test_of_two_pods_that_fit_only_singly_the_second_waits_for_the_first(namespa
     volumes = {"scratch": inline(size="128Mi")}
     first = namespace.create_pod("first", volumes).wait_running()
     second = namespace.create_pod("second", volumes)
-    second.wait_for_event("FailedScheduling", f"Insufficient {RESOURCE}")
+    second.wait_unschedulable(f"Insufficient {RESOURCE}")
     assert second.phase == "Pending"
     assert "nodeName" not in second.get()["spec"]
 
@@ -41,7 +41,7 @@ def test_a_pod_too_large_for_one_node_is_bound_to_another(cluster, namespace):
         fits, too_large = (namespace.create_pod(f"of-{n}", {"v": inline(size=f"{n}Gi")}, **anywhere) for n in (9, 10))
         try:
             assert eventually(lambda: fits.get()["spec"].get("nodeName"), "a binding") == roomy
-            too_large.wait_for_event("FailedScheduling", f"Insufficient {RESOURCE}")
+            too_large.wait_unschedulable(f"Insufficient {RESOURCE}")
         finally:
             force_delete(fits)
 
@@ -51,7 +51,7 @@ def test_on_a_full_node_a_pod_replaces_one_that_is_just_finishing(namespace):
     script = "until [ -e /scratch/done ]; do sleep 0.1; done"
     completing = namespace.create_pod("completing", WHOLE_NODE, script=script, restartPolicy="Never").wait_running()
     deleted = namespace.create_pod("deleted", WHOLE_NODE, script="sleep 86400")  # deaf to SIGTERM
-    deleted.wait_for_event("FailedScheduling", f"Insufficient {RESOURCE}")
+    deleted.wait_unschedulable(f"Insufficient {RESOURCE}")
     completing.exec("touch", "/scratch/done", check=False)  # the container's end may cut this short
     deleted.wait_running()
 
