@@ -5,17 +5,15 @@ import re
 import pytest
 
 from bulkhead.cli import options
-from bulkhead.cli.main import build_parser
 from bulkhead.errors import InvalidRequest
 from tests.support.chart import helm_template
+from tests.support.flags import parse
 
 
 def driver_accepts(values):
     flags = ["--" + re.sub("(?=[A-Z])", "-", name).lower() + f"={value}" for name, value in values.items()]
-    arguments = build_parser().parse_args(["serve", *flags])
     try:
-        options.fill_in(arguments, {})
-        options.limits(arguments)
+        options.limits(parse(*flags))
     except InvalidRequest:
         return False
     return True

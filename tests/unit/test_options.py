@@ -9,15 +9,10 @@ import pytest
 
 from bulkhead import __version__
 from bulkhead.cli import options
-from bulkhead.cli.main import build_parser, main
+from bulkhead.cli.main import main
 from bulkhead.errors import InvalidRequest
 from bulkhead.volumes.budget import Limits
-
-
-def parse(*flags, **environment):
-    arguments = build_parser().parse_args(["serve", *flags])
-    options.fill_in(arguments, environment)
-    return arguments
+from tests.support.flags import parse
 
 
 def test_the_defaults():
