@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
 
-from bulkhead.media.own_mounts import is_mountpoint
+from bulkhead.backends.own_mounts import is_mountpoint
 from bulkhead.model import MIB
 from tests.bench import plugins, workloads
 from tests.bench.plugins import HOST_PATH, NO_HOST_PATH, Inline

@@ -3,7 +3,7 @@
 from contextlib import closing
 from functools import partial
 
-from bulkhead.media.own_mounts import is_mountpoint
+from bulkhead.backends.own_mounts import is_mountpoint
 from bulkhead.model import GIB, MIB
 from bulkhead.rpc.generated import csi_pb2 as csi
 from tests.bench import plugins, recipes, workloads

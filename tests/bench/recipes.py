@@ -11,9 +11,9 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from bulkhead.backends.own_mounts import is_mountpoint
 from bulkhead.linux import loop, syscalls
 from bulkhead.linux.files import opened
-from bulkhead.media.own_mounts import is_mountpoint
 
 LOOP_CTL_GET_FREE = 0x4C82
 QUICK_MKFS = "-q -F -b 4096 -m 0 -E nodiscard,lazy_itable_init=1,lazy_journal_init=1,assume_storage_prezeroed=1"

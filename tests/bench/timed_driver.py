@@ -11,7 +11,7 @@ from pathlib import Path
 
 from bulkhead.cli.main import main
 from bulkhead.linux import programs, syscalls
-from bulkhead.volumes.manager import VolumeManager
+from bulkhead.volumes.manager import Manager
 
 TOTAL = "total"
 MKFS, MOUNT, UNMOUNT, FALLOCATE = "mkfs", "Mount calls", "Unmount", "fallocate"
@@ -64,7 +64,7 @@ def run(output, arguments):
     syscalls.call = _as_step(syscalls.call, lambda name, *_: _BY_SYSTEM_CALL.get(name))
     finished = []
     for name in ("publish", "unpublish"):
-        setattr(VolumeManager, name, _as_operation(getattr(VolumeManager, name), finished))
+        setattr(Manager, name, _as_operation(getattr(Manager, name), finished))
     status = main(arguments)
     output.write_text(json.dumps(finished))
     return status

@@ -3,7 +3,7 @@
 import pytest
 
 from bulkhead.model import GIB, MIB
-from bulkhead.volumes.quantity import quantity_bytes
+from bulkhead.quantity import quantity_bytes
 from tests.cluster.harness import images
 from tests.cluster.harness.commands import eventually
 from tests.cluster.harness.examples import capacity_shown, start_example

@@ -13,7 +13,7 @@ import threading
 import time
 
 from bulkhead.linux import programs, syscalls
-from bulkhead.volumes.manager import VolumeManager
+from bulkhead.volumes.manager import Manager
 
 KILL = "kill"
 HANG = "hang"
@@ -53,7 +53,7 @@ def install(root):
     for module, name in _WRAPPED:
         setattr(module, name, _as_step(getattr(module, name), name, root))
     for name in _OPERATIONS:
-        setattr(VolumeManager, name, _as_operation(getattr(VolumeManager, name), root))
+        setattr(Manager, name, _as_operation(getattr(Manager, name), root))
 
 
 def _as_operation(operation, root):

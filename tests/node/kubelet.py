@@ -9,7 +9,7 @@ import grpc
 import pytest
 
 from bulkhead.rpc.generated import csi_pb2 as csi
-from bulkhead.volumes.store import key_for
+from bulkhead.volumes.store.index import key_for
 
 Mode = csi.VolumeCapability.AccessMode
 

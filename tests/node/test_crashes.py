@@ -7,7 +7,7 @@ import signal
 import grpc
 import pytest
 
-from bulkhead.volumes.claim_terms import claim_id
+from bulkhead.volumes.request.storage_class import claim_id
 from tests.node import faults
 from tests.node.kubelet import FS_TYPES, SMALL, Claim, inline
 from tests.node.workload import available, save
@@ -153,7 +153,7 @@ class Delete(UnpublishClaim):
 
     def __init__(self, driver, fs_type):
         super().__init__(driver, fs_type)
-        self.volume.unpublish()
+        eventually(self.volume.unpublish)
         self.call = self.claim.delete
 
     def check_in_use(self):

@@ -9,12 +9,12 @@ from pathlib import Path
 import grpc
 import pytest
 
+from bulkhead.backends.image.backend import Disk
+from bulkhead.backends.image.ext4 import Ext4
+from bulkhead.backends.interface import Home
 from bulkhead.linux import fs_control
 from bulkhead.linux.files import opened
 from bulkhead.linux.loop_pool import LoopPool
-from bulkhead.media.backend import Home
-from bulkhead.media.disk import Disk
-from bulkhead.media.ext4 import Ext4
 from bulkhead.model import FsType, Kind, Spec, Volume
 from tests.node import faults
 from tests.node.kubelet import DISK_FS_TYPES, MIB, SMALL, Claim, inline, refused

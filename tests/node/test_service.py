@@ -163,7 +163,7 @@ def test_a_failed_mkfs_is_reported_in_a_line_and_undone(make_driver):
 
 
 def test_a_hung_mkfs_is_killed_and_undone(make_driver):
-    driver = make_driver(constants={"bulkhead.media.disk.FORMAT_TIMEOUT": 0.5})
+    driver = make_driver(constants={"bulkhead.backends.image.backend.FORMAT_TIMEOUT": 0.5})
     fake_mkfs(driver, "sleep 1000")  # the child holds the image's lock, so nothing is undone unless it dies too
     with refused("UNAVAILABLE", "did not finish"):
         inline(driver.start()).publish()

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from bulkhead.rpc.generated import csi_pb2 as csi
-from bulkhead.volumes import records
+from bulkhead.volumes.store import record as records
 from tests.node.kubelet import MIB, Mode, capability
 from tests.node.workload import available
 

@@ -14,11 +14,11 @@ from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from bulkhead.backends.image import teardown
+from bulkhead.backends.own_mounts import is_mountpoint
 from bulkhead.linux import loop, mount_table, mounts
 from bulkhead.linux.files import pinned_directory
 from bulkhead.linux.loop_pool import LoopPool
-from bulkhead.media import teardown
-from bulkhead.media.own_mounts import is_mountpoint
 from bulkhead.rpc.client import Client
 
 _HTTP = urllib.request.build_opener(urllib.request.ProxyHandler({}))

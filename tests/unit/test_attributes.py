@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from bulkhead.errors import InvalidRequest
 from bulkhead.model import GIB, MIB, FsType, Spec
-from bulkhead.volumes.attributes import parse_attributes
+from bulkhead.volumes.request.attributes import parse_attributes
 
 KEYS = ["csi.storage.k8s.io/size", "size", "medium", "inodes", "mode", "noexec", "crashSafe", "evictAt"]
 

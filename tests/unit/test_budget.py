@@ -1,9 +1,9 @@
 import psutil
 
-from bulkhead.media import images
+from bulkhead.backends.image import files
 from bulkhead.model import MIB, FsType, Kind, Spec, Volume
 from bulkhead.volumes.budget import Budget, Limits
-from bulkhead.volumes.store import Store, key_for
+from bulkhead.volumes.store.index import Store, key_for
 
 
 def test_an_image_deleted_while_the_room_is_read_does_not_count_twice(tmp_path, monkeypatch):
@@ -22,4 +22,4 @@ def test_an_image_deleted_while_the_room_is_read_does_not_count_twice(tmp_path, 
 
     monkeypatch.setattr(psutil, "disk_usage", delete_then_read)
     room = Budget(Limits(), store).disk_room()
-    assert room.inline_images == images.occupied(store.get(key_for("stays")).home.image)
+    assert room.inline_images == files.occupied(store.get(key_for("stays")).home.image)

@@ -1,11 +1,11 @@
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from bulkhead.media.ext4 import Ext4
-from bulkhead.media.xfs import Xfs
+from bulkhead.backends.image.ext4 import Ext4
+from bulkhead.backends.image.xfs import Xfs
 from bulkhead.model import BLOCK, GIB, MIB, DiskRoom, FsType, Spec
-from bulkhead.volumes.attributes import most_inodes
 from bulkhead.volumes.charges import IMAGE_PER_CHARGE, charge, inline_capacity, spare_capacity
+from bulkhead.volumes.request.attributes import most_inodes
 
 sizes = st.integers(8, 50).flatmap(lambda bits: st.integers(2**bits, 2 ** (bits + 1) - 1)).map(lambda n: n * BLOCK)
 

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 
 from bulkhead.errors import InvalidRequest, OutOfRange
 from bulkhead.model import GIB, MIB
-from bulkhead.volumes.attributes import parse_attributes
-from bulkhead.volumes.quantity import format_bytes, quantity_bytes
-from bulkhead.volumes.sizes import parse_decimal_bytes, parse_quantity
-from bulkhead.volumes.sizing import memory_size, size_asked
+from bulkhead.quantity import format_bytes, quantity_bytes
+from bulkhead.volumes.request.attributes import parse_attributes
+from bulkhead.volumes.request.size_limits import memory_size, size_asked
+from bulkhead.volumes.request.values import parse_decimal_bytes, parse_quantity
 from tests.support.sizes import SIZE_CASES
 
 UNITS = {"": 1, "k": 10**3, "M": 10**6, "G": 10**9, "T": 10**12, "Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40}

@@ -1,1 +1,4 @@
-"""The commands, one module each. Only this package wires the layers together."""
+"""The commands, one module each.
+
+`options` turns flags and variables into one typed `Settings`, and a command wires the other packages together from it.
+"""

@@ -16,9 +16,9 @@ from bulkhead.errors import NotPossible, Unavailable
 from bulkhead.linux import mounts
 from bulkhead.linux.files import opened
 from bulkhead.model import BLOCK, MIB, Medium
+from bulkhead.quantity import format_bytes
 from bulkhead.rpc.client import CallFailed, Client
-from bulkhead.volumes.quantity import format_bytes
-from bulkhead.volumes.sizes import SIZE_IN_BYTES
+from bulkhead.volumes.request.values import SIZE_IN_BYTES
 
 _SIZE = 64 * MIB
 _DISK_NEEDS = "Disk needs root, for a loop device, and mkfs.ext4: try `sudo make demo` or `sudo bulkhead demo`."

@@ -10,22 +10,22 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from bulkhead.backends.image import files
+from bulkhead.backends.image.backend import TRIM_WARNING
+from bulkhead.backends.interface import Home
 from bulkhead.cli import options
 from bulkhead.errors import BulkheadError, NotPossible
 from bulkhead.linux import fs_control, mount_table, programs
 from bulkhead.linux.files import opened, reopened_directory
 from bulkhead.linux.loop_pool import LoopPool
-from bulkhead.media import images
-from bulkhead.media.backend import Home
-from bulkhead.media.disk import TRIM_WARNING
 from bulkhead.model import GIB, MIB, FsType, Kind, Volume
-from bulkhead.volumes.attributes import SMALLEST_SIZE, parse_attributes
+from bulkhead.quantity import format_bytes
 from bulkhead.volumes.budget import IMAGE_CACHE_HINT, Budget
 from bulkhead.volumes.charges import spare_capacity
 from bulkhead.volumes.kubelet_dir import require_propagation
 from bulkhead.volumes.lifecycle import backends
-from bulkhead.volumes.quantity import format_bytes
-from bulkhead.volumes.store import Store
+from bulkhead.volumes.request.attributes import SMALLEST_SIZE, parse_attributes
+from bulkhead.volumes.store.index import Store
 
 _OLDEST_KERNEL = (5, 8)
 
@@ -85,7 +85,7 @@ class _Node:
         if not self._dir.is_dir() or not os.access(self._dir, os.W_OK):
             raise NotPossible(f"{self._dir} is not a writable directory; run as root, or set another --data-dir")
         finding = f"{self._dir} is on {mount_table.entry_under(self._dir).fs_type}"
-        if not images.reserves_space(self._dir):
+        if not files.reserves_space(self._dir):
             raise Drawback(f"{finding}, so Disk volumes are bounded but not reserved; set --data-dir to ext4 or XFS")
         return finding
 
@@ -118,7 +118,7 @@ class _Node:
 
     def loop_device(self) -> str:
         with self._scratch() as (home, loops):
-            images.allocate(home.image, MIB)
+            files.allocate(home.image, MIB)
             with opened(home.image, os.O_RDWR) as image, loops.attach(image, home.label) as (_, status):
                 if not status.direct_io:
                     raise Drawback("no direct I/O, so each page is cached twice; set --data-dir to ext4 or XFS")
@@ -151,6 +151,6 @@ class _Node:
             try:
                 yield home, loops
             finally:
-                images.in_use(home.image, patience=2)  # waits for the kernel to detach it
+                files.in_use(home.image, patience=2)  # waits for the kernel to detach it
                 loops.release(home.label)
                 loops.remove_idle(older_than=0)

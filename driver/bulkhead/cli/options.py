@@ -10,10 +10,10 @@ from pathlib import Path
 
 from bulkhead.errors import InvalidRequest
 from bulkhead.model import BLOCK, DEFAULT_DRIVER_NAME, FsType
-from bulkhead.volumes.attributes import SMALLEST_SIZE, too_small
 from bulkhead.volumes.budget import Amount, Limits
 from bulkhead.volumes.kubelet_dir import KubeletDir
-from bulkhead.volumes.sizes import parse_quantity, parse_share, refusal, round_up
+from bulkhead.volumes.request.attributes import SMALLEST_SIZE, too_small
+from bulkhead.volumes.request.values import parse_quantity, parse_share, refusal, round_up
 
 _STANDALONE_DATA_DIR = Path("/var/lib/bulkhead")
 _USUAL_KUBELET_DIR = Path("/var/lib/kubelet")

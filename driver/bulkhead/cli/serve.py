@@ -13,13 +13,13 @@ from bulkhead import __version__
 from bulkhead.cli import options
 from bulkhead.errors import InvalidRequest, NotPossible
 from bulkhead.metrics.endpoint import serve_http
-from bulkhead.metrics.series import Metrics
+from bulkhead.metrics.series import Series
 from bulkhead.rpc.plugin import Plugin
 from bulkhead.rpc.registration import Registration
 from bulkhead.rpc.server import serve_csi
 from bulkhead.volumes.housekeeping import Housekeeping
 from bulkhead.volumes.kubelet_dir import require_propagation
-from bulkhead.volumes.manager import VolumeManager
+from bulkhead.volumes.manager import Manager
 
 if TYPE_CHECKING:
     from bulkhead.cluster.agent import ClusterAgent
@@ -39,11 +39,11 @@ def run(arguments: argparse.Namespace) -> int:
     kubelet, data_dir = options.kubelet_dir(arguments), options.data_dir(arguments)
     if kubelet:
         kubelet.verify()
-    volumes = VolumeManager(data_dir, kubelet, options.limits(arguments))
+    volumes = Manager(data_dir, kubelet, options.limits(arguments))
     if kubelet and arguments.controller:
         require_propagation(data_dir)
     agent = _cluster_agent(arguments, volumes)
-    metrics = Metrics(volumes.gauge, agent)
+    metrics = Series(volumes.stats, agent)
     plugin = Plugin(arguments.driver_name, arguments.node_id, arguments.controller)
 
     with ExitStack() as running:
@@ -83,7 +83,7 @@ def _catch_stop_signals() -> int:
     return readable
 
 
-def _cluster_agent(arguments: argparse.Namespace, volumes: VolumeManager) -> "ClusterAgent | None":
+def _cluster_agent(arguments: argparse.Namespace, volumes: Manager) -> "ClusterAgent | None":
     in_pod = "KUBERNETES_SERVICE_HOST" in os.environ and _SERVICE_ACCOUNT_TOKEN.exists()
     if not (arguments.kubeconfig or in_pod):
         if arguments.advertise_capacity or arguments.eviction == "enforce":
@@ -103,4 +103,4 @@ def _cluster_agent(arguments: argparse.Namespace, volumes: VolumeManager) -> "Cl
         kubelet_insecure_tls=arguments.kubelet_insecure_tls,
         kubelet_ca_file=arguments.kubelet_ca_file,
     )
-    return ClusterAgent(settings, volumes.gauge)
+    return ClusterAgent(settings, volumes.stats)

@@ -5,14 +5,14 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from bulkhead.backends.own_mounts import OwnMounts
 from bulkhead.cli import options
 from bulkhead.errors import NotFound
-from bulkhead.media.own_mounts import OwnMounts
 from bulkhead.model import Usage
+from bulkhead.quantity import format_bytes
 from bulkhead.volumes.budget import Budget, Limits
-from bulkhead.volumes.gauge import Gauge
-from bulkhead.volumes.quantity import format_bytes
-from bulkhead.volumes.store import Entry, Store
+from bulkhead.volumes.stats import StatsReader
+from bulkhead.volumes.store.index import Entry, Store
 
 _BAR_WIDTH = 20
 _HEADINGS = ("NAMESPACE", "POD", "VOLUME", "KIND", "MEDIUM", "SIZE", "USED", "USAGE")
@@ -24,8 +24,8 @@ def run(arguments: argparse.Namespace) -> int:
         raise NotFound(f"{data_dir} does not exist; give the driver's --kubelet-dir or --data-dir")
     store, own_mounts = Store(data_dir), OwnMounts()
     own_mounts.survey()
-    gauge = Gauge(store, Budget(Limits(), store), own_mounts)
-    usage = gauge.usage(gauge.volumes())
+    stats = StatsReader(store, Budget(Limits(), store), own_mounts)
+    usage = stats.usage(stats.volumes())
     rows = [_describe(entry, usage.get(entry.volume.id) if entry.volume else None) for entry in store.entries()]
     rows.sort(key=_cells)
     print(json.dumps(rows, indent=2) if arguments.output == "json" else _table([_HEADINGS, *map(_cells, rows)]))

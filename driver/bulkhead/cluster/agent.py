@@ -6,20 +6,20 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from bulkhead.cluster import limits
-from bulkhead.cluster.api import Api, ApiFailure
-from bulkhead.cluster.capacity import CapacityAdvertiser
-from bulkhead.cluster.connection import api_client, kubelet_client, load_config
+from bulkhead.cluster.client import pod_resources
+from bulkhead.cluster.client.api import Api, ApiFailure
+from bulkhead.cluster.client.connection import api_client, kubelet_client, load_config
+from bulkhead.cluster.client.node_cache import NodeCache
+from bulkhead.cluster.client.pod_cache import PodCache
 from bulkhead.cluster.events import Events
-from bulkhead.cluster.evictor import Evictor
-from bulkhead.cluster.loops import repeat
-from bulkhead.cluster.monitor import Monitor
-from bulkhead.cluster.node import OwnNode
-from bulkhead.cluster.pods import PodCache
-from bulkhead.cluster.summary import KubeletSummary
+from bulkhead.cluster.eviction.evictor import Evictor
+from bulkhead.cluster.eviction.kubelet_stats import KubeletSummary
+from bulkhead.cluster.eviction.monitor import Monitor
+from bulkhead.cluster.extended_resource.advertiser import CapacityAdvertiser
+from bulkhead.concurrency.periodic import repeat
 from bulkhead.errors import Unavailable
 from bulkhead.model import MemoryCeiling, PodRef, Volume, VolumeSource
-from bulkhead.volumes.quantity import format_bytes
+from bulkhead.quantity import format_bytes
 
 READ_SECONDS = 3.0  # how long a publish waits for the API
 
@@ -46,7 +46,7 @@ class ClusterAgent:
         self._options = options
         self._stopped = threading.Event()
         self._pods = PodCache(api, options.node_name, disk_resource)
-        self._node = OwnNode(api, options.node_name, disk_resource)
+        self._node = NodeCache(api, options.node_name, disk_resource)
         self._events = Events(api, options.driver_name, options.node_name)
         self._summary = KubeletSummary(kubelet, self._node)
         self._evictor = Evictor(api, self._events, enforce=options.eviction == "enforce")
@@ -79,9 +79,9 @@ class ClusterAgent:
                 raise ApiFailure("it reports no allocatable memory")
         except ApiFailure as error:
             if limit:  # nearly always the smaller of the two, and better than no ceiling
-                return limits.pod_ceiling(limit)
+                return pod_resources.pod_ceiling(limit)
             raise Unavailable(f"cannot read node {self._options.node_name} from the API: {error}") from error
-        return limits.memory_ceiling(limit, node.allocatable_memory, node.kubelet_version)
+        return pod_resources.memory_ceiling(limit, node.allocatable_memory, node.kubelet_version)
 
     def published(self, volume: Volume, asked: int | None, cut_to: MemoryCeiling | None) -> None:
         for publication in volume.publications:

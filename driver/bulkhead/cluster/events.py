@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from bulkhead.cluster.api import TIMEOUT, Api, ApiFailure, path_of
-from bulkhead.cluster.facts import Owner
+from bulkhead.cluster.client.api import TIMEOUT, Api, ApiFailure, path_of
+from bulkhead.cluster.client.pod_info import Owner
 from bulkhead.model import PodRef
 
 log = logging.getLogger(__name__)

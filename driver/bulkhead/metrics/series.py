@@ -8,7 +8,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from bulkhead.model import Publication, Usage, Volume
-from bulkhead.volumes.gauge import Gauge
+from bulkhead.volumes.stats import StatsReader
 
 _BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60)
 _VOLUME_LABELS = ("namespace", "pod", "volume", "medium")
@@ -27,9 +27,9 @@ class ClusterFigures(Protocol):
     def summary_available(self) -> bool: ...
 
 
-class Metrics(Collector):
-    def __init__(self, gauge: Gauge, cluster: ClusterFigures | None) -> None:
-        self._gauge = gauge
+class Series(Collector):
+    def __init__(self, stats: StatsReader, cluster: ClusterFigures | None) -> None:
+        self._stats = stats
         self._cluster = cluster
         self.registry = CollectorRegistry()
         self.registry.register(self)
@@ -60,8 +60,8 @@ class Metrics(Collector):
             )
 
     def _volumes(self) -> Iterator[Metric]:
-        volumes = self._gauge.volumes()
-        usage = self._gauge.usage(volumes)
+        volumes = self._stats.volumes()
+        usage = self._stats.usage(volumes)
         # A pod's successor can have the same labels for a moment. A series must not repeat, so the newer one wins.
         rows: dict[tuple[str, ...], Usage] = {
             _labels(volume, publication): usage[volume.id]
@@ -77,12 +77,12 @@ class Metrics(Collector):
         yield GaugeMetricFamily(
             "bulkhead_volumes_unreadable",
             "Volumes that are missing from the other series: unmounted, hung, or without a readable record.",
-            value=len(volumes) - len(usage) + self._gauge.damaged(),
+            value=len(volumes) - len(usage) + self._stats.damaged(),
         )
 
     def _budgets(self) -> Iterator[Metric]:
-        disk = self._gauge.disk_room()
-        memory_budget, memory_reserved = self._gauge.memory_room()
+        disk = self._stats.disk_room()
+        memory_budget, memory_reserved = self._stats.memory_room()
         for name, meaning, value in (
             ("disk_budget", "The most that all Disk volumes may be charged together.", disk.budget),
             ("disk_reserved", "What the Disk volumes are charged.", disk.reserved),

@@ -10,15 +10,15 @@ from bulkhead.rpc import fields
 from bulkhead.rpc.generated import csi_pb2 as csi
 from bulkhead.rpc.generated.csi_pb2_grpc import ControllerServicer
 from bulkhead.rpc.plugin import Plugin
-from bulkhead.volumes.claim_terms import claim_id, is_claim_id, is_of_class
-from bulkhead.volumes.manager import VolumeManager
+from bulkhead.volumes.manager import Manager
+from bulkhead.volumes.request.storage_class import claim_id, is_claim_id, is_of_class
 
 _Rpc = csi.ControllerServiceCapability.RPC
 _CAPABILITIES = (_Rpc.CREATE_DELETE_VOLUME, _Rpc.LIST_VOLUMES, _Rpc.GET_CAPACITY, _Rpc.SINGLE_NODE_MULTI_WRITER)
 
 
 class Controller(ControllerServicer):
-    def __init__(self, plugin: Plugin, volumes: VolumeManager) -> None:
+    def __init__(self, plugin: Plugin, volumes: Manager) -> None:
         self._plugin = plugin
         self._volumes = volumes
 
@@ -34,7 +34,7 @@ class Controller(ControllerServicer):
             raise InvalidRequest("mutable parameters are not supported; remove the claim's volumeAttributesClassName")
         requisite = request.accessibility_requirements.requisite
         if requisite and not any(map(self._includes_this_node, requisite)):
-            if any(each.id == claim_id(name) for each in self._volumes.gauge.volumes()):
+            if any(each.id == claim_id(name) for each in self._volumes.stats.volumes()):
                 raise Conflict(f"a volume of that name exists on {self._plugin.node_id}; use another name")
             raise NoRoom(
                 f"this instance makes volumes only on {self._plugin.node_id}; run the provisioner on each node"
@@ -76,7 +76,7 @@ class Controller(ControllerServicer):
             raise InvalidRequest("max_entries cannot be negative; give 0 for no limit")
         if request.starting_token and not is_claim_id(request.starting_token):
             raise StaleToken("starting_token is not one that this driver gave; list again without it")
-        claims = (each for each in self._volumes.gauge.volumes() if each.kind is Kind.CLAIM)
+        claims = (each for each in self._volumes.stats.volumes() if each.kind is Kind.CLAIM)
         rest = sorted((each for each in claims if each.id >= request.starting_token), key=lambda each: each.id)
         count = request.max_entries or len(rest)
         return csi.ListVolumesResponse(

@@ -7,8 +7,8 @@ from pathlib import Path
 from bulkhead.errors import InvalidRequest, NotPossible
 from bulkhead.model import Access
 from bulkhead.rpc.generated import csi_pb2 as csi
-from bulkhead.volumes.mount_flags import parse_mount_flags
-from bulkhead.volumes.sizes import refusal
+from bulkhead.volumes.request.mount_flags import parse_mount_flags
+from bulkhead.volumes.request.values import refusal
 
 _Mode = csi.VolumeCapability.AccessMode
 _ACCESS = {

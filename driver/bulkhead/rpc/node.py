@@ -8,9 +8,9 @@ from bulkhead.rpc import fields
 from bulkhead.rpc.generated import csi_pb2 as csi
 from bulkhead.rpc.generated.csi_pb2_grpc import NodeServicer
 from bulkhead.rpc.plugin import Plugin
-from bulkhead.volumes.attributes import check_bulk
-from bulkhead.volumes.manager import VolumeManager
-from bulkhead.volumes.sizes import SIZE, SIZE_IN_BYTES
+from bulkhead.volumes.manager import Manager
+from bulkhead.volumes.request.attributes import check_bulk
+from bulkhead.volumes.request.values import SIZE, SIZE_IN_BYTES
 
 _Rpc = csi.NodeServiceCapability.RPC
 _CAPABILITIES = (_Rpc.GET_VOLUME_STATS, _Rpc.VOLUME_CONDITION, _Rpc.VOLUME_MOUNT_GROUP)
@@ -18,7 +18,7 @@ _KUBELET = "csi.storage.k8s.io/"
 
 
 class Node(NodeServicer):
-    def __init__(self, plugin: Plugin, volumes: VolumeManager) -> None:
+    def __init__(self, plugin: Plugin, volumes: Manager) -> None:
         self._plugin = plugin
         self._volumes = volumes
         served = (*_CAPABILITIES, _Rpc.SINGLE_NODE_MULTI_WRITER) if plugin.controller else _CAPABILITIES
@@ -56,7 +56,7 @@ class Node(NodeServicer):
     def NodeGetVolumeStats(
         self, request: csi.NodeGetVolumeStatsRequest, context: object
     ) -> csi.NodeGetVolumeStatsResponse:
-        stats = self._volumes.gauge.stats(
+        stats = self._volumes.stats.stats(
             fields.required("volume_id", request.volume_id), fields.required("volume_path", request.volume_path)
         )
         usage = stats.usage

@@ -15,7 +15,7 @@ from bulkhead.rpc.identity import Identity
 from bulkhead.rpc.node import Node
 from bulkhead.rpc.plugin import Plugin
 from bulkhead.rpc.status import CallObserver, Reporting
-from bulkhead.volumes.manager import VolumeManager
+from bulkhead.volumes.manager import Manager
 
 # Threads start on demand. There are enough for a full node's volumes to hang at once and leave some over.
 _MOST_THREADS = 1024
@@ -52,7 +52,7 @@ class UnixServer:
         self._threads.shutdown()
 
 
-def serve_csi(path: Path, plugin: Plugin, volumes: VolumeManager, observe: CallObserver) -> UnixServer:
+def serve_csi(path: Path, plugin: Plugin, volumes: Manager, observe: CallObserver) -> UnixServer:
     def add_services(server: grpc.Server) -> None:
         csi_pb2_grpc.add_IdentityServicer_to_server(Identity(plugin, volumes.check_health), server)
         csi_pb2_grpc.add_NodeServicer_to_server(Node(plugin, volumes), server)

@@ -11,8 +11,8 @@ import psutil
 
 from bulkhead.errors import NoRoom, Unavailable
 from bulkhead.model import DiskRoom, Kind, Medium, Volume
-from bulkhead.volumes.quantity import format_bytes
-from bulkhead.volumes.store import Store
+from bulkhead.quantity import format_bytes
+from bulkhead.volumes.store.index import Store
 
 Amount = int | Fraction  # bytes, or a share of the whole
 

@@ -7,24 +7,24 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from bulkhead.backends.image import teardown
+from bulkhead.backends.interface import Home, with_group
+from bulkhead.backends.own_mounts import OwnMounts, places_of
+from bulkhead.concurrency.timeouts import Timeouts
 from bulkhead.errors import Conflict, NotFound, NotPossible, Unavailable
 from bulkhead.linux import mounts
 from bulkhead.linux.files import pinned_directory, reopened_directory
-from bulkhead.media import teardown
-from bulkhead.media.backend import Home, with_group
-from bulkhead.media.own_mounts import OwnMounts, places_of
 from bulkhead.model import Access, ClaimRequest, Kind, Medium, Publication, PublishRequest, Volume
 from bulkhead.volumes import charges, targets
-from bulkhead.volumes.attributes import SMALLEST_SIZE, request_digest
 from bulkhead.volumes.budget import Budget
-from bulkhead.volumes.claim_terms import claim_id, parse_class, size_in_range
-from bulkhead.volumes.lifecycle import Lifecycle
-from bulkhead.volumes.mount_flags import flags_for, same_use
-from bulkhead.volumes.sizes import quote, round_down
-from bulkhead.volumes.sizing import check_largest
-from bulkhead.volumes.store import Entry, Store, key_for
+from bulkhead.volumes.lifecycle import VolumeLifecycle
+from bulkhead.volumes.request.attributes import SMALLEST_SIZE, request_digest
+from bulkhead.volumes.request.mount_flags import flags_for, same_use
+from bulkhead.volumes.request.size_limits import check_largest
+from bulkhead.volumes.request.storage_class import claim_id, parse_class, size_in_range
+from bulkhead.volumes.request.values import quote, round_down
+from bulkhead.volumes.store.index import Entry, Store, key_for
 from bulkhead.volumes.targets import Targets
-from bulkhead.volumes.watchdog import Watchdog
 
 WRITE_TIMEOUT = 10
 
@@ -33,14 +33,14 @@ class Claims:
     """Callers hold the volume's lock."""
 
     def __init__(
-        self, store: Store, budget: Budget, lifecycle: Lifecycle, own_mounts: OwnMounts, places: Targets
+        self, store: Store, budget: Budget, lifecycle: VolumeLifecycle, own_mounts: OwnMounts, places: Targets
     ) -> None:
         self._store = store
         self._budget = budget
         self._lifecycle = lifecycle
         self._mounts = own_mounts
         self._targets = places
-        self._watchdog = Watchdog(WRITE_TIMEOUT)
+        self._timeouts = Timeouts(WRITE_TIMEOUT)
 
     def create(self, request: ClaimRequest) -> Volume:
         attributes = parse_class(request.parameters, request.fs_type)
@@ -109,7 +109,7 @@ class Claims:
         entry, volume = self.find(key)
         flags = flags_for(volume.spec, wanted)
         if new and request.group not in (None, volume.group) and "ro" not in flags:
-            self._watchdog.run(key, lambda: _give_to_group(home, request.group), "the volume")
+            self._timeouts.run(key, lambda: _give_to_group(home, request.group), "the volume")
             volume = replace(volume, group=request.group)
         if volume != entry.volume or wanted not in volume.publications:
             # Targets whose directories are gone are those that an unpublish on a full disk could not strike out.

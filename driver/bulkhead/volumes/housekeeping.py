@@ -5,7 +5,7 @@ import threading
 import time
 
 from bulkhead.linux.loop_pool import LoopPool
-from bulkhead.volumes.recovery import Recovery
+from bulkhead.volumes.recovery import Reconciler
 
 log = logging.getLogger(__name__)
 
@@ -14,7 +14,7 @@ IDLE_LOOP_LIFE = 2.0
 
 
 class Housekeeping:
-    def __init__(self, recovery: Recovery, loops: LoopPool) -> None:
+    def __init__(self, recovery: Reconciler, loops: LoopPool) -> None:
         self._recovery = recovery
         self._loops = loops
         self._stopping = threading.Event()

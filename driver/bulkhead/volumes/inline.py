@@ -2,16 +2,16 @@
 
 from pathlib import Path
 
+from bulkhead.backends.own_mounts import OwnMounts
 from bulkhead.errors import Conflict, InvalidRequest, NotPossible, Unavailable
-from bulkhead.media.own_mounts import OwnMounts
 from bulkhead.model import Kind, Medium, MemoryCeiling, PodAdvisor, PodRef, PublishRequest, Volume
 from bulkhead.volumes import charges
-from bulkhead.volumes.attributes import Attributes, parse_attributes, request_digest
 from bulkhead.volumes.budget import Budget, physical_memory
-from bulkhead.volumes.lifecycle import Lifecycle
-from bulkhead.volumes.mount_flags import flags_for, same_use
-from bulkhead.volumes.sizing import GIVE_A_SIZE, memory_size, size_asked
-from bulkhead.volumes.store import Entry, Store, key_for
+from bulkhead.volumes.lifecycle import VolumeLifecycle
+from bulkhead.volumes.request.attributes import Attributes, parse_attributes, request_digest
+from bulkhead.volumes.request.mount_flags import flags_for, same_use
+from bulkhead.volumes.request.size_limits import GIVE_A_SIZE, memory_size, size_asked
+from bulkhead.volumes.store.index import Entry, Store, key_for
 from bulkhead.volumes.targets import Targets
 
 
@@ -19,7 +19,7 @@ class InlineVolumes:
     """Callers hold the volume's lock."""
 
     def __init__(
-        self, store: Store, budget: Budget, lifecycle: Lifecycle, own_mounts: OwnMounts, places: Targets
+        self, store: Store, budget: Budget, lifecycle: VolumeLifecycle, own_mounts: OwnMounts, places: Targets
     ) -> None:
         self._store = store
         self._budget = budget

@@ -10,21 +10,21 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
+from bulkhead.backends.image import files, teardown
+from bulkhead.backends.image.backend import Disk
+from bulkhead.backends.image.ext4 import Ext4
+from bulkhead.backends.image.xfs import Xfs
+from bulkhead.backends.interface import Backend, Home
+from bulkhead.backends.own_mounts import OwnMounts, places_of
+from bulkhead.backends.tmpfs import Memory
+from bulkhead.concurrency.throttle import Throttle
 from bulkhead.errors import BulkheadError, Unavailable
 from bulkhead.linux import mounts
 from bulkhead.linux.loop_pool import LoopPool
-from bulkhead.media import images, teardown
-from bulkhead.media.backend import Backend, Home
-from bulkhead.media.disk import Disk
-from bulkhead.media.ext4 import Ext4
-from bulkhead.media.memory import Memory
-from bulkhead.media.own_mounts import OwnMounts, places_of
-from bulkhead.media.xfs import Xfs
 from bulkhead.model import FsType, Kind, Medium, Volume
 from bulkhead.volumes import targets
 from bulkhead.volumes.budget import Budget
-from bulkhead.volumes.store import DISK_FAILURES, Entry, Store, key_for
-from bulkhead.volumes.turnstile import Turnstile
+from bulkhead.volumes.store.index import DISK_FAILURES, Entry, Store, key_for
 
 log = logging.getLogger(__name__)
 
@@ -35,14 +35,14 @@ def backends(loops: LoopPool) -> dict[FsType, Backend]:
     return {FsType.TMPFS: Memory(), FsType.EXT4: Disk(Ext4(), loops), FsType.XFS: Disk(Xfs(), loops)}
 
 
-class Lifecycle:
+class VolumeLifecycle:
     def __init__(self, store: Store, budget: Budget, own_mounts: OwnMounts, loops: LoopPool) -> None:
         self._store = store
         self._budget = budget
         self._mounts = own_mounts
         self._loops = loops
         self._backends = backends(loops)
-        self._formatting = Turnstile(width=2, turn=0.25)
+        self._formatting = Throttle(width=2, turn=0.25)
 
     def current(self, key: str) -> Entry | None:
         """The volume's entry, after clearing away what an interrupted call left."""
@@ -145,9 +145,9 @@ class Lifecycle:
                 teardown.discard_unwritten(held)
 
     def _delete(self, entry: Entry) -> None:
-        if entry.may_have_image and images.in_use(image := entry.home.image, patience=_DETACH_PATIENCE):
+        if entry.may_have_image and files.in_use(image := entry.home.image, patience=_DETACH_PATIENCE):
             teardown.thaw_unreachable(image)
-            if images.in_use(image, patience=_DETACH_PATIENCE):
+            if files.in_use(image, patience=_DETACH_PATIENCE):
                 raise Unavailable(
                     f"{image} is still in use, by a mount elsewhere or in a container; "
                     "this passes when that ends (`losetup -j` names the device)"

@@ -5,50 +5,51 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from bulkhead.backends import statfs
+from bulkhead.backends.image import files
+from bulkhead.backends.own_mounts import OwnMounts
+from bulkhead.concurrency.keyed_lock import KeyedLock
+from bulkhead.concurrency.timeouts import Timeouts
 from bulkhead.errors import BulkheadError, InvalidRequest, NotPossible, Unavailable
 from bulkhead.linux.files import opened
 from bulkhead.linux.loop_pool import LoopPool
-from bulkhead.media import images, readings
-from bulkhead.media.own_mounts import OwnMounts
 from bulkhead.model import ClaimRequest, Kind, PodAdvisor, PublishRequest, Volume
 from bulkhead.volumes.budget import Budget, Limits
-from bulkhead.volumes.claim_terms import claim_id, is_claim_id
 from bulkhead.volumes.claims import Claims
-from bulkhead.volumes.gauge import Gauge
 from bulkhead.volumes.inline import InlineVolumes
 from bulkhead.volumes.kubelet_dir import KubeletDir
-from bulkhead.volumes.lifecycle import Lifecycle
-from bulkhead.volumes.locks import VolumeLocks
-from bulkhead.volumes.recovery import Recovery
-from bulkhead.volumes.store import Store, key_for
+from bulkhead.volumes.lifecycle import VolumeLifecycle
+from bulkhead.volumes.recovery import Reconciler
+from bulkhead.volumes.request.storage_class import claim_id, is_claim_id
+from bulkhead.volumes.stats import StatsReader
+from bulkhead.volumes.store.index import Store, key_for
 from bulkhead.volumes.targets import Targets
-from bulkhead.volumes.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
 
 _HEALTH_TIMEOUT = 5
 
 
-class VolumeManager:
+class Manager:
     def __init__(self, data_dir: Path, kubelet: KubeletDir | None, limits: Limits) -> None:
         """Take over the data dir, and what an earlier process left mounted."""
         self._store = store = Store(data_dir, own=True)
         self._identity = None if store.failure else os.stat(data_dir)
-        self._locks = VolumeLocks()
-        self._watchdog = Watchdog(_HEALTH_TIMEOUT)
+        self._locks = KeyedLock()
+        self._timeouts = Timeouts(_HEALTH_TIMEOUT)
         self.loops = LoopPool(str(data_dir))
         own_mounts, budget, targets = OwnMounts(), Budget(limits, store), Targets(kubelet, data_dir)
-        lifecycle = Lifecycle(store, budget, own_mounts, self.loops)
+        lifecycle = VolumeLifecycle(store, budget, own_mounts, self.loops)
         self._inline = InlineVolumes(store, budget, lifecycle, own_mounts, targets)
         self._claims = Claims(store, budget, lifecycle, own_mounts, targets)
-        self.gauge = Gauge(store, budget, own_mounts)
-        self.recovery = Recovery(store, lifecycle, self._locks, own_mounts, self.loops, kubelet)
+        self.stats = StatsReader(store, budget, own_mounts)
+        self.recovery = Reconciler(store, lifecycle, self._locks, own_mounts, self.loops, kubelet)
         own_mounts.survey()
         if kubelet:
             store.note_kubelet_dir(kubelet.path)
         if store.failure:
             log.error("%s is unusable (%s): volumes can only be unpublished", data_dir, store.failure)
-        elif not images.reserves_space(data_dir):
+        elif not files.reserves_space(data_dir):
             log.warning("%s is not on ext4 or XFS: Disk volumes are bounded, but their space is not reserved", data_dir)
         for entry in store.entries():
             if entry.damage and not entry.pending:
@@ -96,7 +97,7 @@ class VolumeManager:
         """
         root = self._store.root
         try:
-            self._watchdog.run("health", self._check_data_dir, "its file system")
+            self._timeouts.run("health", self._check_data_dir, "its file system")
         except (BulkheadError, OSError) as error:
             if not only_curable or isinstance(error, NotPossible | FileNotFoundError):
                 raise NotPossible(
@@ -105,7 +106,7 @@ class VolumeManager:
 
     def _check_data_dir(self) -> None:
         with opened(self._store.root, os.O_RDONLY) as directory:
-            if fault := readings.shutdown_error(directory):
+            if fault := statfs.shutdown_error(directory):
                 raise fault
             if os.fstatvfs(directory).f_flag & os.ST_RDONLY:
                 raise Unavailable("it is read-only")

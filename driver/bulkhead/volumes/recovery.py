@@ -6,25 +6,25 @@ import logging
 from collections.abc import Callable
 from pathlib import Path
 
+from bulkhead.backends.image import files
+from bulkhead.backends.own_mounts import OwnMounts, is_tmpfs_anywhere
+from bulkhead.concurrency.keyed_lock import KeyedLock
 from bulkhead.errors import BulkheadError, InProgress
 from bulkhead.linux.loop_pool import LoopPool
-from bulkhead.media import images
-from bulkhead.media.own_mounts import OwnMounts, is_tmpfs_anywhere
 from bulkhead.model import Kind
 from bulkhead.volumes.kubelet_dir import KubeletDir
-from bulkhead.volumes.lifecycle import Lifecycle
-from bulkhead.volumes.locks import VolumeLocks
-from bulkhead.volumes.store import Entry, Store, key_for
+from bulkhead.volumes.lifecycle import VolumeLifecycle
+from bulkhead.volumes.store.index import Entry, Store, key_for
 
 log = logging.getLogger(__name__)
 
 
-class Recovery:
+class Reconciler:
     def __init__(
         self,
         store: Store,
-        lifecycle: Lifecycle,
-        locks: VolumeLocks,
+        lifecycle: VolumeLifecycle,
+        locks: KeyedLock,
         own_mounts: OwnMounts,
         loops: LoopPool,
         kubelet: KubeletDir | None,
@@ -76,7 +76,7 @@ class Recovery:
             gone = keys is not None and entry.key not in keys
         if not gone or is_tmpfs_anywhere(entry.home.label):
             return None
-        if images.in_use(entry.home.image) or images.foreign_device(entry.home.image):
+        if files.in_use(entry.home.image) or files.foreign_device(entry.home.image):
             return None
         return "its pod is gone"
 

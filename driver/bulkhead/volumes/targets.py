@@ -6,10 +6,10 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from bulkhead.backends.own_mounts import is_mountpoint
 from bulkhead.errors import InvalidRequest, NotPossible, Unavailable
 from bulkhead.linux import mount_table
 from bulkhead.linux.files import opened, remove_tree
-from bulkhead.media.own_mounts import is_mountpoint
 from bulkhead.volumes.kubelet_dir import WRONG_DIRECTORY_HINT, KubeletDir, require_propagation
 
 

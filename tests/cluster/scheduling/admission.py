@@ -3,7 +3,7 @@
 from contextlib import contextmanager
 
 from bulkhead.model import DEFAULT_DRIVER_NAME, MIB
-from bulkhead.volumes.quantity import quantity_bytes
+from bulkhead.quantity import quantity_bytes
 from tests.cluster.harness.commands import eventually
 from tests.cluster.harness.pods import inline, pod_manifest
 from tests.cluster.harness.release import Release

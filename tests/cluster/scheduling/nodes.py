@@ -2,7 +2,7 @@
 
 from contextlib import contextmanager
 
-from bulkhead.volumes.quantity import quantity_bytes
+from bulkhead.quantity import quantity_bytes
 from tests.cluster.scheduling.admission import RESOURCE
 
 

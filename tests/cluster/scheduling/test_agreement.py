@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 
 from bulkhead.errors import BulkheadError
 from bulkhead.model import DEFAULT_DRIVER_NAME, Medium
-from bulkhead.volumes.attributes import parse_attributes
+from bulkhead.quantity import quantity_bytes
 from bulkhead.volumes.charges import charge
-from bulkhead.volumes.quantity import quantity_bytes
-from bulkhead.volumes.sizing import size_asked
+from bulkhead.volumes.request.attributes import parse_attributes
+from bulkhead.volumes.request.size_limits import size_asked
 from tests.cluster.harness.pods import inline, pod_manifest
 from tests.cluster.scheduling.admission import SCHEDULING_VALUES, denial, dry_run, policies_only, requests_of
 from tests.cluster.scheduling.cases import BYTES, CASES, CASES_UNDER_LIMITS, LIMITS, Case

@@ -4,8 +4,8 @@ import subprocess
 import pytest
 
 from bulkhead.cluster.agent import ClusterAgent, ClusterOptions
-from bulkhead.cluster.api import Api
-from bulkhead.cluster.connection import api_client, load_config
+from bulkhead.cluster.client.api import Api
+from bulkhead.cluster.client.connection import api_client, load_config
 from tests.unit.cluster.samples import NODE, Clock, Volumes
 from tests.unit.cluster.server import Server
 

@@ -3,9 +3,9 @@
 import json
 import time
 
-from bulkhead.cluster.api import decode
-from bulkhead.cluster.facts import facts_of
-from bulkhead.cluster.podspec import Pod
+from bulkhead.cluster.client.api import decode
+from bulkhead.cluster.client.pod_info import pod_info
+from bulkhead.cluster.client.pod_schema import Pod
 from bulkhead.model import GIB, MIB, DiskRoom, FsType, Kind, PodRef, Publication, Spec, Usage, Volume
 
 NODE = "node-1"
@@ -31,8 +31,8 @@ def pod(name="app", *, metadata=None, status=None, spec=None, **limits):
     }
 
 
-def facts(*args, **kwargs):
-    return facts_of(decode(json.dumps(pod(*args, **kwargs)).encode(), Pod), RESOURCE)
+def info(*args, **kwargs):
+    return pod_info(decode(json.dumps(pod(*args, **kwargs)).encode(), Pod), RESOURCE)
 
 
 def volume(name="scratch", size=100 * MIB, *, of="app", fs_type=FsType.EXT4, evict_at=None, kind=Kind.INLINE):

@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from bulkhead.cluster import agent as agent_module
-from bulkhead.cluster.loops import repeat
+from bulkhead.concurrency.periodic import repeat
 from bulkhead.errors import BulkheadError, Unavailable
 from bulkhead.model import GIB, MIB, FsType, MemoryCeiling
 from tests.unit.cluster.samples import NODE, eventually, pod, ref, volume

@@ -4,14 +4,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bulkhead.cluster.capacity import STEPS_UNTIL_STUCK, CapacityAdvertiser
-from bulkhead.cluster.node import OwnNode
-from bulkhead.cluster.offer import new_offer, without_a_pod
-from bulkhead.cluster.pods import PodCache
+from bulkhead.cluster.client.node_cache import NodeCache
+from bulkhead.cluster.client.pod_cache import PodCache
+from bulkhead.cluster.extended_resource.advertiser import STEPS_UNTIL_STUCK, CapacityAdvertiser
+from bulkhead.cluster.extended_resource.capacity import capacity_to_advertise, without_a_pod
 from bulkhead.model import GIB, MIB, FsType, Kind
+from bulkhead.quantity import MAX_BYTES
 from bulkhead.volumes.charges import inline_capacity
-from bulkhead.volumes.quantity import MAX_BYTES
-from tests.unit.cluster.samples import NODE, RESOURCE, facts, pod, room, volume
+from tests.unit.cluster.samples import NODE, RESOURCE, info, pod, room, volume
 
 TIGHT = room(free=19 * GIB)  # 9Gi above the floor hold images for 8Gi of charges
 TIGHT_OFFER = pytest.approx(8 * GIB * 0.98)
@@ -22,7 +22,7 @@ CASES = {
     "first offer": (room(), [], None, 10 * GIB),
     "unchanged": (room(), [], 10 * GIB, None),
     "zeroed by kubelet": (room(), [], 0, 10 * GIB),
-    "a total and not what is free": (room(free=15 * GIB, inline_images=9 * GIB), [facts(disk="8Gi")], 10 * GIB, None),
+    "a total and not what is free": (room(free=15 * GIB, inline_images=9 * GIB), [info(disk="8Gi")], 10 * GIB, None),
     "claims take their share": (room(claimed=GIB), [], 10 * GIB, 9 * GIB),
     "and give it back": (room(), [], 10 * GIB - 9 * MIB, 10 * GIB),
     "the disk fills": (TIGHT, [], 10 * GIB, TIGHT_OFFER),
@@ -33,37 +33,37 @@ CASES = {
     "no room": (FULL, [], GIB, 0),
     "no room and never offered": (FULL, [], None, 0),
     "still no room": (FULL, [], 0, None),
-    "pods keep theirs": (FULL, [facts(disk="2Gi"), facts(disk="1Gi", status=PENDING)], 10 * GIB, 3 * GIB),
-    "also after zeroing": (FULL, [facts(disk="2Gi"), facts(disk="1Gi", status=PENDING)], 0, 3 * GIB),
-    "also above a lowered budget": (room(), [facts(disk="12Gi")], 0, 12 * GIB),
-    "finished pods do not": (FULL, [facts(disk="2Gi", status={"phase": "Failed", "startTime": "t"})], GIB, 0),
-    "a pod that names its node cannot raise it": (room(), [facts(disk="1Ei", status=PENDING)], 10 * GIB, None),
-    "nor that of a full node": (FULL, [facts(disk="1Ei", status=PENDING)], 0, None),
-    "the sum fits 64 bits": (room(), [facts(disk="7Ei")] * 2, None, MAX_BYTES),
+    "pods keep theirs": (FULL, [info(disk="2Gi"), info(disk="1Gi", status=PENDING)], 10 * GIB, 3 * GIB),
+    "also after zeroing": (FULL, [info(disk="2Gi"), info(disk="1Gi", status=PENDING)], 0, 3 * GIB),
+    "also above a lowered budget": (room(), [info(disk="12Gi")], 0, 12 * GIB),
+    "finished pods do not": (FULL, [info(disk="2Gi", status={"phase": "Failed", "startTime": "t"})], GIB, 0),
+    "a pod that names its node cannot raise it": (room(), [info(disk="1Ei", status=PENDING)], 10 * GIB, None),
+    "nor that of a full node": (FULL, [info(disk="1Ei", status=PENDING)], 0, None),
+    "the sum fits 64 bits": (room(), [info(disk="7Ei")] * 2, None, MAX_BYTES),
 }
 
 
 @pytest.mark.parametrize(("disk", "pods", "advertised", "offer"), CASES.values(), ids=CASES)
 def test_offer(disk, pods, advertised, offer):
-    assert new_offer(disk, pods, [], advertised) == offer
+    assert capacity_to_advertise(disk, pods, [], advertised) == offer
 
 
 @pytest.mark.parametrize(
     ("pods", "held", "offer"),
     [
-        ([facts()], [volume(size=GIB), volume("second", size=2 * GIB)], 7 * GIB),
-        ([facts(disk="1Gi")], [volume(size=3 * GIB)], 8 * GIB),
-        ([facts(), facts("generous", disk="5Gi")], [volume(size=GIB)], 9 * GIB),
-        ([facts(), facts("placed", disk="5Gi")], [volume(size=8 * GIB)], 5 * GIB),
+        ([info()], [volume(size=GIB), volume("second", size=2 * GIB)], 7 * GIB),
+        ([info(disk="1Gi")], [volume(size=3 * GIB)], 8 * GIB),
+        ([info(), info("generous", disk="5Gi")], [volume(size=GIB)], 9 * GIB),
+        ([info(), info("placed", disk="5Gi")], [volume(size=8 * GIB)], 5 * GIB),
         ([], [volume(size=GIB, of=None)], 9 * GIB),
-        ([facts(disk="1Gi")], [volume(size=GIB)], None),
-        ([facts()], [volume(kind=Kind.CLAIM), volume("shm", fs_type=FsType.TMPFS)], None),
+        ([info(disk="1Gi")], [volume(size=GIB)], None),
+        ([info()], [volume(kind=Kind.CLAIM), volume("shm", fs_type=FsType.TMPFS)], None),
         ([], [volume(size=GIB)], None),
     ],
 )
 def test_what_pods_hold_without_requesting_it_is_not_offered(pods, held, offer):
-    assert new_offer(room(), pods, held, 10 * GIB) == offer
-    assert new_offer(room(), pods, [], offer or 10 * GIB) == (offer and 10 * GIB)
+    assert capacity_to_advertise(room(), pods, held, 10 * GIB) == offer
+    assert capacity_to_advertise(room(), pods, [], offer or 10 * GIB) == (offer and 10 * GIB)
 
 
 SIZES = st.integers(0, 30 * GIB)
@@ -71,16 +71,16 @@ SIZES = st.integers(0, 30 * GIB)
 
 @given(st.builds(room, SIZES, SIZES, SIZES, SIZES), SIZES, st.none() | SIZES)
 def test_one_patch_settles_between_what_pods_request_and_what_fits(disk, requested, advertised):
-    pods = [facts(disk=str(requested))]
-    offer = new_offer(disk, pods, [], advertised)
+    pods = [info(disk=str(requested))]
+    offer = capacity_to_advertise(disk, pods, [], advertised)
     settled = advertised if offer is None else offer
     assert requested <= settled <= max(requested, inline_capacity(disk))
-    assert new_offer(disk, pods, [], settled) is None
+    assert capacity_to_advertise(disk, pods, [], settled) is None
 
 
 def test_the_node_is_patched_once_and_again_when_zeroed(api, server, volumes):
     server.pods, volumes.room = [pod(disk="2Gi")], FULL
-    node, pods = OwnNode(api, NODE, RESOURCE), PodCache(api, NODE, RESOURCE)
+    node, pods = NodeCache(api, NODE, RESOURCE), PodCache(api, NODE, RESOURCE)
     advertiser = CapacityAdvertiser(node, pods, volumes)
     advertiser.step()
     assert not server.sent("/status"), "the pods were not known yet"
@@ -102,7 +102,7 @@ def test_a_volume_that_outlives_its_pod_for_long_is_not_offered(api, server, vol
     server.pods, volumes.room = [], replace(room(), reserved=8 * GIB)
     pods = PodCache(api, NODE, RESOURCE)
     pods.follow()
-    advertiser = CapacityAdvertiser(OwnNode(api, NODE, RESOURCE), pods, volumes)
+    advertiser = CapacityAdvertiser(NodeCache(api, NODE, RESOURCE), pods, volumes)
 
     def offer():
         advertiser.step()
@@ -115,5 +115,5 @@ def test_a_volume_that_outlives_its_pod_for_long_is_not_offered(api, server, vol
 
 def test_only_the_volumes_of_pods_that_have_ended_are_without_a_pod():
     disk, held = replace(room(claimed=GIB), reserved=3 * GIB), [volume(size=2 * GIB)]
-    assert without_a_pod(disk, [facts()], held) == 0
-    assert without_a_pod(disk, [facts(status={"phase": "Succeeded"})], held) == without_a_pod(disk, [], held) == 2 * GIB
+    assert without_a_pod(disk, [info()], held) == 0
+    assert without_a_pod(disk, [info(status={"phase": "Succeeded"})], held) == without_a_pod(disk, [], held) == 2 * GIB

@@ -4,13 +4,13 @@ from datetime import UTC, datetime
 
 import pytest
 
-from bulkhead.cluster.api import ApiFailure
+from bulkhead.cluster.client.api import ApiFailure
+from bulkhead.cluster.client.node_cache import NodeCache
+from bulkhead.cluster.client.pod_cache import PodCache
 from bulkhead.cluster.events import BURST, INTERVAL, Events
-from bulkhead.cluster.evictor import Evictor
-from bulkhead.cluster.monitor import SURVEY_SECONDS, Monitor
-from bulkhead.cluster.node import OwnNode
-from bulkhead.cluster.pods import PodCache
-from bulkhead.cluster.summary import KubeletSummary
+from bulkhead.cluster.eviction.evictor import Evictor
+from bulkhead.cluster.eviction.kubelet_stats import KubeletSummary
+from bulkhead.cluster.eviction.monitor import SURVEY_SECONDS, Monitor
 from bulkhead.model import MIB, FsType, Kind
 from tests.unit.cluster.samples import JOB, NODE, RESOURCE, pod, ref, volume
 from tests.unit.cluster.server import status
@@ -26,7 +26,7 @@ class Rig:
         self.clock = clock
         self.pods = PodCache(api, NODE, RESOURCE)
         self.events = Events(api, "bulkhead.csi", NODE, clock)
-        self.summary = KubeletSummary(api, OwnNode(api, NODE, RESOURCE), clock)
+        self.summary = KubeletSummary(api, NodeCache(api, NODE, RESOURCE), clock)
         self.evictor = Evictor(api, self.events, enforce=enforce, clock=clock, run=lambda work: work())
         self.monitor = Monitor(volumes, self.pods, self.summary, self.events, self.evictor, clock)
 

@@ -1,7 +1,7 @@
 import pytest
 
-from bulkhead.cluster.api import ApiFailure
-from bulkhead.cluster.pods import PodCache
+from bulkhead.cluster.client.api import ApiFailure
+from bulkhead.cluster.client.pod_cache import PodCache
 from bulkhead.model import MIB, PodRef
 from tests.unit.cluster.samples import NODE, RESOURCE, pod, ref
 from tests.unit.cluster.server import encode, status
@@ -23,7 +23,7 @@ def watch(cache, server, *changes):
 
 
 def names(cache):
-    return {facts.ref.name for facts in cache.all()}
+    return {info.ref.name for info in cache.all()}
 
 
 def test_changes_to_this_nodes_pods_are_followed(cache, server):

@@ -1,0 +1,118 @@
+"""Disk volumes: a preallocated image on a loop device.
+
+The image is a little larger than the size. The surplus is withheld from the file system at every mount, so that
+exactly the size is available.
+"""
+
+import logging
+import os
+from collections.abc import Collection, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+
+from bulkhead.backends.image import files
+from bulkhead.backends.image.ext4 import Ext4
+from bulkhead.backends.image.xfs import Xfs
+from bulkhead.backends.interface import Home, ReadyMount, with_group
+from bulkhead.errors import Unavailable
+from bulkhead.linux import fs_control, mounts
+from bulkhead.linux.files import opened, reopened_directory
+from bulkhead.linux.loop import LoopDevice
+from bulkhead.linux.loop_pool import LoopPool
+from bulkhead.model import BLOCK, Spec, Volume
+
+log = logging.getLogger(__name__)
+
+FORMAT_TIMEOUT = 60
+TRIM_WARNING = "this kernel lets fstrim give a volume's reserved space away; upgrade to Linux 5.19+, or trim no volume"
+
+
+class Disk:
+    def __init__(self, file_system: Ext4 | Xfs, loops: LoopPool) -> None:
+        self._fs = file_system
+        self._loops = loops
+
+    def footprint(self, spec: Spec) -> int:
+        return self._fs.image_size(spec)
+
+    def allocate(self, home: Home, spec: Spec) -> None:
+        files.allocate(home.image, self.footprint(spec))
+
+    @contextmanager
+    def create(self, home: Home, volume: Volume, flags: Collection[str]) -> Iterator[ReadyMount]:
+        with opened(home.image, os.O_RDWR | os.O_NOFOLLOW) as image:
+            if not files.lock(image, patience=1):
+                raise Unavailable("another process has locked the new image")
+            with self._formatted(image, home, volume, flags) as mount:
+                yield mount
+
+    @contextmanager
+    def reopen(self, home: Home, volume: Volume, flags: Collection[str]) -> Iterator[ReadyMount]:
+        with ExitStack() as stack:
+            image = stack.enter_context(opened(home.image, os.O_RDWR | os.O_NOFOLLOW))
+            if foreign := files.foreign_device(home.image):
+                raise Unavailable(f"somebody attached its image to {foreign.path}; detach that first")
+            if not files.lock(image):
+                # A mount elsewhere, such as a container's, keeps the file system alive. Share it.
+                device = stack.enter_context(files.pinned_device(image))
+                if device is None:
+                    raise Unavailable("another process has locked its image; this passes when that process ends")
+            elif volume.spec.crash_safe:
+                self._fs.check(image)
+                device = stack.enter_context(self._attached(image, home))
+            else:
+                # With no journal and no flushes, nothing in the image can be trusted.
+                files.wipe(image, self.footprint(volume.spec))
+                yield stack.enter_context(self._formatted(image, home, volume, flags))
+                return
+            with self._mounted(device, volume.spec, _writable(flags)) as mount, reopened_directory(mount) as root:
+                self._fs.tidy(root)
+                self._fs.withhold(device, root, volume.withheld_blocks)
+                final = stack.enter_context(self._mounted(device, volume.spec, flags))
+            yield ReadyMount(final, volume.withheld_blocks)
+
+    @contextmanager
+    def _formatted(self, image: int, home: Home, volume: Volume, flags: Collection[str]) -> Iterator[ReadyMount]:
+        spec = volume.spec
+        outcome = self._fs.format(image, spec, FORMAT_TIMEOUT)
+        if outcome.status:
+            raise Unavailable(f"mkfs.{self._fs.name} failed ({outcome}); run `bulkhead doctor` on this node")
+        with ExitStack() as stack:
+            device = stack.enter_context(self._attached(image, home))
+            mount = stack.enter_context(self._mounted(device, spec, _writable(flags)))
+            with reopened_directory(mount) as root:
+                self._fs.tidy(root)
+                if fs_control.can_trim(root):
+                    log.warning("%s: %s", device.path, TRIM_WARNING)
+                withheld = self._make_exact(device, root, spec.size)
+                if volume.group is not None:
+                    os.fchown(root, -1, volume.group)
+                os.fchmod(root, with_group(spec.mode, volume.group))
+                if spec.crash_safe:
+                    os.fsync(root)
+            if "ro" in flags:
+                mount = stack.enter_context(self._mounted(device, spec, flags))
+            yield ReadyMount(mount, withheld)
+
+    def _make_exact(self, device: LoopDevice, root: int, size: int) -> int:
+        withheld = self._fs.withheld(device, root) + os.fstatvfs(root).f_bavail - size // BLOCK
+        self._fs.withhold(device, root, max(0, withheld))
+        available = os.fstatvfs(root).f_bavail * BLOCK
+        if available != size:
+            raise Unavailable(f"the new {self._fs.name} offers {available} bytes, not {size}; report this as a bug")
+        return withheld
+
+    @contextmanager
+    def _attached(self, image: int, home: Home) -> Iterator[LoopDevice]:
+        with self._loops.attach(image, home.label) as (device, status):
+            if not status.direct_io:
+                log.warning(
+                    "%s uses buffered I/O, which caches each page twice: the data dir has no direct I/O", device.path
+                )
+            yield device
+
+    def _mounted(self, device: LoopDevice, spec: Spec, flags: Collection[str]) -> AbstractContextManager[int]:
+        return mounts.detached(self._fs.name, {"source": device.path, **self._fs.mount_options(spec)}, flags)
+
+
+def _writable(flags: Collection[str]) -> set[str]:
+    return set(flags) - {"ro"}

@@ -1,0 +1,68 @@
+"""What is kept of each pod: a small frozen value, whatever the size of the pod's manifest."""
+
+import re
+from dataclasses import dataclass
+
+from bulkhead.cluster.client import pod_resources
+from bulkhead.cluster.client.pod_schema import OwnerReference, Pod, PodVolume
+from bulkhead.model import PodRef
+
+_SYSTEM_CRITICAL_PRIORITY = 2_000_000_000
+_PLAIN_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9./_-]{0,252}")
+
+
+@dataclass(frozen=True, slots=True)
+class Owner:
+    api_version: str
+    kind: str
+    name: str
+    uid: str
+
+
+@dataclass(frozen=True, slots=True)
+class PodInfo:
+    ref: PodRef  # with the UID that kubelet uses, which for a static pod is not that of its mirror in the API
+    memory_limit: pod_resources.MemoryLimit | None = None
+    storage_limit: int | None = None
+    local_volumes: frozenset[str] = frozenset()  # those in kubelet's ephemeral-storage figure
+    disk_request: int = 0  # of the driver's extended resource
+    owner: Owner | None = None
+    critical: bool = False
+    admitted: bool = True  # kubelet has accepted it
+    deleting: bool = False
+    finished: bool = False
+
+
+def pod_info(pod: Pod, disk_resource: str) -> PodInfo:
+    metadata, spec = pod.metadata, pod.spec
+    # Forging this annotation gains nothing, since kubelet runs no pod that has it. `config.source` could be forged.
+    mirror_of = metadata.annotations.mirror_of
+    storage_limit = pod_resources.storage_limit(spec)
+    return PodInfo(
+        ref=PodRef(metadata.namespace, metadata.name, mirror_of[:64] if mirror_of else metadata.uid),
+        memory_limit=pod_resources.memory_limit(spec),
+        storage_limit=storage_limit,
+        local_volumes=frozenset(each.name for each in spec.volumes if storage_limit is not None and _is_local(each)),
+        disk_request=pod_resources.request(spec, disk_resource),
+        owner=_owner(metadata.owner_references),
+        critical=mirror_of is not None or spec.priority >= _SYSTEM_CRITICAL_PRIORITY,
+        admitted=pod.status.start_time is not None,
+        deleting=metadata.deletion_timestamp is not None,
+        finished=pod.status.phase in ("Succeeded", "Failed"),
+    )
+
+
+def _is_local(volume: PodVolume) -> bool:
+    if volume.empty_dir is not None:
+        return not volume.empty_dir.medium
+    return volume.config_map is not None or volume.git_repo is not None
+
+
+def _owner(references: tuple[OwnerReference, ...]) -> Owner | None:
+    """The controller, or else the first owner. The pod's author wrote these, so they only ever address an event."""
+    if not references:
+        return None
+    chosen = max(references, key=lambda reference: reference.controller)
+    fields = (chosen.api_version, chosen.kind, chosen.name, chosen.uid)
+    # A Node's events are looked up in every namespace.
+    return Owner(*fields) if chosen.kind != "Node" and all(map(_PLAIN_NAME.fullmatch, fields)) else None

@@ -1,0 +1,4 @@
+"""Events for volumes that fill up, and eviction of pods that pass a limit. Kubelet does neither for inline volumes.
+
+`monitor` reads usage and passes it to the pure functions in `rules` and `fullness`. `evictor` acts on the result.
+"""

@@ -1,0 +1,124 @@
+"""Acts on a breach: tells the pod and its owner, and calls the Eviction API."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+
+from bulkhead.cluster.client.api import Api, ApiFailure, path_of
+from bulkhead.cluster.client.pod_info import PodInfo
+from bulkhead.cluster.events import Event, Events
+from bulkhead.cluster.eviction.rules import Breach, Reason
+from bulkhead.concurrency.periodic import backoff
+from bulkhead.model import PodRef
+
+log = logging.getLogger(__name__)
+
+_LONGEST_RETRY = 30.0
+_EVENT_TIMEOUT = 1.5  # events come first, but must not hold up the eviction
+
+
+@dataclass(slots=True)
+class _Case:
+    """One crossing by one pod."""
+
+    unsent: list[Event]
+    next_try: float | None  # None while a call is under way, and when none is to be made
+    failures: int = 0
+    refused_with: int | None = None
+
+
+def _in_thread(work: Callable[[], None]) -> None:
+    threading.Thread(target=work, name="evict", daemon=True).start()
+
+
+class Evictor:
+    """A retry happens only when the breach is reported again, so a pod that gets back within its limits stays.
+
+    Each call has its own thread: an admission webhook that stalls one pod's eviction does not delay another's.
+    """
+
+    def __init__(
+        self,
+        api: Api,
+        events: Events,
+        *,
+        enforce: bool,
+        clock: Callable[[], float] = time.monotonic,
+        run: Callable[[Callable[[], None]], None] = _in_thread,
+    ) -> None:
+        self._api = api
+        self._events = events
+        self._enforce = enforce
+        self._clock = clock
+        self._run = run
+        self._cases: dict[PodRef, _Case] = {}
+        self._counts = {reason.value: 0 for reason in Reason}
+        self._counts_lock = threading.Lock()
+
+    def counts(self) -> Mapping[str, int]:
+        with self._counts_lock:
+            return dict(self._counts)
+
+    def report(self, pod: PodInfo, breach: Breach) -> None:
+        """Call this each time the breach is seen. Never blocks."""
+        if pod.ref not in self._cases:
+            self._cases[pod.ref] = self._open(pod, breach)
+        case = self._cases[pod.ref]
+        if case.next_try is not None and case.next_try <= self._clock():
+            case.next_try = None
+            self._run(lambda: self._attempt(pod, breach, case))
+
+    def keep_only(self, pods: Collection[PodRef]) -> None:
+        """Close the cases of all other pods: they are gone, or back within their limits."""
+        self._cases = {pod: case for pod, case in self._cases.items() if pod in pods}
+
+    def _open(self, pod: PodInfo, breach: Breach) -> _Case:
+        if self._enforce and not pod.critical:
+            message = f"Evicting pod {pod.ref.name}: {breach.figures}."
+            return _Case(self._events.draft(pod.ref, "Evicting", message, pod.owner), self._clock())
+        why = "it is a static or critical pod" if pod.critical else "eviction is set to warn"
+        message = f"Pod {pod.ref.name} would be evicted: {breach.figures}. It stays because {why}."
+        self._events.warn(pod.ref, "EvictionSkipped", message, pod.owner)
+        return _Case([], None)
+
+    def _attempt(self, pod: PodInfo, breach: Breach, case: _Case) -> None:
+        ref = pod.ref
+        eviction = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"namespace": ref.namespace, "name": ref.name},
+            "deleteOptions": {"preconditions": {"uid": ref.uid}},
+        }
+        try:
+            case.unsent = [event for event in case.unsent if not self._sent(event)]
+            self._api.create(path_of("namespaces", ref.namespace, "pods", ref.name, "eviction"), eviction)
+        except Exception as error:
+            case.failures += 1
+            case.next_try = self._clock() + backoff(case.failures, _LONGEST_RETRY)
+            self._explain(pod, case, error)
+            return
+        with self._counts_lock:
+            self._counts[breach.reason] += 1
+        log.info("Evicted %s/%s: %s", ref.namespace, ref.name, breach.figures)
+        self._events.enqueue(case.unsent)
+
+    def _sent(self, event: Event) -> bool:
+        try:
+            self._events.send(event, _EVENT_TIMEOUT)
+        except ApiFailure:
+            return False
+        return True
+
+    def _explain(self, pod: PodInfo, case: _Case, error: Exception) -> None:
+        status = error.status if isinstance(error, ApiFailure) else None
+        if status in (404, 409):  # the pod is gone, and the cache is about to hear of it
+            return
+        if status is None:
+            level = logging.WARNING if case.failures == 1 else logging.DEBUG
+            log.log(level, "Cannot evict %s/%s yet: %s", pod.ref.namespace, pod.ref.name, error)
+        elif status != case.refused_with:
+            case.refused_with = status
+            message = f"The eviction of pod {pod.ref.name} was refused and will be retried: {error}"
+            self._events.warn(pod.ref, "EvictionBlocked", message, pod.owner)

@@ -1,0 +1,114 @@
+"""Kubelet's figure for each pod's ephemeral storage, read from the node itself."""
+
+import time
+from collections.abc import Callable, Mapping
+from datetime import datetime
+
+from msgspec import Struct, field
+
+from bulkhead.cluster.client.api import Api, ApiFailure
+from bulkhead.cluster.client.node_cache import NodeCache
+from bulkhead.cluster.client.pod_info import PodInfo
+from bulkhead.cluster.eviction.rules import Part
+
+_PERIOD = 10.0  # that of kubelet's own checks
+_IDLE_PERIOD = 300.0  # only to keep `available` true to the facts
+_BAD_CERTIFICATE = "CERTIFICATE_VERIFY_FAILED"
+
+
+class _Figure(Struct, rename="camel"):
+    name: str = ""
+    time: datetime | None = None
+    used_bytes: int = 0
+
+
+class _Container(Struct):
+    rootfs: _Figure | None = None
+    logs: _Figure | None = None
+
+
+class _PodRef(Struct):
+    uid: str
+
+
+class _PodStats(Struct, rename="camel"):
+    pod_ref: _PodRef
+    containers: list[_Container] | None = None
+    volume: list[_Figure] | None = None
+    total: _Figure | None = field(name="ephemeral-storage", default=None)
+
+
+class _Summary(Struct):
+    pods: list[_PodStats] | None
+
+
+class KubeletSummary:
+    """One thread calls `poll`; another says which pods it wants and reads their parts."""
+
+    def __init__(self, kubelet: Api, node: NodeCache, clock: Callable[[], float] = time.monotonic) -> None:
+        self.available = False
+        self._kubelet = kubelet
+        self._node = node
+        self._clock = clock
+        self._wanted: Mapping[str, PodInfo] = {}
+        self._parts: Mapping[str, tuple[Part, ...]] = {}
+        self._fetched_at = 0.0
+        self._certificate_name: str | None = None
+
+    def want(self, pods: Mapping[str, PodInfo]) -> None:
+        """Name, by UID, the pods for which the figure can matter. With none, kubelet is hardly ever asked."""
+        self._wanted = pods
+
+    def parts(self, uid: str) -> tuple[Part, ...]:
+        return self._parts.get(uid, ())
+
+    def poll(self) -> float:
+        wanted = self._wanted
+        if self.available and not wanted and self._clock() - self._fetched_at < _IDLE_PERIOD:
+            self._parts = {}
+            return _PERIOD / 5
+        try:
+            # The short form spares kubelet from measuring disk use, and needs the same rights.
+            pods = self._fetch({} if wanted else {"only_cpu_and_memory": "true"}).pods or ()
+        except ApiFailure as error:
+            self.available, self._parts = False, {}
+            raise ApiFailure(f"{error}{_advice(error)} (meanwhile only the volumes count toward eviction)") from error
+        self._parts = {uid: _parts(pod, wanted[uid]) for pod in pods if (uid := pod.pod_ref.uid) in wanted}
+        self.available, self._fetched_at = True, self._clock()
+        return _PERIOD if wanted else _PERIOD / 5
+
+    def _fetch(self, params: Mapping[str, str]) -> _Summary:
+        node = self._node.get()
+        if node.kubelet_url is None:
+            raise ApiFailure("the node has no address yet")
+        url = f"{node.kubelet_url}/stats/summary"
+        try:
+            return self._kubelet.get(url, _Summary, params, certificate_name=self._certificate_name)
+        except ApiFailure as error:
+            if _BAD_CERTIFICATE not in str(error):
+                raise
+        # Some kubelets' certificates name the host and not its address.
+        other_name = None if self._certificate_name else node.host_name
+        summary = self._kubelet.get(url, _Summary, params, certificate_name=other_name)
+        self._certificate_name = other_name
+        return summary
+
+
+def _parts(stats: _PodStats, pod: PodInfo) -> tuple[Part, ...]:
+    """Split the total by time of measurement. Kubelet stamps it with the time of its newest part."""
+    if stats.total is None:
+        return ()
+    figures = [figure for each in stats.containers or () for figure in (each.rootfs, each.logs) if figure]
+    figures += [figure for figure in stats.volume or () if figure.name in pod.local_volumes]
+    parts, rest = [], stats.total.used_bytes
+    for figure in [*figures, stats.total]:
+        used = min(figure.used_bytes, rest)
+        rest -= used
+        parts.append(Part(used, figure.time.timestamp() if figure.time else 0.0))
+    return tuple(part for part in parts if part.used)
+
+
+def _advice(error: ApiFailure) -> str:
+    if _BAD_CERTIFICATE in str(error):
+        return "; set --kubelet-ca-file, or if it is self-signed --kubelet-insecure-tls (chart: kubeletInsecureTLS)"
+    return "; the driver needs get on nodes/stats" if error.status in (401, 403) else ""

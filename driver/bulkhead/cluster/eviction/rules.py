@@ -1,0 +1,121 @@
+"""Who is evicted. Pure functions of a pod's limit, its volumes' usage and kubelet's figure for the rest.
+
+The volumes' usage is always fresh. Kubelet's figure is a sum of parts that it measured at different times, up to two
+minutes ago, so a pod that moves a file from an emptyDir to a volume seems for a while to hold it twice. A sum above
+the limit therefore only raises a suspicion, and only the parts measured after that moment can confirm it.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from bulkhead.cluster.client.pod_info import PodInfo
+from bulkhead.cluster.eviction.fullness import full_mark
+from bulkhead.model import Medium, Usage, Volume
+from bulkhead.quantity import format_bytes
+
+# Kubelet measures each part at least every two minutes. An older one means that its statistics are stuck.
+_OLDEST_EVIDENCE = 150.0
+
+
+class Reason(StrEnum):
+    EVICT_AT = "evict_at"
+    STORAGE_LIMIT = "ephemeral_storage"
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    used: int
+    sampled_at: float
+
+
+@dataclass(frozen=True, slots=True)
+class Breach:
+    reason: Reason
+    figures: str
+
+
+@dataclass(frozen=True, slots=True)
+class Suspicion:
+    since: float
+    least_in_volumes: int  # since then: a part may have been measured at any moment of that time
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    breach: Breach | None = None
+    suspicion: Suspicion | None = None  # to be passed to the next call
+
+
+CLEAR = Verdict()
+
+
+def judge(
+    pod: PodInfo,
+    volumes: Sequence[Volume],
+    usage: Mapping[str, Usage],
+    others: Sequence[Part],
+    suspicion: Suspicion | None,
+    now: float,
+) -> Verdict:
+    """`volumes` are the pod's inline ones, and `others` is kubelet's figure. What is missing counts as nothing."""
+    for volume in volumes:
+        mark = volume.spec.evict_at
+        if mark is not None and volume.id in usage and usage[volume.id].used >= min(mark, full_mark(volume.spec)):
+            figures = (
+                f'volume "{volume.publications[0].name}" holds {format_bytes(usage[volume.id].used)} of '
+                f"{format_bytes(volume.spec.size)}, and its evictAt is {format_bytes(mark)}"
+            )
+            return Verdict(Breach(Reason.EVICT_AT, figures))
+    if pod.storage_limit is None:
+        return CLEAR
+    return _judge_sum(pod.storage_limit, disk_used(volumes, usage), others, suspicion, now)
+
+
+def can_breach(pod: PodInfo, volumes: Sequence[Volume], others: Sequence[Part]) -> bool:
+    """Whether writing to these volumes could lead to a breach, so that they are worth reading often."""
+    if any(volume.spec.evict_at is not None for volume in volumes):
+        return True
+    size = disk_size(volumes)
+    return pod.storage_limit is not None and size > 0 and size + _total(others) > pod.storage_limit
+
+
+def disk_size(volumes: Sequence[Volume]) -> int:
+    return sum(volume.spec.size for volume in volumes if volume.spec.medium is Medium.DISK)
+
+
+def disk_used(volumes: Sequence[Volume], usage: Mapping[str, Usage]) -> int:
+    return sum(usage[volume.id].used for volume in volumes if volume.spec.medium is Medium.DISK and volume.id in usage)
+
+
+def _judge_sum(limit: int, in_volumes: int, others: Sequence[Part], earlier: Suspicion | None, now: float) -> Verdict:
+    if in_volumes > limit:
+        return Verdict(_over_limit(limit, in_volumes, 0), earlier)
+    elsewhere = _total(others)
+    if in_volumes == 0 or in_volumes + elsewhere <= limit:  # with empty volumes, kubelet's own rule is the same
+        return CLEAR
+    if earlier is None or earlier.least_in_volumes + elsewhere <= limit:
+        return Verdict(suspicion=Suspicion(now, in_volumes))
+    suspicion = Suspicion(earlier.since, min(earlier.least_in_volumes, in_volumes))
+    after = max(suspicion.since, now - _OLDEST_EVIDENCE)
+    confirmed = _total([part for part in others if after < part.sampled_at <= now])
+    if suspicion.least_in_volumes + confirmed > limit:
+        return Verdict(_over_limit(limit, in_volumes, confirmed), suspicion)
+    if now - suspicion.since > _OLDEST_EVIDENCE:
+        # Kubelet measures a configMap only once. Start again, so that what the volumes have gained since can decide.
+        return Verdict(suspicion=Suspicion(now, in_volumes))
+    return Verdict(suspicion=suspicion)
+
+
+def _total(parts: Sequence[Part]) -> int:
+    return sum(part.used for part in parts)
+
+
+def _over_limit(limit: int, in_volumes: int, elsewhere: int) -> Breach:
+    figures = f"its Disk volumes hold {format_bytes(in_volumes)}"
+    if elsewhere:
+        figures += (
+            f" and its logs, writable layers and emptyDirs {format_bytes(elsewhere)},"
+            f" together {format_bytes(in_volumes + elsewhere)}"
+        )
+    return Breach(Reason.STORAGE_LIMIT, f"{figures}, above its ephemeral-storage limit of {format_bytes(limit)}")

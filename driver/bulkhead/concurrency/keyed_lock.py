@@ -1,0 +1,26 @@
+"""One lock for each volume."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from bulkhead.errors import InProgress
+
+
+class KeyedLock:
+    def __init__(self) -> None:
+        self._guard = threading.Lock()
+        self._held: set[str] = set()
+
+    @contextmanager
+    def hold(self, key: str) -> Iterator[None]:
+        """Never waits: kubelet's retries of a hung call would queue up behind it and use up the threads."""
+        with self._guard:
+            if key in self._held:
+                raise InProgress("another call on this volume is still running; this passes when it ends")
+            self._held.add(key)
+        try:
+            yield
+        finally:
+            with self._guard:
+                self._held.remove(key)

@@ -1,1 +1,0 @@
-"""Memory (tmpfs) and Disk (image, loop device, file system) behind one small interface."""

@@ -1,0 +1,204 @@
+"""Volume attributes and StorageClass parameters. Nothing that a pod's author typed gets past here as text."""
+
+import difflib
+import hashlib
+import json
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+
+from bulkhead.errors import InvalidRequest
+from bulkhead.model import BLOCK, KIB, MIB, FsType, Medium, Spec
+from bulkhead.quantity import format_bytes
+from bulkhead.volumes.request.values import (
+    SIZE,
+    SIZE_IN_BYTES,
+    SPACE,
+    parse_decimal_bytes,
+    parse_quantity,
+    parse_share,
+    quote,
+    refusal,
+    round_up,
+)
+
+MAX_ATTRIBUTES = 64
+MAX_VALUE_BYTES = 4 * KIB
+
+SMALLEST_SIZE = {FsType.TMPFS: BLOCK, FsType.EXT4: MIB, FsType.XFS: 300 * MIB}
+
+MIN_INODES = 16
+ALWAYS_ALLOWED_INODES = 256
+_DEFAULT_BYTES_PER_INODE = 6 * KIB  # npm's own node_modules takes about 7 KiB for each file or directory
+MAX_INODES = 2**31
+
+KEYS = (SIZE_IN_BYTES, SIZE, "medium", "inodes", "mode", "noexec", "crashSafe", "evictAt")
+IGNORED_PREFIXES = ("csi.storage.k8s.io/", "storage.kubernetes.io/")
+_SYNONYMS = {"sizelimit": SIZE, "capacity": SIZE, "storage": SIZE, "limit": SIZE, "type": "medium"}
+
+
+@dataclass(frozen=True, slots=True)
+class Attributes:
+    """What was asked for, before the node has had its say on the size."""
+
+    fs_type: FsType
+    size: int | None
+    inodes: int | None
+    mode: int
+    noexec: bool
+    crash_safe: bool
+    evict_at: int | Fraction | None  # bytes, or a share of the size
+
+    def check_against(self, size: int) -> None:
+        """Refuse what cannot hold for a volume of the size asked for."""
+        if self.inodes is not None and self.inodes > (most := most_inodes(size)):
+            problem = f"is more than one per 4Ki of a {format_bytes(size)} volume; write at most {most}"
+            raise refusal("inodes", str(self.inodes), problem)
+        if isinstance(self.evict_at, int) and self.evict_at > size:
+            problem = f"is above the size of {format_bytes(size)} and could never be reached; write a share such as 90%"
+            raise refusal("evictAt", format_bytes(self.evict_at), problem)
+
+    def spec(self, size: int) -> Spec:
+        """The volume at its final size. Where that is less than was asked for, its other limits shrink with it."""
+        inodes = min(self.inodes or max(ALWAYS_ALLOWED_INODES, size // _DEFAULT_BYTES_PER_INODE), most_inodes(size))
+        evict_at = math.ceil(self.evict_at * size) if isinstance(self.evict_at, Fraction) else self.evict_at
+        return Spec(
+            fs_type=self.fs_type,
+            size=size,
+            inodes=None if self.fs_type is FsType.XFS else inodes,
+            mode=self.mode,
+            noexec=self.noexec,
+            crash_safe=self.crash_safe,
+            evict_at=None if evict_at is None else min(evict_at, size),
+        )
+
+
+def most_inodes(size: int) -> int:
+    return min(max(ALWAYS_ALLOWED_INODES, size // BLOCK), MAX_INODES)
+
+
+def check_bulk(attributes: Mapping[str, str]) -> None:
+    """Refuse oversized input before any work is spent on it."""
+    if len(attributes) > MAX_ATTRIBUTES:
+        raise InvalidRequest(f"{len(attributes)} attributes are too many; give at most {MAX_ATTRIBUTES}")
+    for key, value in attributes.items():
+        if len(value.encode()) > MAX_VALUE_BYTES:
+            # Not quoted: it may be a token.
+            raise InvalidRequest(f"the value of {quote(key)} is too long; give at most {MAX_VALUE_BYTES} bytes")
+
+
+def request_digest(attributes: Mapping[str, str], fs_type: str) -> str:
+    """Equal for a request and its repeats. Leaves out what Kubernetes adds, which may change between them."""
+    typed = {key: value for key, value in attributes.items() if not _is_ignored(key)}
+    return hashlib.sha256(json.dumps([typed, fs_type], sort_keys=True).encode()).hexdigest()
+
+
+def parse_attributes(attributes: Mapping[str, str], fs_type: str = "") -> Attributes:
+    check_bulk(attributes)
+    for key in sorted(attributes):
+        if key not in KEYS and not _is_ignored(key):
+            raise _unknown_key(key)
+    values = {key: attributes.get(key, "").strip(SPACE) for key in KEYS}
+    chosen = choose_fs_type(values["medium"], fs_type)
+    crash_safe = _boolean("crashSafe", values["crashSafe"], default=True)
+    if values["crashSafe"] and chosen is not FsType.EXT4:
+        raise refusal("crashSafe", values["crashSafe"], f"applies only to Disk with ext4, not to {chosen}; remove it")
+    return Attributes(
+        fs_type=chosen,
+        size=_size(values[SIZE_IN_BYTES], values[SIZE], chosen),
+        inodes=_inodes(values["inodes"], chosen),
+        mode=_mode(values["mode"]),
+        noexec=_boolean("noexec", values["noexec"], default=False),
+        crash_safe=crash_safe,
+        evict_at=_evict_at(values["evictAt"]),
+    )
+
+
+def choose_fs_type(medium: str, fs_type: str) -> FsType:
+    wanted = next((known for known in Medium if medium.isascii() and known.lower() == medium.lower()), None)
+    if medium and wanted is None:
+        raise refusal("medium", medium, "is not a medium; write Disk or Memory")
+    if not (fs_type := fs_type.strip(SPACE)):
+        return FsType.TMPFS if wanted is Medium.MEMORY else FsType.EXT4
+    if fs_type not in tuple(FsType):
+        raise refusal("fsType", fs_type, "is not supported; write ext4 or xfs for Disk, or tmpfs for Memory")
+    chosen = FsType(fs_type)
+    if wanted not in (None, chosen.medium):
+        raise refusal("fsType", fs_type, f"contradicts medium {wanted}; remove one of the two")
+    return chosen
+
+
+def too_small(fs_type: FsType) -> str:
+    """Completes a sentence about a size below the smallest."""
+    smallest = SMALLEST_SIZE[fs_type]
+    advice = ", or use fsType ext4" if fs_type is FsType.XFS else ""
+    return f"is below the smallest size for {fs_type}; ask for at least {smallest} ({format_bytes(smallest)}){advice}"
+
+
+def _is_ignored(key: str) -> bool:
+    return key != SIZE_IN_BYTES and key.startswith(IGNORED_PREFIXES)
+
+
+def _unknown_key(key: str) -> InvalidRequest:
+    folded = key[:64].strip(SPACE).lower()
+    if folded == "fstype":
+        return InvalidRequest(
+            f"unknown attribute {quote(key)}; use the pod's field `csi.fsType`, "
+            "or in a StorageClass `csi.storage.k8s.io/fstype`"
+        )
+    known = {name.lower(): name for name in KEYS} | _SYNONYMS
+    nearest = difflib.get_close_matches(folded, known, n=1)
+    fix = f"use `{known[nearest[0]]}`" if nearest else f"use one of {', '.join(KEYS)}"
+    return InvalidRequest(f"unknown attribute {quote(key)}; {fix}")
+
+
+def _size(in_bytes: str, quantity: str, fs_type: FsType) -> int | None:
+    if in_bytes and quantity:
+        raise InvalidRequest(
+            f"{SIZE_IN_BYTES} ({quote(in_bytes)}) and {SIZE} ({quote(quantity)}) are both set; keep one"
+        )
+    if in_bytes:
+        key, value, size = SIZE_IN_BYTES, in_bytes, parse_decimal_bytes(SIZE_IN_BYTES, in_bytes)
+    elif quantity:
+        key, value, size = SIZE, quantity, parse_quantity(SIZE, quantity)
+    else:
+        return None
+    if size < SMALLEST_SIZE[fs_type]:
+        raise refusal(key, value, ("counts bytes, and " if value.isdigit() else "") + too_small(fs_type))
+    return round_up(size)
+
+
+def _inodes(value: str, fs_type: FsType) -> int | None:
+    if not value:
+        return None
+    if fs_type is FsType.XFS:
+        raise refusal("inodes", value, "cannot be enforced on xfs; remove it, or use fsType ext4")
+    if not re.fullmatch(r"[0-9]{1,18}", value) or int(value) < MIN_INODES:
+        raise refusal("inodes", value, f'is not a whole number of at least {MIN_INODES}; write one such as "10000"')
+    return int(value)
+
+
+def _mode(value: str) -> int:
+    if value and not re.fullmatch(r"0?[0-7]{3,4}", value):
+        raise refusal("mode", value, 'is not an octal mode; write one such as "0770" or "1777", in quotes')
+    return int(value or "777", 8)
+
+
+def _boolean(key: str, value: str, *, default: bool) -> bool:
+    if value not in ("", "true", "false"):
+        raise refusal(key, value, 'is not a boolean; write "true" or "false"')
+    return value == "true" if value else default
+
+
+def _evict_at(value: str) -> int | Fraction | None:
+    if not value:
+        return None
+    if not value.endswith("%"):
+        if (size := parse_quantity("evictAt", value)) < BLOCK:
+            raise refusal("evictAt", value, "counts bytes, and is below 4Ki; write a share such as 90%, or a quantity")
+        return size
+    if not (share := parse_share(value)):
+        raise refusal("evictAt", value, "is not a share above 0% and up to 100%; write one such as 90%")
+    return share

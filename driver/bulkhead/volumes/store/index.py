@@ -1,0 +1,229 @@
+"""The data dir: one directory for each volume, and an index of them in memory.
+
+A volume's state is in the name of its record. `pending.json` marks one that is being made or removed, whose contents
+are worthless. `record.json` marks a finished one. A rename moves between them: it is atomic, it needs no free space,
+and it says the same when the file's contents are torn.
+"""
+
+import contextlib
+import errno
+import fcntl
+import hashlib
+import os
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from bulkhead.backends.image import files
+from bulkhead.backends.interface import IMAGE, MOUNT, STAGING, Home
+from bulkhead.errors import NotPossible
+from bulkhead.linux.files import opened, sync
+from bulkhead.linux.reaper import Reaper
+from bulkhead.model import Kind, Medium, Volume
+from bulkhead.volumes.store import record
+
+DISK_FAILURES = (errno.EIO, errno.EROFS, errno.EUCLEAN)
+
+_DIRECTORIES = {Kind.INLINE: "inline", Kind.CLAIM: "claims"}
+_RECORD, _PENDING, _DRAFT = "record.json", "pending.json", "draft.json"
+_REMOVAL_ORDER = (MOUNT, STAGING, IMAGE, _DRAFT, _PENDING)
+_KUBELET_DIR = "kubelet-dir"
+_KEY = re.compile(r"[0-9a-f]{32}")
+
+
+def key_for(volume_id: str) -> str:
+    return hashlib.sha256(volume_id.encode(errors="surrogateescape")).hexdigest()[:32]
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    kind: Kind
+    home: Home
+    volume: Volume | None  # None if the record cannot be read
+    pending: bool = False
+    damage: str = ""  # why not, completing "its record ..."
+    image_bytes: int = 0  # as of when it was finished or read
+
+    @property
+    def key(self) -> str:
+        return self.home.path.name
+
+    @property
+    def finished(self) -> Volume | None:
+        return None if self.pending else self.volume
+
+    @property
+    def may_have_image(self) -> bool:
+        return self.volume is None or self.volume.spec.medium is Medium.DISK
+
+    @property
+    def occupied(self) -> int:
+        return files.occupied(self.home.image) if self.pending and self.may_have_image else self.image_bytes
+
+    def charge(self, medium: Medium) -> int:
+        """An unreadable volume is charged what its image occupies."""
+        if self.volume is None:
+            return self.occupied if medium is Medium.DISK else 0
+        return self.volume.charge if self.volume.spec.medium is medium else 0
+
+
+class Store:
+    """Callers hold a volume's lock to change it. Entries are immutable, so reading takes no lock."""
+
+    def __init__(self, root: Path, *, own: bool = False) -> None:
+        """Read the data dir. Its owner also makes it, and keeps other drivers out until the process exits."""
+        self.root = root
+        self._directories = {kind: root / name for kind, name in _DIRECTORIES.items()}
+        self.reaper = Reaper()
+        self.failure: OSError | None = None
+        self._entries: dict[str, Entry] = {}
+        try:
+            if own:
+                _acquire(root)
+            for entry in self._scan():
+                self._entries[entry.key] = replace(entry, image_bytes=files.occupied(entry.home.image))
+        except OSError as error:
+            if not own or error.errno not in DISK_FAILURES:
+                raise
+            self.failure = error  # the driver must still start, to unmount the volumes of pods that end
+
+    def note_kubelet_dir(self, path: Path) -> None:
+        """Remember whose pods the inline volumes belong to, for when their records can no longer say."""
+        if (
+            not self.failure
+            and self.kubelet_dir() != path
+            and not any(entry.kind is Kind.INLINE for entry in self.entries())
+        ):
+            with contextlib.suppress(OSError):  # a full disk must not keep the driver from starting
+                (self.root / _KUBELET_DIR).write_bytes(os.fsencode(path))
+
+    def kubelet_dir(self) -> Path | None:
+        try:
+            return Path(os.fsdecode((self.root / _KUBELET_DIR).read_bytes()))
+        except OSError:
+            return None
+
+    def home(self, kind: Kind, key: str) -> Home:
+        return Home(self._directories[kind] / key)
+
+    def get(self, key: str) -> Entry | None:
+        return self._entries.get(key)
+
+    def entries(self) -> list[Entry]:
+        return list(self._entries.copy().values())
+
+    def begin(self, volume: Volume) -> Entry:
+        """Note the intent to make a volume. Whether or not this succeeds, `remove` undoes it."""
+        entry = Entry(volume.kind, self.home(volume.kind, key_for(volume.id)), volume, pending=True)
+        if self.failure:
+            raise self.failure  # the index may lack volumes, so no budget can be trusted
+        try:
+            entry.home.path.mkdir(0o700, parents=True)
+        except FileExistsError:
+            if not _read(entry.kind, entry.home).pending:  # else somebody's stray file kept the directory
+                raise
+        self._entries[entry.key] = entry
+        _write(entry.home, _PENDING, volume, durable=False)
+        return entry
+
+    def commit(self, entry: Entry, volume: Volume) -> None:
+        """Mark a volume finished, or change the record of one that is."""
+        # An inline Memory volume does not outlive a reboot, so its record need not either.
+        durable = volume.kind is Kind.CLAIM or volume.spec.medium is Medium.DISK
+        if durable or volume != entry.volume:
+            _write(entry.home, _PENDING if entry.pending else _RECORD, volume, durable=durable)
+        if entry.pending:
+            _rename(entry.home, _PENDING, _RECORD)
+        if durable:
+            sync(entry.home.path)
+            sync(entry.home.path.parent)
+        self._entries[entry.key] = replace(entry, volume=volume, pending=False, image_bytes=entry.occupied)
+
+    def has_lost_record(self, entry: Entry) -> bool:
+        return entry.finished is not None and not os.path.lexists(entry.home.path / _RECORD)
+
+    def rewrite(self, entry: Entry, volume: Volume) -> None:
+        """Put back, from memory, a record that somebody deleted."""
+        entry.home.path.mkdir(0o700, parents=True, exist_ok=True)
+        _write(entry.home, _RECORD, volume, durable=True)
+
+    def retire(self, entry: Entry) -> None:
+        """Mark a volume's contents as worthless. It still counts against the budget."""
+        with contextlib.suppress(FileNotFoundError):
+            _rename(entry.home, _RECORD, _PENDING)
+        self.leave_to_recovery(entry)
+
+    def leave_to_recovery(self, entry: Entry) -> None:
+        self._entries[entry.key] = replace(entry, pending=True)
+
+    def remove(self, entry: Entry) -> None:
+        """Delete a retired volume's files. Whatever else is in its directory is not ours to delete."""
+        home = entry.home
+        with contextlib.ExitStack() as stack, contextlib.suppress(FileNotFoundError):
+            present = set(os.listdir(home.path))
+            if IMAGE in present:
+                stack.enter_context(self.reaper.deferring(home.image))
+                stack.enter_context(self.reaper.deferring(home.path))
+            for name in filter(present.__contains__, _REMOVAL_ORDER):
+                (os.rmdir if name in (MOUNT, STAGING) else os.unlink)(f"{home.path}/{name}")
+            if present.issubset(_REMOVAL_ORDER):
+                os.rmdir(home.path)
+            if entry.kind is Kind.CLAIM:  # nothing would reclaim one that came back after a power loss
+                sync(home.path.parent)
+        self._entries.pop(entry.key, None)
+
+    def _scan(self) -> list[Entry]:
+        found = []
+        for kind, name in _DIRECTORIES.items():
+            with contextlib.suppress(FileNotFoundError), os.scandir(self.root / name) as listing:
+                keys = [
+                    each.name for each in listing if _KEY.fullmatch(each.name) and each.is_dir(follow_symlinks=False)
+                ]
+                found += [_read(kind, self.home(kind, key)) for key in keys]
+        return found
+
+
+def _acquire(root: Path) -> None:
+    with contextlib.suppress(FileExistsError):
+        root.mkdir(0o700, parents=True)
+    lock = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(lock)
+        raise NotPossible(f"another driver is using {root}; stop it, or give this one its own --data-dir") from None
+    for name in _DIRECTORIES.values():
+        (root / name).mkdir(0o700, exist_ok=True)
+    sync(root)
+    sync(root.parent)
+
+
+def _write(home: Home, name: str, volume: Volume, *, durable: bool) -> None:
+    with opened(f"{home.path}/{_DRAFT}", os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW) as draft:
+        data = record.encode(volume)
+        while data:
+            data = data[os.write(draft, data) :]
+        if durable:
+            os.fsync(draft)
+    _rename(home, _DRAFT, name)
+
+
+def _rename(home: Home, old: str, new: str) -> None:
+    os.rename(f"{home.path}/{old}", f"{home.path}/{new}")
+
+
+def _read(kind: Kind, home: Home) -> Entry:
+    for name in (_RECORD, _PENDING):
+        try:
+            volume = record.decode((home.path / name).read_bytes())
+            if volume.kind is not kind or key_for(volume.id) != home.path.name:
+                raise record.Unreadable("belongs to another volume")
+            return Entry(kind, home, volume, pending=name == _PENDING)
+        except FileNotFoundError:
+            continue
+        except OSError as error:
+            return Entry(kind, home, None, name == _PENDING, f"cannot be read ({error.strerror})")
+        except record.Unreadable as error:
+            return Entry(kind, home, None, name == _PENDING, str(error))
+    holds_data = os.path.lexists(home.image) or os.path.lexists(home.mountpoint)
+    return Entry(kind, home, None, not holds_data, "is missing")
