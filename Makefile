@@ -3,8 +3,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 STUBS := bulkhead/rpc/generated
 STUBS_ROOT ?= driver
+TABLES := deploy/chart/templates/_tables.tpl
 
-.PHONY: help demo test test-cluster test-package sanity soak bench lint proto check-proto
+.PHONY: help demo test test-cluster test-package sanity soak bench lint proto check-proto tables check-tables
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-16s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -31,7 +32,7 @@ soak: $(VENV)/.test ## 10,000 cycles with random kills, and a long run of the mo
 bench: $(VENV)/.test $(VENV)/.bench ## Measure the driver beside its peers
 	$(BIN)/python -m tests.bench $(ARGS)
 
-lint: $(VENV)/.lint check-proto ## Style, types, layers and generated stubs
+lint: $(VENV)/.lint check-proto check-tables ## Style, types, layers and generated files
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -45,6 +46,13 @@ check-proto: $(VENV)/.lint
 	fresh=$$(mktemp -d) && trap 'rm -r "$$fresh"' EXIT && $(MAKE) -s proto STUBS_ROOT="$$fresh" && \
 		diff -r -x __init__.py -x __pycache__ "$$fresh/$(STUBS)" driver/$(STUBS) || \
 		{ echo "The stubs are out of date: run make proto" >&2; exit 1; }
+
+tables: $(VENV)/.lint ## Regenerate the figures that the chart shares with the driver
+	$(BIN)/python deploy/chart_tables.py >$(TABLES)
+
+check-tables: $(VENV)/.lint
+	$(BIN)/python deploy/chart_tables.py | diff - $(TABLES) || \
+		{ echo "The chart's tables are out of date: run make tables" >&2; exit 1; }
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Bulkhead needs Python 3.11+: set PYTHON=")'

@@ -9,7 +9,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: bulkhead
     app.kubernetes.io/name: bulkhead
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 ---
 # Source: bulkhead/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -19,7 +19,7 @@ metadata:
   labels:
     app.kubernetes.io/name: bulkhead
     app.kubernetes.io/instance: "bulkhead"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   # To size Memory volumes from the pod's limits, and to tell the pod's owner.
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
@@ -36,7 +36,7 @@ metadata:
   labels:
     app.kubernetes.io/name: bulkhead
     app.kubernetes.io/instance: "bulkhead"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -55,7 +55,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: bulkhead
     app.kubernetes.io/name: bulkhead
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   selector:
     matchLabels:
@@ -72,7 +72,7 @@ spec:
       labels:
         app.kubernetes.io/instance: bulkhead
         app.kubernetes.io/name: bulkhead
-        app.kubernetes.io/version: 0.1.0
+        app.kubernetes.io/version: 0.2.0
       annotations:
         cluster-autoscaler.kubernetes.io/enable-ds-eviction: "false"
         kubectl.kubernetes.io/default-container: driver
@@ -87,7 +87,7 @@ spec:
       - operator: Exists
       containers:
         - name: driver
-          image: "localhost/bulkhead:0.1.0"
+          image: "localhost/bulkhead:0.2.0"
           imagePullPolicy: IfNotPresent
           # Loop devices are tuned through /sys, which older containerd leaves read-only even when privileged.
           # The remount touches only this pod's copy. The node's /sys would not do: under kind it is read-only too.
@@ -156,7 +156,7 @@ metadata:
   labels:
     app.kubernetes.io/name: bulkhead
     app.kubernetes.io/instance: "bulkhead"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   attachRequired: false
   # Kubelet then overwrites the attributes that name the pod, so that its author cannot forge them.
@@ -175,7 +175,7 @@ metadata:
   labels:
     app.kubernetes.io/name: bulkhead
     app.kubernetes.io/instance: "bulkhead"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   # The driver checks again, so what cannot be evaluated here is left to it.
   failurePolicy: Ignore
@@ -199,7 +199,7 @@ spec:
     - name: podInfo
       expression: "['pod.name', 'pod.namespace', 'pod.uid', 'serviceAccount.name', 'ephemeral'].map(key, 'csi.storage.k8s.io/' + key)"
     - name: smallest
-      expression: "{'tmpfs': 4096, 'ext4': 1048576, 'xfs': 300 * 1048576}"
+      expression: '{"tmpfs": 4096, "ext4": 1048576, "xfs": 314572800}'
     - name: typed
       expression: |-
         [(request.kind.kind == 'Pod' ? dyn(object) :
@@ -252,13 +252,13 @@ spec:
             'the value of ' + strings.quote(size(key) > 40 ? key.substring(0, 37) + '...' : key) + ' is too long; give at most 4096 bytes')[0])[0]
     - expression: |-
         !variables.volumes.exists(v, size(v.attributes) <= 64 && v.attributes.exists(key, !(key in ["csi.storage.k8s.io/size","size","medium","inodes","mode","noexec","crashSafe","evictAt"]) &&
-          !key.startsWith('csi.storage.k8s.io/') && !key.startsWith('storage.kubernetes.io/')))
+          !["csi.storage.k8s.io/", "storage.kubernetes.io/"].exists(prefix, key.startsWith(prefix))))
       messageExpression: |-
         [variables.volumes.filter(v, size(v.attributes) <= 64 && v.attributes.exists(key, !(key in ["csi.storage.k8s.io/size","size","medium","inodes","mode","noexec","crashSafe","evictAt"]) &&
-          !key.startsWith('csi.storage.k8s.io/') && !key.startsWith('storage.kubernetes.io/')))[0]]
+          !["csi.storage.k8s.io/", "storage.kubernetes.io/"].exists(prefix, key.startsWith(prefix))))[0]]
         .map(v, 'volume "' + v.name + '": ' +
           [v.attributes.filter(key, !(key in ["csi.storage.k8s.io/size","size","medium","inodes","mode","noexec","crashSafe","evictAt"]) &&
-            !key.startsWith('csi.storage.k8s.io/') && !key.startsWith('storage.kubernetes.io/')).min()]
+            !["csi.storage.k8s.io/", "storage.kubernetes.io/"].exists(prefix, key.startsWith(prefix))).min()]
           .map(key, 'unknown attribute ' + strings.quote(size(key) > 40 ? key.substring(0, 37) + '...' : key) + '; use ' + [
               ['fs.?type', 'csi.fsType'], ['k8s.*size', 'csi.storage.k8s.io/size'], ['evic', 'evictAt'], ['inod', 'inodes'],
               ['siz|capac|storage|limit', 'size'], ['med|type', 'medium'], ['mod', 'mode'], ['exe', 'noexec'], ['crash|safe', 'crashSafe']
@@ -368,7 +368,7 @@ spec:
           (v.typed.bytes != '' ? 'csi.storage.k8s.io/size: ' : v.typed.size != '' ? 'size: ' : 'the default size ') +
           strings.quote(size(v.sizeText) > 40 ? v.sizeText.substring(0, 37) + '...' : v.sizeText) + (v.sizeText.matches('^[0-9]+$') ? ' counts bytes, and' : '') +
           ' is below the smallest size for ' + v.fs + '; ask for at least ' + string(variables.smallest[v.fs]) +
-          {'tmpfs': ' (4Ki)', 'ext4': ' (1Mi)', 'xfs': ' (300Mi), or use fsType ext4'}[v.fs])[0]
+          ' (' + {"tmpfs": "4Ki", "ext4": "1Mi", "xfs": "300Mi"}[v.fs] + (v.fs == 'xfs' ? '), or use fsType ext4' : ')'))[0]
     - expression: |-
         !variables.volumes.exists(v, v.typed.inodes != '' && v.fs == 'xfs')
       messageExpression: |-
@@ -451,7 +451,7 @@ metadata:
   labels:
     app.kubernetes.io/name: bulkhead
     app.kubernetes.io/instance: "bulkhead"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   policyName: bulkhead-attributes
   validationActions: [Deny]

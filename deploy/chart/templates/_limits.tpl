@@ -23,10 +23,11 @@
 {{- end -}}
 {{- $largest := .Values.maxVolumeSize -}}
 {{- $default := .Values.defaultDiskSize -}}
-{{- if and $largest (lt $bytes.maxVolumeSize 4096.0) -}}
+{{- $smallest := include "bulkhead.table.smallestSize" . | fromJson -}}
+{{- if and $largest (lt $bytes.maxVolumeSize $smallest.tmpfs) -}}
 {{- fail (printf "maxVolumeSize %s would refuse every volume; write a quantity such as 100Gi, or leave it empty" $largest) -}}
-{{- else if and $default (lt $bytes.defaultDiskSize 1048576.0) -}}
-{{- fail (printf "defaultDiskSize %s is below the smallest Disk volume; write at least 1Mi, or leave it empty" $default) -}}
+{{- else if and $default (lt $bytes.defaultDiskSize $smallest.ext4) -}}
+{{- fail (printf "defaultDiskSize %s is below the smallest Disk volume; write at least %s, or leave it empty" $default (include "bulkhead.table.smallestSizeText" . | fromJson).ext4) -}}
 {{- else if and $largest $default (gt (divf $bytes.defaultDiskSize 4096 | ceil | mulf 4096) $bytes.maxVolumeSize) -}}
 {{- fail (printf "defaultDiskSize %s, rounded up to 4Ki, is above maxVolumeSize %s; lower the one or raise the other" $default $largest) -}}
 {{- end -}}

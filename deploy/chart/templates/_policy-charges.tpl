@@ -22,8 +22,7 @@ matchConditions:
 
 {{/*
 Policy variables, in bytes:
-  charge     of the pod's volumes, with the overheads of bulkhead.volumes.charges. One with no readable size costs
-             nothing, since the driver refuses it.
+  charge     of the pod's volumes. One with no readable size costs nothing, since the driver refuses it.
   requests   three lists: of the containers, the sidecars, and all init containers. An unreadable one counts as too
              large. A whole number fails isInteger() only with a binary suffix, so it is a multiple of 1024.
   requested  by the containers that run together, which is what the scheduler adds up.
@@ -33,7 +32,8 @@ Policy variables, in bytes:
 {{ include "bulkhead.policy.volumeVariables" (list . "object.spec" list) }}
 - name: charge
   expression: |-
-    [variables.volumes.map(v, v.size < 0 || v.fs == 'tmpfs' ? 0 : int(v.size) + (v.fs == 'xfs' ? 96 : 8) * 1048576).sum()]
+    [variables.volumes.map(v, v.size < 0 || v.fs == 'tmpfs' ? 0 : int(v.size) +
+      {{ include "bulkhead.table.overhead" . }}[v.fs == 'xfs' ? 'xfs' : 'ext4']).sum()]
       .map(total, total < {{ $most }} ? total : {{ $most }})[0]
 - name: requests
   expression: |-

@@ -1,5 +1,5 @@
 {{/*
-What the driver refuses in a volume, in the order in which it looks. See bulkhead.volumes.attributes.
+What the driver refuses in a volume, in the order in which it looks. See bulkhead.volumes.request.attributes.
 `refuse` is true of a bad volume `v`, and `message` says why. Only the first refusal is shown, so a rule may
 fail on what an earlier one refuses. All of them run, though, so each bounds its own work.
 */}}
@@ -40,19 +40,22 @@ strings.quote(size({{ . }}) > 40 ? {{ . }}.substring(0, 37) + '...' : {{ . }})
 {{- end }}
 
 {{- define "bulkhead.policy.attributeRules" -}}
-{{- $keys := list "csi.storage.k8s.io/size" "size" "medium" "inodes" "mode" "noexec" "crashSafe" "evictAt" }}
-{{- $unknown := printf "!(key in %s) &&\n      !key.startsWith('csi.storage.k8s.io/') && !key.startsWith('storage.kubernetes.io/')" (toJson $keys) }}
-{{- $tooLong := "size(bytes(v.attributes[key])) > 4096 && !(key in variables.podInfo)" }}
+{{- $keys := include "bulkhead.table.keys" . | fromJsonArray }}
+{{- $unknown := printf "!(key in %s) &&\n      !%s.exists(prefix, key.startsWith(prefix))" (toJson $keys) (include "bulkhead.table.ignoredPrefixes" .) }}
+{{- $mostAttributes := include "bulkhead.table.mostAttributes" . }}
+{{- $longestValue := include "bulkhead.table.longestValue" . }}
+{{- $fewestInodes := include "bulkhead.table.fewestInodes" . }}
+{{- $tooLong := printf "size(bytes(v.attributes[key])) > %s && !(key in variables.podInfo)" $longestValue }}
 {{- $most := include "bulkhead.cel.mostBytes" . }}
-{{- /* Kubelet sets five keys itself, over anything typed, and they count towards the driver's 64. */}}
-- refuse: size(v.attributes) + size(variables.podInfo.filter(key, !(key in v.attributes))) > 64
-  message: string(size(v.attributes)) + ' attributes are too many; give at most 59'
-- refuse: size(v.attributes) <= 64 && v.attributes.exists(key, {{ $tooLong }})
+{{- /* Kubelet sets five keys itself, over anything typed, and they count towards the driver's limit. */}}
+- refuse: size(v.attributes) + size(variables.podInfo.filter(key, !(key in v.attributes))) > {{ $mostAttributes }}
+  message: string(size(v.attributes)) + ' attributes are too many; give at most {{ sub $mostAttributes 5 }}'
+- refuse: size(v.attributes) <= {{ $mostAttributes }} && v.attributes.exists(key, {{ $tooLong }})
   message: |-
     v.attributes.filter(key, {{ $tooLong }}).map(key,
-      'the value of ' + {{ include "bulkhead.cel.quoted" "key" }} + ' is too long; give at most 4096 bytes')[0]
+      'the value of ' + {{ include "bulkhead.cel.quoted" "key" }} + ' is too long; give at most {{ $longestValue }} bytes')[0]
 - refuse: |-
-    size(v.attributes) <= 64 && v.attributes.exists(key, {{ $unknown }})
+    size(v.attributes) <= {{ $mostAttributes }} && v.attributes.exists(key, {{ $unknown }})
   message: |-
     [v.attributes.filter(key, {{ $unknown }}).min()]
     .map(key, 'unknown attribute ' + {{ include "bulkhead.cel.quoted" "key" }} + '; use ' + [
@@ -107,7 +110,7 @@ strings.quote(size({{ . }}) > 40 ? {{ . }}.substring(0, 37) + '...' : {{ . }})
   message: |-
     {{- include "bulkhead.cel.aboutSize" . | nindent 4 }} + (v.sizeText.matches('^[0-9]+$') ? ' counts bytes, and' : '') +
     ' is below the smallest size for ' + v.fs + '; ask for at least ' + string(variables.smallest[v.fs]) +
-    {'tmpfs': ' (4Ki)', 'ext4': ' (1Mi)', 'xfs': ' (300Mi), or use fsType ext4'}[v.fs]
+    ' (' + {{ include "bulkhead.table.smallestSizeText" . }}[v.fs] + (v.fs == 'xfs' ? '), or use fsType ext4' : ')')
 {{- with .Values.maxVolumeSize }}
 - refuse: v.size > 0 && quantity(string(v.size - 1)).compareTo(quantity({{ quote . }})) >= 0
   message: |-
@@ -119,11 +122,11 @@ strings.quote(size({{ . }}) > 40 ? {{ . }}.substring(0, 37) + '...' : {{ . }})
   message: |-
     {{ include "bulkhead.cel.about" "inodes" }} +
     ' cannot be enforced on xfs; remove it, or use fsType ext4'
-- refuse: v.typed.inodes != '' && (!v.typed.inodes.matches('^[0-9]{1,18}$') || int(v.typed.inodes) < 16)
+- refuse: v.typed.inodes != '' && (!v.typed.inodes.matches('^[0-9]{1,18}$') || int(v.typed.inodes) < {{ $fewestInodes }})
   message: |-
     {{ include "bulkhead.cel.about" "inodes" }} +
-    ' is not a whole number of at least 16; write one such as "10000"'
-{{- $mostInodes := "[[256, int(v.size) / 4096].max(), 2147483648].min()" }}
+    ' is not a whole number of at least {{ $fewestInodes }}; write one such as "10000"'
+{{- $mostInodes := printf "[[%s, int(v.size) / 4096].max(), %s].min()" (include "bulkhead.table.alwaysAllowedInodes" .) (include "bulkhead.table.mostInodes" .) }}
 - refuse: v.typed.inodes != '' && v.size >= 0 && int(v.typed.inodes) > {{ $mostInodes }}
   message: |-
     'inodes: "' + v.typed.inodes + '" is more than one per 4Ki of the size; write at most ' +

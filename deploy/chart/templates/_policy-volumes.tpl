@@ -1,5 +1,5 @@
 {{/*
-Volumes read in CEL as the driver reads them in bulkhead.volumes. CEL has no functions of its own making, so these
+Volumes read in CEL as the driver reads them in bulkhead.volumes.request. CEL has no functions of its own making, so these
 templates stand in for them, and `[VALUE].map(NAME, ...)[0]` gives a value a name. Each takes CEL text and gives CEL text.
 */}}
 
@@ -60,7 +60,7 @@ and its `size` in bytes: -1 if that is missing or malformed.
       'typed': dyn({
         'fsType': {{ include "bulkhead.cel.stripped" "v.csi.?fsType" }},
         'bytes': {{ include "bulkhead.cel.stripped" "v.csi.?volumeAttributes[?'csi.storage.k8s.io/size']" }}
-        {{- range concat (list "size" "medium") (last .) }},
+        {{- range without (concat (list "size" "medium") (last .) | uniq) "csi.storage.k8s.io/size" }},
         '{{ . }}': {{ include "bulkhead.cel.stripped" (printf "v.csi.?volumeAttributes.?%s" .) }}
         {{- end }}
       })

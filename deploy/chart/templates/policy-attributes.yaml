@@ -29,8 +29,8 @@ spec:
     - name: podInfo
       expression: "['pod.name', 'pod.namespace', 'pod.uid', 'serviceAccount.name', 'ephemeral'].map(key, 'csi.storage.k8s.io/' + key)"
     - name: smallest
-      expression: "{'tmpfs': 4096, 'ext4': 1048576, 'xfs': 300 * 1048576}"
-    {{- include "bulkhead.policy.volumeVariables" (list . $spec (list "inodes" "mode" "noexec" "crashSafe" "evictAt")) | nindent 4 }}
+      expression: {{ include "bulkhead.table.smallestSize" . | squote }}
+    {{- include "bulkhead.policy.volumeVariables" (list . $spec (include "bulkhead.table.keys" . | fromJsonArray)) | nindent 4 }}
   validations:
     {{- range include "bulkhead.policy.attributeRules" . | fromYamlArray }}
     - expression: |-

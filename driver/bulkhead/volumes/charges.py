@@ -4,7 +4,7 @@ from fractions import Fraction
 
 from bulkhead.model import MIB, DiskRoom, FsType
 
-# The chart's admission policies repeat these figures.
+# After a change, `make tables` passes these on to the chart's admission policies.
 FIXED_OVERHEAD = {FsType.EXT4: 8 * MIB, FsType.XFS: 96 * MIB, FsType.TMPFS: 0}
 
 # No image is larger than this many times its charge. Inode tables and journals grow with the size.

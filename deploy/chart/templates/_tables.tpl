@@ -1,0 +1,11 @@
+{{/* Generated from the driver's tables by `make tables`. Do not edit. Each value is JSON, and so CEL. */}}
+{{- define "bulkhead.table.keys" }}["csi.storage.k8s.io/size", "size", "medium", "inodes", "mode", "noexec", "crashSafe", "evictAt"]{{ end }}
+{{- define "bulkhead.table.ignoredPrefixes" }}["csi.storage.k8s.io/", "storage.kubernetes.io/"]{{ end }}
+{{- define "bulkhead.table.mostAttributes" }}64{{ end }}
+{{- define "bulkhead.table.longestValue" }}4096{{ end }}
+{{- define "bulkhead.table.smallestSize" }}{"tmpfs": 4096, "ext4": 1048576, "xfs": 314572800}{{ end }}
+{{- define "bulkhead.table.smallestSizeText" }}{"tmpfs": "4Ki", "ext4": "1Mi", "xfs": "300Mi"}{{ end }}
+{{- define "bulkhead.table.overhead" }}{"ext4": 8388608, "xfs": 100663296, "tmpfs": 0}{{ end }}
+{{- define "bulkhead.table.fewestInodes" }}16{{ end }}
+{{- define "bulkhead.table.alwaysAllowedInodes" }}256{{ end }}
+{{- define "bulkhead.table.mostInodes" }}2147483648{{ end }}

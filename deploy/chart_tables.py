@@ -1,0 +1,25 @@
+"""Prints the figures that the chart's admission policies share with the driver. `make tables` stores them."""
+
+import json
+
+from bulkhead.quantity import format_bytes
+from bulkhead.volumes import charges
+from bulkhead.volumes.request import attributes
+
+TABLES = {
+    "keys": attributes.KEYS,
+    "ignoredPrefixes": attributes.IGNORED_PREFIXES,
+    "mostAttributes": attributes.MAX_ATTRIBUTES,
+    "longestValue": attributes.MAX_VALUE_BYTES,
+    "smallestSize": attributes.SMALLEST_SIZE,
+    "smallestSizeText": {fs_type: format_bytes(size) for fs_type, size in attributes.SMALLEST_SIZE.items()},
+    "overhead": charges.FIXED_OVERHEAD,
+    "fewestInodes": attributes.MIN_INODES,
+    "alwaysAllowedInodes": attributes.ALWAYS_ALLOWED_INODES,
+    "mostInodes": attributes.MAX_INODES,
+}
+
+if __name__ == "__main__":
+    print("{{/* Generated from the driver's tables by `make tables`. Do not edit. Each value is JSON, and so CEL. */}}")
+    for name, value in TABLES.items():
+        print(f'{{{{- define "bulkhead.table.{name}" }}}}{json.dumps(value)}{{{{ end }}}}')
