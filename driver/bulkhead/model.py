@@ -1,8 +1,9 @@
 """The frozen values that the layers share. Sizes are bytes."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
+from fractions import Fraction
 from typing import Protocol
 
 KIB = 1024
@@ -47,6 +48,20 @@ class PodRef:
     uid: str
 
 
+class InodeRule(StrEnum):
+    """An inode cap that follows the size."""
+
+    DEFAULT = "default"
+
+
+@dataclass(frozen=True, slots=True)
+class Asked:
+    """The limits that depend on a volume's size, as they were asked for. They give its figures at any other size."""
+
+    inodes: int | InodeRule = InodeRule.DEFAULT
+    evict_at: int | Fraction | None = None  # bytes, or a share
+
+
 @dataclass(frozen=True, slots=True)
 class Spec:
     """What a volume is, with every default filled in. Fixed when the volume is made."""
@@ -58,10 +73,16 @@ class Spec:
     noexec: bool = False
     crash_safe: bool = True
     evict_at: int | None = None
+    asked: Asked | None = field(default=None, compare=False)  # None for a volume of 0.1.0, whose figures stay
 
     @property
     def medium(self) -> Medium:
         return self.fs_type.medium
+
+    @property
+    def evict_share(self) -> Fraction | None:
+        """`evict_at` as a share, if it was asked for as one."""
+        return self.asked.evict_at if self.asked and isinstance(self.asked.evict_at, Fraction) else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,6 +109,8 @@ class Volume:
     group: int | None = None  # the fsGroup that its root was given
     withheld_blocks: int = 0
     publications: tuple[Publication, ...] = ()
+    image_size: int | None = None  # both None for Memory, and for a volume of 0.1.0
+    sector_size: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,7 +158,7 @@ class MemoryCeiling:
     """The most that a pod's Memory volume may hold."""
 
     size: int
-    reason: str  # completes "cut down to ...", such as "the pod's memory limit"
+    reason: str  # what sets it, such as "the pod's memory limit"
 
 
 class PodAdvisor(Protocol):
@@ -156,5 +179,8 @@ class VolumeSource(Protocol):
 
     def usage(self, volumes: Sequence[Volume]) -> Mapping[str, Usage]:
         """Fresh counters by volume id. A volume that is unmounted, broken or hung is left out."""
+
+    def faults(self, volumes: Sequence[Volume]) -> Mapping[str, str]:
+        """By volume id, what is wrong with each mounted volume that is broken or hung. Dearer than `usage`."""
 
     def disk_room(self) -> DiskRoom: ...

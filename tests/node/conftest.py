@@ -29,8 +29,8 @@ def private_mounts():
 
 
 @pytest.fixture(autouse=True)
-def xfs_if_named(request):
-    if "xfs" in request.node.name:
+def xfs_if_marked(request):
+    if request.node.get_closest_marker("xfs"):
         need(shutil.which("mkfs.xfs"), "mkfs.xfs (xfsprogs) is not installed")
 
 
@@ -64,7 +64,7 @@ def driver(make_driver):
 @pytest.fixture
 def sweeping_driver(make_driver):
     """One that reconciles many times a second."""
-    constants = {"bulkhead.volumes.housekeeping.RECONCILE_PERIOD": 0.02}
+    constants = {"bulkhead.volumes.recovery.RECONCILE_PERIOD": 0.02}
     return make_driver("--controller", "--disk-budget=100%", constants=constants).start()
 
 

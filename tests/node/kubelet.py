@@ -9,13 +9,14 @@ import grpc
 import pytest
 
 from bulkhead.rpc.generated import csi_pb2 as csi
-from bulkhead.volumes.store.index import key_for
+from bulkhead.volumes.store.keys import key_for
 
 Mode = csi.VolumeCapability.AccessMode
 
 KIB, MIB, GIB = 2**10, 2**20, 2**30
-FS_TYPES = ["tmpfs", "ext4", "xfs"]
-DISK_FS_TYPES = ["ext4", "xfs"]
+XFS = pytest.param("xfs", marks=pytest.mark.xfs)
+FS_TYPES = ["tmpfs", "ext4", XFS]
+DISK_FS_TYPES = ["ext4", XFS]
 SMALL = {"tmpfs": 8 * MIB, "ext4": 8 * MIB, "xfs": 300 * MIB}
 TIMEOUT = 120
 

@@ -24,7 +24,7 @@ USABLE = {"tmpfs": 0.99, "ext4": 0.99, "xfs": 0.97}
         ("ext4", MIB),
         ("ext4", 64 * MIB),
         ("ext4", 121 * MIB),
-        ("xfs", 300 * MIB),
+        pytest.param("xfs", 300 * MIB, marks=pytest.mark.xfs),
     ],
 )
 def test_root_can_write_the_size_and_then_gets_enospc(driver, fs_type, size):
@@ -35,7 +35,7 @@ def test_root_can_write_the_size_and_then_gets_enospc(driver, fs_type, size):
     (volume.target / "again").write_bytes(bytes(4 * KIB))
 
 
-@pytest.mark.parametrize(("fs_type", "size"), [("ext4", 4 * GIB), ("xfs", 4 * GIB)])
+@pytest.mark.parametrize(("fs_type", "size"), [("ext4", 4 * GIB), pytest.param("xfs", 4 * GIB, marks=pytest.mark.xfs)])
 def test_a_large_volume_takes_a_file_of_its_size(driver, fs_type, size):
     volume = inline(driver, fs_type, size).publish()
     with opened(volume.target / "file", os.O_WRONLY | os.O_CREAT) as file:

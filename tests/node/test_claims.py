@@ -249,6 +249,7 @@ def test_create_is_idempotent_by_name(driver):
             create(driver, **other)
 
 
+@pytest.mark.xfs
 def test_a_class_can_name_xfs_as_a_parameter(driver):
     claim = Claim(driver, "xfs", **{"csi.storage.k8s.io/fstype": "xfs"})
     claim.request.volume_capabilities[0].mount.fs_type = ""

@@ -81,6 +81,7 @@ def test_volumes_names_the_flag_when_the_data_dir_is_missing(tmp_path):
     assert "--kubelet-dir or --data-dir" in result.stderr
 
 
+@pytest.mark.xfs
 def test_doctor_passes_a_good_node_with_xfs_and_leaves_nothing(on_own_disk):
     driver = on_own_disk(2048 * MIB)
     before = sorted(os.listdir(driver.data_dir))

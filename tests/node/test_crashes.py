@@ -7,7 +7,7 @@ import signal
 import grpc
 import pytest
 
-from bulkhead.volumes.request.storage_class import claim_id
+from bulkhead.volumes.store.keys import claim_id
 from tests.node import faults
 from tests.node.kubelet import FS_TYPES, SMALL, Claim, inline
 from tests.node.workload import available, save

@@ -99,6 +99,7 @@ def test_each_file_system_has_its_own_uuid(driver, fs_type):
     assert len({run("blkid", "-p", "-s", "UUID", "-o", "value", image) for image in images}) == 2
 
 
+@pytest.mark.xfs
 def test_xfs_has_no_feature_that_an_old_kernel_lacks(driver):
     features = run("xfs_info", inline(driver, "xfs").publish().target)
     assert "reflink=0" in features
@@ -130,7 +131,10 @@ def test_without_crash_safety_data_survives_restarts_and_a_reboot_empties_the_vo
     assert takes(volume.target / "file", SMALL["ext4"])
 
 
-@pytest.mark.parametrize(("fs_type", "attributes"), [("ext4", {}), ("ext4", {"crashSafe": "false"}), ("xfs", {})])
+@pytest.mark.parametrize(
+    ("fs_type", "attributes"),
+    [("ext4", {}), ("ext4", {"crashSafe": "false"}), pytest.param("xfs", {}, marks=pytest.mark.xfs)],
+)
 def test_an_image_that_a_container_still_uses_gets_no_second_loop_device(driver, fs_type, attributes):
     volume = inline(driver, fs_type, **attributes).publish()
     with container(volume.target, driver.root / "in-container") as inside:

@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass, field
 
+import pytest
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
@@ -157,6 +158,7 @@ class Node(RuleBasedStateMachine):
             each.volume.unpublish()
 
 
+@pytest.mark.xfs
 def test_the_driver_follows_the_model_on_tmpfs_ext4_and_xfs(sweeping_driver):
     sweeping_driver.restart(f"--disk-budget={BUDGET}")
     # No shrinking: each try costs real mounts and restarts.

@@ -9,7 +9,7 @@ from pathlib import Path
 import grpc
 import pytest
 
-from bulkhead.backends.image.backend import Disk
+from bulkhead.backends.image.backend import ImageBackend
 from bulkhead.backends.image.ext4 import Ext4
 from bulkhead.backends.interface import Home
 from bulkhead.linux import fs_control
@@ -70,7 +70,8 @@ def test_ext4_does_not_set_its_inode_tables_up_lazily(driver):
 
 
 @pytest.mark.parametrize("host", DISK_FS_TYPES)
-def test_volumes_take_their_full_size_and_can_be_deleted_on_a_full_and_trimmed_disk_xfs_too(on_own_disk, host):
+@pytest.mark.xfs
+def test_volumes_take_their_full_size_and_can_be_deleted_on_a_full_and_trimmed_disk(on_own_disk, host):
     driver = on_own_disk(600 * MIB, fs_type=host)
     volumes = {inline(driver, fs_type).publish(): SMALL[fs_type] for fs_type in ("ext4", "ext4", "xfs")}
     claim = Claim(driver).create()
@@ -189,7 +190,7 @@ def test_without_direct_io_or_preallocation_the_log_warns_and_the_bound_holds(ma
     home = Home(make_driver().data_dir)
     home.path.mkdir()
     run("mount", "-t", "ramfs", "ramfs", home.path)
-    disk, spec = Disk(Ext4(), LoopPool(str(home.path))), Spec(FsType.EXT4, MIB, 16)
+    disk, spec = ImageBackend(Ext4(), LoopPool(str(home.path))), Spec(FsType.EXT4, MIB, 16)
     disk.allocate(home, spec)
     with disk.create(home, Volume("id", Kind.INLINE, spec, "", 0), ()) as mount:
         assert takes(f"/proc/self/fd/{mount.fd}/file", MIB)

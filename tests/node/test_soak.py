@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import psutil
+import pytest
 
 from tests.node.kubelet import MIB, Claim, inline
 from tests.support.driver import start_command, wait_until
@@ -53,6 +54,7 @@ def run_cycles(driver, numbers):
         list(clients.map(lambda number: cycle(driver, number), numbers))
 
 
+@pytest.mark.xfs
 def test_nothing_is_lost_or_leaked_under_random_kills_on_tmpfs_ext4_and_xfs(driver):
     chance, kills = random.Random(0), 0
     with ThreadPoolExecutor(1) as thread:
@@ -69,6 +71,7 @@ def test_nothing_is_lost_or_leaked_under_random_kills_on_tmpfs_ext4_and_xfs(driv
     print(f"{CYCLES} cycles from {CLIENTS} clients, {kills} kills")
 
 
+@pytest.mark.xfs
 def test_one_process_does_not_grow_on_tmpfs_ext4_and_xfs(make_driver):
     driver = make_driver("--controller", "--disk-budget=100%", spawn=start_command).start()
     process, rounds = psutil.Process(driver.pid), []

@@ -39,7 +39,8 @@ def unpack(sample, driver):
         yield stored
 
 
-@pytest.mark.parametrize("sample", sorted(SAMPLES.iterdir()), ids=lambda path: f"{path.name}-tmpfs-ext4-xfs")
+@pytest.mark.xfs
+@pytest.mark.parametrize("sample", sorted(SAMPLES.iterdir()), ids=lambda path: path.name)
 def test_every_stored_volume_opens_whole(make_driver, sample):
     driver = make_driver("--controller")
     volumes = list(unpack(sample, driver))

@@ -21,13 +21,13 @@ class Manifests(list):
         return manifest
 
 
-def helm_template(values, *flags, release="bulkhead"):
+def helm_template(values, *flags, release="bulkhead", chart=DEPLOY / "chart"):
     need(shutil.which("helm"), "helm is not on PATH")
-    argv = ["helm", "template", release, DEPLOY / "chart", "--namespace=storage", "--values=-", *flags]
+    argv = ["helm", "template", release, chart, "--namespace=storage", "--values=-", *flags]
     return subprocess.run(argv, input=json.dumps(values), capture_output=True, text=True, timeout=60)
 
 
-def render(values, *flags, release="bulkhead"):
-    done = helm_template(values, *flags, release=release)
+def render(values, *flags, **options):
+    done = helm_template(values, *flags, **options)
     assert done.returncode == 0, done.stderr
     return Manifests(filter(None, yaml.safe_load_all(done.stdout)))

@@ -14,9 +14,8 @@ from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from bulkhead.backends.image import teardown
 from bulkhead.backends.own_mounts import is_mountpoint
-from bulkhead.linux import loop, mount_table, mounts
+from bulkhead.linux import fs_control, loop, mount_table, mounts
 from bulkhead.linux.files import pinned_directory
 from bulkhead.linux.loop_pool import LoopPool
 from bulkhead.rpc.client import Client
@@ -74,9 +73,7 @@ class Driver:
             self.drop_mounts()
         finally:
             mounts.detach_tree(self.root)
-            pool = LoopPool(str(self.data_dir))
-            pool.survey()
-            pool.remove_idle(older_than=0)
+            LoopPool(str(self.data_dir)).close()
             shutil.rmtree(self.root)
 
     @property
@@ -136,7 +133,7 @@ class Driver:
             if not is_mountpoint(Path(entry.path)):
                 continue
             with pinned_directory(entry.path) as root:
-                teardown.thaw(root)
+                fs_control.thaw_if_possible(root)
             mounts.detach_tree(entry.path)
         wait_until(lambda: not self.loop_devices(), "the kernel has detached the loop devices")
 

@@ -5,6 +5,4 @@ from bulkhead.cli.main import build_parser
 
 
 def parse(*flags, **environment):
-    arguments = build_parser().parse_args(["serve", *flags])
-    options.fill_in(arguments, environment)
-    return arguments
+    return options.read_settings(build_parser().parse_args(["serve", *flags]), environment)

@@ -1,13 +1,16 @@
 import psutil
 
+from bulkhead.backends.builtin import backends
 from bulkhead.backends.image import files
+from bulkhead.linux.loop_pool import LoopPool
 from bulkhead.model import MIB, FsType, Kind, Spec, Volume
 from bulkhead.volumes.budget import Budget, Limits
-from bulkhead.volumes.store.index import Store, key_for
+from bulkhead.volumes.store.index import Store
+from bulkhead.volumes.store.keys import key_for
 
 
 def test_an_image_deleted_while_the_room_is_read_does_not_count_twice(tmp_path, monkeypatch):
-    store = Store(tmp_path, own=True)
+    store = Store(tmp_path, backends(LoopPool(str(tmp_path))), own=True)
     for name in ("stays", "goes"):
         volume = Volume(name, Kind.INLINE, Spec(FsType.EXT4, MIB, 16), "", MIB)
         entry = store.begin(volume)

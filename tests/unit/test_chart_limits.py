@@ -4,7 +4,6 @@ import re
 
 import pytest
 
-from bulkhead.cli import options
 from bulkhead.errors import InvalidRequest
 from tests.support.chart import helm_template
 from tests.support.flags import parse
@@ -13,7 +12,7 @@ from tests.support.flags import parse
 def driver_accepts(values):
     flags = ["--" + re.sub("(?=[A-Z])", "-", name).lower() + f"={value}" for name, value in values.items()]
     try:
-        options.limits(parse(*flags))
+        parse(*flags)
     except InvalidRequest:
         return False
     return True

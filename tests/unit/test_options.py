@@ -8,31 +8,30 @@ from pathlib import Path
 import pytest
 
 from bulkhead import __version__
-from bulkhead.cli import options
-from bulkhead.cli.main import main
+from bulkhead.cli.main import build_parser, main
 from bulkhead.errors import InvalidRequest
 from bulkhead.volumes.budget import Limits
 from tests.support.flags import parse
 
 
 def test_the_defaults():
-    arguments = parse()
-    assert options.limits(arguments) == Limits(Fraction(1, 2), Fraction(1, 4), Fraction(15, 100), None, None)
-    assert options.data_dir(arguments) == Path("/var/lib/bulkhead")
-    assert (arguments.eviction, arguments.controller, arguments.metrics_address) == ("warn", False, None)
+    settings = parse()
+    assert settings.limits == Limits(Fraction(1, 2), Fraction(1, 4), Fraction(15, 100), None, None)
+    assert settings.data_dir == Path("/var/lib/bulkhead")
+    assert (settings.eviction, settings.controller, settings.metrics_address) == ("warn", False, None)
 
 
 def test_the_socket_and_the_data_dir_follow_the_kubelet_dir_and_the_name():
-    arguments = parse("--kubelet-dir=/k/", "--driver-name=fast.csi")
-    assert options.endpoint(arguments) == Path("/k/plugins/fast.csi/csi.sock")
-    assert options.data_dir(arguments) == Path("/k/bulkhead")
+    settings = parse("--kubelet-dir=/k/", "--driver-name=fast.csi")
+    assert settings.endpoint == Path("/k/plugins/fast.csi/csi.sock")
+    assert settings.data_dir == Path("/k/bulkhead")
 
 
 def test_a_flag_beats_its_variable_and_an_empty_variable_is_unset():
     environment = {"BULKHEAD_MIN_FREE": "1Gi", "BULKHEAD_DISK_BUDGET": "1Gi", "BULKHEAD_CONTROLLER": "true"}
-    arguments = parse("--min-free=0", **environment, BULKHEAD_ENDPOINT="", CSI_ENDPOINT="unix:///csi.sock")
-    assert (arguments.min_free, arguments.disk_budget, arguments.controller) == (0, 2**30, True)
-    assert options.endpoint(arguments) == Path("/csi.sock")
+    settings = parse("--min-free=0", **environment, BULKHEAD_ENDPOINT="", CSI_ENDPOINT="unix:///csi.sock")
+    assert (settings.limits.min_free, settings.limits.disk_budget, settings.controller) == (0, 2**30, True)
+    assert settings.endpoint == Path("/csi.sock")
 
 
 @pytest.mark.parametrize(
@@ -63,12 +62,13 @@ def test_addresses(text, address):
 )
 def test_a_bad_setting_is_named_with_its_fix(flags, environment, message):
     with pytest.raises(InvalidRequest, match=re.escape(message)):
-        options.limits(parse(*flags, **environment))
+        parse(*flags, **environment)
 
 
 def test_the_manual_lists_every_flag():
+    flags = build_parser().parse_args(["serve"]).flags
     manual = (Path(__file__).parents[2] / "docs" / "commands.md").read_text()
-    assert set(re.findall(r"^\| `--([a-z-]+)", manual, re.MULTILINE)) == {flag.name for flag in parse().flags}
+    assert set(re.findall(r"^\| `--([a-z-]+)", manual, re.MULTILINE)) == {flag.name for flag in flags}
 
 
 def test_version(capsys):

@@ -1,15 +1,17 @@
-"""What the lifecycle needs from a medium."""
+"""What `volumes` needs from whatever holds a volume's data."""
 
-from collections.abc import Collection
+import os
+from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
-from bulkhead.model import Spec, Volume
+from bulkhead.linux.reaper import Reaper
+from bulkhead.model import FsType, Spec, Usage, Volume
 
 LABEL_PREFIX = "bulkhead-"
-IMAGE, MOUNT, STAGING = "image", "mount", "staging"
+IMAGE, MOUNT, REMOUNT = "image", "mount", "staging"
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,20 +35,32 @@ class Home:
         return self.path / MOUNT
 
     @property
-    def staging(self) -> Path:
-        """Where a claim's bind mounts get their flags."""
-        return self.path / STAGING
+    def remount_point(self) -> Path:
+        """Where a claim's bind mounts get their flags, before they appear at a target."""
+        return self.path / REMOUNT
 
 
 @dataclass(frozen=True, slots=True)
 class ReadyMount:
-    """A detached mount with its bound, mode and group in place."""
+    """A detached mount with its bound, mode and group in place, and the figures that it takes to mount it again."""
 
     fd: int
     withheld_blocks: int = 0
+    image_size: int | None = None
+    sector_size: int | None = None
+
+    def recorded_in(self, volume: Volume) -> Volume:
+        return replace(
+            volume, withheld_blocks=self.withheld_blocks, image_size=self.image_size, sector_size=self.sector_size
+        )
 
 
 class Backend(Protocol):
+    """Owns a volume's data from `allocate` to `destroy`. The caller owns its record, and where it is mounted.
+
+    A `volume` of None is one whose record is lost. `root` is a handle on one of the volume's mounts.
+    """
+
     def footprint(self, spec: Spec) -> int:
         """What `allocate` takes from the node's disk."""
 
@@ -57,6 +71,35 @@ class Backend(Protocol):
 
     def reopen(self, home: Home, volume: Volume, flags: Collection[str]) -> AbstractContextManager[ReadyMount]:
         """The file system of a finished volume whose mount is gone, with all that its medium keeps."""
+
+    def recognises(self, home: Home) -> bool:
+        """Whether this backend holds data for `home`, judged with no record."""
+
+    def measure(self, counters: os.statvfs_result, volume: Volume | None) -> Usage: ...
+
+    def fault(self, home: Home, volume: Volume | None, root: int) -> str | None:
+        """What is wrong with the mounted volume, and what to do about it."""
+
+    def occupied(self, home: Home) -> int:
+        """What the volume takes from the node's disk at this moment."""
+
+    def in_use(self, home: Home) -> bool:
+        """Whether anything on the node has the volume mounted or open."""
+
+    def unmounting(self, volume: Volume | None, root: int) -> AbstractContextManager[Callable[[], None] | None]:
+        """Wraps the unmount of a volume that is to be deleted.
+
+        May yield a function that drops the unwritten data, to be called once the last mount is gone.
+        """
+
+    def release(self, home: Home) -> None:
+        """Wait a moment for the kernel to let go of an unmounted volume. Raises `Unavailable` if it does not."""
+
+    def destroy(self, home: Home, reaper: Reaper) -> None:
+        """Delete the data of a volume that is released. Can be repeated."""
+
+
+Backends = Mapping[FsType, Backend]
 
 
 def with_group(mode: int, group: int | None) -> int:

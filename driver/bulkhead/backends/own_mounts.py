@@ -23,6 +23,8 @@ _NO_DIRECTORY = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 
 
 class OwnMounts:
+    """Owns what the driver remembers of its mounts. That is only a cache: the kernel has the truth."""
+
     def __init__(self) -> None:
         # Spares a search of the mount table. Device numbers are reused, so the file system's id and size go with them.
         self._seen: dict[str, tuple[int, int, int]] = {}
@@ -114,12 +116,19 @@ def is_tmpfs_anywhere(label: str) -> bool:
     return any(entry.fs_type == "tmpfs" and entry.source == label for entry in mount_table.entries())
 
 
+def device_of(root: int) -> int:
+    try:
+        return syscalls.placement(root).device
+    except OSError:  # XFS answers EIO once it has shut down
+        return mount_table.entry_of(root).device
+
+
 def places_of(root: int) -> list[str]:
     """Every path in this namespace at which the file system of `root`, or a part of it, is mounted."""
-    try:
-        device = syscalls.placement(root).device
-    except OSError:
-        device = mount_table.entry_of(root).device
+    return places_of_device(device_of(root))
+
+
+def places_of_device(device: int) -> list[str]:
     return [entry.path for entry in mount_table.entries() if entry.device == device]
 
 

@@ -1,16 +1,22 @@
 """Memory volumes: a tmpfs with a byte and an inode cap."""
 
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+import os
+from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
+from bulkhead.backends import statfs
 from bulkhead.backends.interface import Home, ReadyMount, with_group
+from bulkhead.backends.own_mounts import is_tmpfs_anywhere
 from bulkhead.linux import mounts
-from bulkhead.model import Spec, Volume
+from bulkhead.linux.reaper import Reaper
+from bulkhead.model import Spec, Usage, Volume
 
 OWN_INODES = 1  # the root
 
 
-class Memory:
+class TmpfsBackend:
+    """Implements `Backend`. It keeps nothing on disk, and the kernel frees a volume with its last mount."""
+
     def footprint(self, spec: Spec) -> int:
         return 0
 
@@ -34,3 +40,26 @@ class Memory:
             yield ReadyMount(mount)
 
     reopen = create
+
+    def recognises(self, home: Home) -> bool:
+        return is_tmpfs_anywhere(home.label)
+
+    def measure(self, counters: os.statvfs_result, volume: Volume | None) -> Usage:
+        return statfs.usage(counters, volume, OWN_INODES)
+
+    def fault(self, home: Home, volume: Volume | None, root: int) -> str | None:
+        return None
+
+    def occupied(self, home: Home) -> int:
+        return 0
+
+    in_use = recognises
+
+    def unmounting(self, volume: Volume | None, root: int) -> AbstractContextManager[Callable[[], None] | None]:
+        return nullcontext()
+
+    def release(self, home: Home) -> None:
+        """A mount elsewhere keeps the pages alive by itself, so there is nothing to wait for."""
+
+    def destroy(self, home: Home, reaper: Reaper) -> None:
+        """The pages went with the last mount."""

@@ -1,6 +1,5 @@
 """`bulkhead demo`: the real driver and real mounts, in a mount namespace that ends with the command."""
 
-import argparse
 import errno
 import os
 import shutil
@@ -11,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
+from bulkhead.cli.settings import Settings
 from bulkhead.cli.volumes import usage_bar
 from bulkhead.errors import NotPossible, Unavailable
 from bulkhead.linux import mounts
@@ -24,7 +24,7 @@ _SIZE = 64 * MIB
 _DISK_NEEDS = "Disk needs root, for a loop device, and mkfs.ext4: try `sudo make demo` or `sudo bulkhead demo`."
 
 
-def run(arguments: argparse.Namespace) -> int:
+def execute(settings: Settings) -> int:
     try:
         privileged = mounts.enter_private_namespace()
     except OSError as error:

@@ -33,9 +33,9 @@ def build_parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
     try:
-        options.fill_in(arguments, os.environ)
+        settings = options.read_settings(arguments, os.environ)
         # Imported late, so that `volumes` and `doctor` stay small when they run inside the driver's memory limit.
-        status: int = importlib.import_module(f"bulkhead.cli.{arguments.command}").run(arguments)
+        status: int = importlib.import_module(f"bulkhead.cli.{arguments.command}").execute(settings)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1

@@ -5,9 +5,11 @@ import os
 import re
 import socket
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
+from typing import Any
 
+from bulkhead.cli.settings import Settings
 from bulkhead.errors import InvalidRequest
 from bulkhead.model import BLOCK, DEFAULT_DRIVER_NAME, FsType
 from bulkhead.volumes.budget import Amount, Limits
@@ -134,8 +136,13 @@ def add_flags(parser: argparse.ArgumentParser, flags: Sequence[Flag]) -> None:
             parser.add_argument(f"--{flag.name}", metavar=flag.metavar, help=text.replace("%", "%%"))
 
 
-def fill_in(arguments: argparse.Namespace, environment: Mapping[str, str]) -> None:
-    """Replace each flag's text with its value: from the command line, else the environment, else the default."""
+def read_settings(arguments: argparse.Namespace, environment: Mapping[str, str]) -> Settings:
+    return settings_from(vars(arguments) | read_flags(arguments, environment))
+
+
+def read_flags(arguments: argparse.Namespace, environment: Mapping[str, str]) -> dict[str, Any]:
+    """The value of each flag of the command: from the command line, else the environment, else the default."""
+    values = {}
     for flag in arguments.flags:
         variables = [f"BULKHEAD_{flag.attribute.upper()}", *(["CSI_ENDPOINT"] if flag.name == "endpoint" else [])]
         sources = [
@@ -143,29 +150,28 @@ def fill_in(arguments: argparse.Namespace, environment: Mapping[str, str]) -> No
             *((variable, environment.get(variable, "")) for variable in variables),
             (f"the default of --{flag.name}", flag.default),
         ]
-        value = next((flag.parse(source, text.strip()) for source, text in sources if text.strip()), None)
-        setattr(arguments, flag.attribute, value)
+        parsed = (flag.parse(source, text.strip()) for source, text in sources if text.strip())
+        values[flag.attribute] = next(parsed, None)
+    return values
 
 
-def kubelet_dir(arguments: argparse.Namespace) -> KubeletDir | None:
-    return KubeletDir(arguments.kubelet_dir) if arguments.kubelet_dir else None
-
-
-def data_dir(arguments: argparse.Namespace) -> Path:
-    chosen: Path | None = arguments.data_dir or (arguments.kubelet_dir and arguments.kubelet_dir / "bulkhead")
-    return chosen or _STANDALONE_DATA_DIR
-
-
-def endpoint(arguments: argparse.Namespace) -> Path:
-    plugins = (arguments.kubelet_dir or _USUAL_KUBELET_DIR) / "plugins"
-    path: Path = arguments.endpoint or plugins / arguments.driver_name / "csi.sock"
-    return path
-
-
-def limits(arguments: argparse.Namespace) -> Limits:
-    largest, default = arguments.max_volume_size, arguments.default_disk_size
-    if largest and default and default > largest:
+def settings_from(given: dict[str, Any]) -> Settings:
+    """Fill in the defaults that follow from other flags, and check the flags against each other."""
+    flags = (*PLACES, *LIMITS, *SERVICE)
+    defaults = {flag.attribute: flag.parse(flag.name, flag.default) if flag.default else None for flag in flags}
+    values: dict[str, Any] = defaults | given
+    limits = Limits(**{field.name: values[field.name] for field in fields(Limits)})
+    if limits.max_volume_size and (limits.default_disk_size or 0) > limits.max_volume_size:
         raise InvalidRequest(
             "--default-disk-size, rounded up to 4Ki, is above --max-volume-size; lower the one or raise the other"
         )
-    return Limits(arguments.disk_budget, arguments.memory_budget, arguments.min_free, largest, default)
+    kubelet_dir = values["kubelet_dir"]
+    plugin_dir = (kubelet_dir or _USUAL_KUBELET_DIR) / "plugins" / values["driver_name"]
+    values |= {
+        "kubelet": KubeletDir(kubelet_dir) if kubelet_dir else None,
+        "data_dir": values["data_dir"] or (kubelet_dir / "bulkhead" if kubelet_dir else _STANDALONE_DATA_DIR),
+        "endpoint": values["endpoint"] or plugin_dir / "csi.sock",
+        "limits": limits,
+        "output": values.get("output") or "table",
+    }
+    return Settings(**{field.name: values[field.name] for field in fields(Settings)})

@@ -1,23 +1,25 @@
 """`bulkhead serve`: the driver."""
 
-import argparse
 import logging
 import os
 import resource
 import signal
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bulkhead import __version__
-from bulkhead.cli import options
+from bulkhead.backends.builtin import backends
+from bulkhead.backends.image.files import reserves_space
+from bulkhead.cli.settings import Settings
+from bulkhead.concurrency.periodic import repeating
 from bulkhead.errors import InvalidRequest, NotPossible
+from bulkhead.linux.loop_pool import LoopPool
 from bulkhead.metrics.endpoint import serve_http
 from bulkhead.metrics.series import Series
 from bulkhead.rpc.plugin import Plugin
 from bulkhead.rpc.registration import Registration
 from bulkhead.rpc.server import serve_csi
-from bulkhead.volumes.housekeeping import Housekeeping
 from bulkhead.volumes.kubelet_dir import require_propagation
 from bulkhead.volumes.manager import Manager
 
@@ -29,32 +31,37 @@ log = logging.getLogger(__name__)
 _SERVICE_ACCOUNT_TOKEN = Path("/var/run/secrets/kubernetes.io/serviceaccount/token")
 
 
-def run(arguments: argparse.Namespace) -> int:
+def execute(settings: Settings) -> int:
     wake_up = _catch_stop_signals()
     logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False  # each call logs, so this adds up
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("bulkhead").setLevel(arguments.log_level.upper())
+    logging.getLogger("bulkhead").setLevel(settings.log_level.upper())
     # A node's pods can all start at once, and the usual soft limit of 1024 descriptors is too few for that.
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    kubelet, data_dir = options.kubelet_dir(arguments), options.data_dir(arguments)
+    kubelet, data_dir = settings.kubelet, settings.data_dir
     if kubelet:
         kubelet.verify()
-    volumes = Manager(data_dir, kubelet, options.limits(arguments))
-    if kubelet and arguments.controller:
+    loops = LoopPool(str(data_dir))
+    volumes = Manager(data_dir, kubelet, settings.limits, backends(loops))
+    with suppress(OSError):  # the manager has logged a data dir that has failed
+        if not reserves_space(data_dir):
+            log.warning("%s is not on ext4 or XFS: Disk volumes are bounded, but their space is not reserved", data_dir)
+    if kubelet and settings.controller:
         require_propagation(data_dir)
-    agent = _cluster_agent(arguments, volumes)
+    agent = _cluster_agent(settings, volumes)
     metrics = Series(volumes.stats, agent)
-    plugin = Plugin(arguments.driver_name, arguments.node_id, arguments.controller)
+    plugin = Plugin(settings.driver_name, settings.node_id, settings.controller)
 
     with ExitStack() as running:
-        housekeeping = Housekeeping(volumes.recovery, volumes.loops)
-        housekeeping.start()
-        running.callback(housekeeping.stop)
+        running.callback(loops.close)
+        running.enter_context(repeating("remove idle loop devices", loops.sweep))
+        # The first pass runs beside the first calls, so that a stuck volume cannot keep the driver from starting.
+        running.enter_context(repeating("reconcile the volumes", volumes.reconciler.step))
         if agent:
             volumes.consult(agent)
             agent.start()
             running.callback(agent.stop)
-        server = serve_csi(options.endpoint(arguments), plugin, volumes, metrics.observe_call)
+        server = serve_csi(settings.endpoint, plugin, volumes, metrics.observe_call)
         running.callback(server.stop)
         if kubelet:
             running.callback(Registration(kubelet.registry, plugin.name, server.path, metrics.observe_call).stop)
@@ -64,9 +71,9 @@ def run(arguments: argparse.Namespace) -> int:
             if not server.is_reachable():
                 raise NotPossible(f"{server.path} was deleted; restart the driver")
 
-        if arguments.metrics_address:
+        if settings.metrics_address:
             probes = {"/healthz": lambda: check(only_curable=False), "/livez": lambda: check(only_curable=True)}
-            serve_http(arguments.metrics_address, metrics.registry, probes)
+            serve_http(settings.metrics_address, metrics.registry, probes)
         log.info("bulkhead %s serves %s on %s, with its data in %s", __version__, plugin.name, server.path, data_dir)
         os.read(wake_up, 1)
         log.info("stopping; volumes stay mounted")
@@ -83,10 +90,10 @@ def _catch_stop_signals() -> int:
     return readable
 
 
-def _cluster_agent(arguments: argparse.Namespace, volumes: Manager) -> "ClusterAgent | None":
+def _cluster_agent(settings: Settings, volumes: Manager) -> "ClusterAgent | None":
     in_pod = "KUBERNETES_SERVICE_HOST" in os.environ and _SERVICE_ACCOUNT_TOKEN.exists()
-    if not (arguments.kubeconfig or in_pod):
-        if arguments.advertise_capacity or arguments.eviction == "enforce":
+    if not (settings.kubeconfig or in_pod):
+        if settings.advertise_capacity or settings.eviction == "enforce":
             raise InvalidRequest(
                 "--advertise-capacity and --eviction enforce need the API; set --kubeconfig, or run in a pod"
             )
@@ -94,13 +101,13 @@ def _cluster_agent(arguments: argparse.Namespace, volumes: Manager) -> "ClusterA
         return None
     from bulkhead.cluster.agent import ClusterAgent, ClusterOptions  # costs time and memory, so only when needed
 
-    settings = ClusterOptions(
-        node_name=arguments.node_id,
-        driver_name=arguments.driver_name,
-        kubeconfig=arguments.kubeconfig,
-        eviction=arguments.eviction,
-        advertise_capacity=arguments.advertise_capacity,
-        kubelet_insecure_tls=arguments.kubelet_insecure_tls,
-        kubelet_ca_file=arguments.kubelet_ca_file,
+    options = ClusterOptions(
+        node_name=settings.node_id,
+        driver_name=settings.driver_name,
+        kubeconfig=settings.kubeconfig,
+        eviction=settings.eviction,
+        advertise_capacity=settings.advertise_capacity,
+        kubelet_insecure_tls=settings.kubelet_insecure_tls,
+        kubelet_ca_file=settings.kubelet_ca_file,
     )
-    return ClusterAgent(settings, volumes.stats)
+    return ClusterAgent(options, volumes.stats)

@@ -1,13 +1,14 @@
 """`bulkhead volumes`: this node's volumes. It only reads, so it works beside a running driver."""
 
-import argparse
 import json
 from collections.abc import Sequence
 from typing import Any
 
+from bulkhead.backends.builtin import backends
 from bulkhead.backends.own_mounts import OwnMounts
-from bulkhead.cli import options
+from bulkhead.cli.settings import Settings
 from bulkhead.errors import NotFound
+from bulkhead.linux.loop_pool import LoopPool
 from bulkhead.model import Usage
 from bulkhead.quantity import format_bytes
 from bulkhead.volumes.budget import Budget, Limits
@@ -18,17 +19,17 @@ _BAR_WIDTH = 20
 _HEADINGS = ("NAMESPACE", "POD", "VOLUME", "KIND", "MEDIUM", "SIZE", "USED", "USAGE")
 
 
-def run(arguments: argparse.Namespace) -> int:
-    data_dir = options.data_dir(arguments)
+def execute(settings: Settings) -> int:
+    data_dir = settings.data_dir
     if not data_dir.is_dir():
         raise NotFound(f"{data_dir} does not exist; give the driver's --kubelet-dir or --data-dir")
-    store, own_mounts = Store(data_dir), OwnMounts()
+    store, own_mounts = Store(data_dir, backends(LoopPool(str(data_dir)))), OwnMounts()
     own_mounts.survey()
     stats = StatsReader(store, Budget(Limits(), store), own_mounts)
     usage = stats.usage(stats.volumes())
     rows = [_describe(entry, usage.get(entry.volume.id) if entry.volume else None) for entry in store.entries()]
     rows.sort(key=_cells)
-    print(json.dumps(rows, indent=2) if arguments.output == "json" else _table([_HEADINGS, *map(_cells, rows)]))
+    print(json.dumps(rows, indent=2) if settings.output == "json" else _table([_HEADINGS, *map(_cells, rows)]))
     return 0
 
 

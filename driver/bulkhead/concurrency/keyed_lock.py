@@ -1,4 +1,4 @@
-"""One lock for each volume."""
+"""One lock for each key, which is a volume's."""
 
 import threading
 from collections.abc import Iterator

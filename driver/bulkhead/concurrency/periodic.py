@@ -1,15 +1,17 @@
-"""Background work that outlives any fault, and says so once."""
+"""The one loop behind all background work. It retries after any fault, and logs each fault once."""
 
 import logging
 import random
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from bulkhead.errors import BulkheadError
 
 log = logging.getLogger(__name__)
 
 _LONGEST_RETRY = 10.0
+_STOP_PATIENCE = 5.0
 
 
 def backoff(failures: int, longest: float) -> float:
@@ -19,7 +21,7 @@ def backoff(failures: int, longest: float) -> float:
 
 def repeat(
     task: str, step: Callable[[], float], stopped: threading.Event, longest_retry: float = _LONGEST_RETRY
-) -> None:
+) -> threading.Thread:
     """Run `step` in a daemon thread until `stopped`. It returns the seconds to wait before its next run."""
 
     def run() -> None:
@@ -39,4 +41,18 @@ def repeat(
                 failures = 0
             stopped.wait(pause)
 
-    threading.Thread(target=run, name=task, daemon=True).start()
+    thread = threading.Thread(target=run, name=task, daemon=True)
+    thread.start()
+    return thread
+
+
+@contextmanager
+def repeating(task: str, step: Callable[[], float], longest_retry: float = _LONGEST_RETRY) -> Iterator[None]:
+    """`repeat` until the block ends, and then wait a little for a step that is under way."""
+    stopped = threading.Event()
+    thread = repeat(task, step, stopped, longest_retry)
+    try:
+        yield
+    finally:
+        stopped.set()
+        thread.join(_STOP_PATIENCE)

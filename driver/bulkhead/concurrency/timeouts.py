@@ -14,6 +14,10 @@ _T = TypeVar("_T")
 _MOST_IDLE_THREADS = 4
 
 
+def no_answer(what: str) -> Unavailable:
+    return Unavailable(f"{what} does not answer; it may be frozen (`fsfreeze -u` thaws it) or its disk may hang")
+
+
 class _Batch(Generic[_T]):
     """Calls that one thread takes from `waiting`, until none is left or the thread is given up on."""
 
@@ -53,7 +57,7 @@ class Timeouts:
     def run(self, key: str, call: Callable[[], _T], what: str) -> _T:
         results = self.run_all({key: call})
         if key not in results:
-            raise Unavailable(f"{what} does not answer; it may be frozen (`fsfreeze -u` thaws it) or its disk may hang")
+            raise no_answer(what)
         if isinstance(result := results[key], Exception):
             raise result
         return result

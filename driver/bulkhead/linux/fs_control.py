@@ -1,9 +1,13 @@
 """ioctls that act on a whole mounted file system. Each takes an open directory of it."""
 
+import contextlib
 import errno
 import fcntl
+import os
 import platform
 import struct
+
+from bulkhead.linux.files import reopened_directory
 
 _READ, _WRITE = (0x40000000, 0x80000000) if platform.machine().startswith("ppc") else (0x80000000, 0x40000000)
 
@@ -46,3 +50,20 @@ def xfs_reserve(fd: int) -> int:
 
 def set_xfs_reserve(fd: int, blocks: int) -> None:
     fcntl.ioctl(fd, _XFS_IOC_SET_RESBLKS, struct.pack("QQ", blocks, 0))
+
+
+def shutdown_error(directory: int) -> OSError | None:
+    """The error with which a file system that has shut down answers. `directory` may be a pinned one."""
+    try:
+        # The counters of such a file system still answer. A look at an inode does not.
+        os.getxattr(f"/proc/self/fd/{directory}", "user.bulkhead")
+    except OSError as error:
+        if error.errno not in (errno.ENODATA, errno.EOPNOTSUPP, errno.EPERM, errno.EACCES):
+            return OSError(error.errno, error.strerror)
+    return None
+
+
+def thaw_if_possible(root: int) -> None:
+    """A frozen file system keeps its device for ever, even once it is unmounted. `root` may be pinned."""
+    with contextlib.suppress(OSError), reopened_directory(root) as directory:  # one that has shut down may not open
+        thaw(directory)

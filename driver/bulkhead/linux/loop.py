@@ -19,7 +19,7 @@ _CONTROL_DEVICE = os.makedev(10, 237)
 _LOOP_GET_STATUS64, _LOOP_CONFIGURE, _LOOP_CTL_ADD, _LOOP_CTL_REMOVE = 0x4C05, 0x4C0A, 0x4C80, 0x4C81
 _AUTOCLEAR, _DIRECT_IO = 0x4, 0x10
 _INFO = struct.Struct("=QQ24x8xII64s112x")  # of loop_info64: device, inode, key size, flags, file name
-_SECTOR = 4096  # direct I/O then works on disks with either sector size
+SECTOR = 4096  # direct I/O then works on disks with either sector size
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,7 +92,7 @@ def configure(device: int, backing: int, label: str) -> None:
     """Attach a file. The kernel detaches it when the device's last mount and descriptor are gone."""
     # Before Linux 5.19 `refuse_discards` has no effect. Up to 5.15 a key size, with no cipher, does its job.
     info = _INFO.pack(0, 0, 1, _AUTOCLEAR | _DIRECT_IO, label.encode())
-    fcntl.ioctl(device, _LOOP_CONFIGURE, struct.pack("=II", backing, _SECTOR) + info + bytes(64))
+    fcntl.ioctl(device, _LOOP_CONFIGURE, struct.pack("=II", backing, SECTOR) + info + bytes(64))
 
 
 def status(device: int) -> Status:

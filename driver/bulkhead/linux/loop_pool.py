@@ -18,6 +18,9 @@ from bulkhead.errors import Unavailable
 from bulkhead.linux import loop
 from bulkhead.linux.loop import LoopDevice
 
+IDLE_LIFE = 2.0
+
+_SURVEY_PERIOD = 60.0
 _RANGE_SIZE = 4096
 _TAKEN_OR_GONE = (errno.EEXIST, errno.EBUSY, errno.ENXIO, errno.ENOENT, errno.ENODEV)
 
@@ -27,6 +30,8 @@ def is_private(device: LoopDevice) -> bool:
 
 
 class LoopPool:
+    """Owns the devices in one range of numbers: adds them, reuses them, and removes those that are idle."""
+
     def __init__(self, owner: str) -> None:
         """Two owners may draw the same range. That is safe, as the kernel removes no device that is in use."""
         self._owner = zlib.crc32(os.fsencode(owner))
@@ -34,6 +39,7 @@ class LoopPool:
         self._cursor = itertools.count()
         self._attached: dict[str, LoopDevice] = {}
         self._idle_since: dict[LoopDevice, float] = {}
+        self._survey_due = 0.0
 
     @contextlib.contextmanager
     def attach(self, backing: int, label: str) -> Iterator[tuple[LoopDevice, loop.Status]]:
@@ -61,6 +67,19 @@ class LoopPool:
         with self._lock:
             if device := self._attached.pop(label, None):
                 self._idle_since[device] = time.monotonic()
+
+    def sweep(self) -> float:
+        """A periodic step that removes the idle devices."""
+        if time.monotonic() >= self._survey_due:
+            self._survey_due = time.monotonic() + _SURVEY_PERIOD
+            self.survey()
+        self.remove_idle(older_than=IDLE_LIFE)
+        return IDLE_LIFE
+
+    def close(self) -> None:
+        """Remove every device that is not attached."""
+        self.survey()
+        self.remove_idle(older_than=0)
 
     def survey(self) -> None:
         """Learn of the devices that an earlier process, or a failed call, left in our range."""

@@ -67,8 +67,8 @@ def attach(mount: int, path: Path) -> None:
 def bind(source: int, path: Path, flags: Collection[str], *, staging: Path) -> None:
     """Bind `source` at `path` with exactly `flags`.
 
-    A remount does not propagate to other namespaces, so the flags are set on a copy at `staging` and that is bound.
-    The copy is private, so what one user mounts below `path` does not appear for the others.
+    A remount does not propagate to other namespaces, so the flags are set on a copy that is attached at `staging`
+    for a moment, and that is bound. The copy is private, so what one user mounts below `path` stays its own.
     """
     with clone(source) as copy:
         attach(copy, staging)

@@ -11,7 +11,8 @@ from bulkhead.rpc.generated import csi_pb2 as csi
 from bulkhead.rpc.generated.csi_pb2_grpc import ControllerServicer
 from bulkhead.rpc.plugin import Plugin
 from bulkhead.volumes.manager import Manager
-from bulkhead.volumes.request.storage_class import claim_id, is_claim_id, is_of_class
+from bulkhead.volumes.request.storage_class import is_of_class
+from bulkhead.volumes.store.keys import claim_id, is_claim_id
 
 _Rpc = csi.ControllerServiceCapability.RPC
 _CAPABILITIES = (_Rpc.CREATE_DELETE_VOLUME, _Rpc.LIST_VOLUMES, _Rpc.GET_CAPACITY, _Rpc.SINGLE_NODE_MULTI_WRITER)

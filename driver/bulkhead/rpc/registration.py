@@ -5,10 +5,10 @@ retry every failure, but it does start afresh when a socket is made anew.
 """
 
 import logging
-import threading
+from contextlib import ExitStack
 from pathlib import Path
 
-from bulkhead.errors import BulkheadError
+from bulkhead.concurrency.periodic import repeating
 from bulkhead.rpc.generated import registration_pb2 as messages
 from bulkhead.rpc.generated.registration_pb2_grpc import RegistrationServicer, add_RegistrationServicer_to_server
 from bulkhead.rpc.server import UnixServer
@@ -21,6 +21,8 @@ _LONGEST_PAUSE = 60.0
 
 
 class Registration(RegistrationServicer):
+    """Owns the socket in kubelet's registry, and makes it anew when it is deleted or kubelet refuses it."""
+
     def __init__(self, registry: Path, driver_name: str, endpoint: Path, observe: CallObserver) -> None:
         self._path = registry / f"{driver_name}-reg.sock"
         self._info = messages.PluginInfo(
@@ -29,10 +31,10 @@ class Registration(RegistrationServicer):
         self._observe = observe
         self._refused = False
         self._pause = _CHECK_PERIOD
-        self._stopping = threading.Event()
         self._server = self._listen()
-        self._keeper = threading.Thread(target=self._keep_registered, name="registration", daemon=True)
-        self._keeper.start()
+        self._running = ExitStack()
+        self._running.callback(lambda: self._server.stop())
+        self._running.enter_context(repeating("register with kubelet", self._keep_registered, _LONGEST_PAUSE))
 
     def GetInfo(self, request: messages.InfoRequest, context: object) -> messages.PluginInfo:
         return self._info
@@ -48,20 +50,15 @@ class Registration(RegistrationServicer):
         return messages.RegistrationStatusResponse()
 
     def stop(self) -> None:
-        self._stopping.set()
-        self._keeper.join()
-        self._server.stop()
+        self._running.close()
 
     def _listen(self) -> UnixServer:
         return UnixServer(self._path, lambda server: add_RegistrationServicer_to_server(self, server), self._observe)
 
-    def _keep_registered(self) -> None:
-        while not self._stopping.wait(self._pause):
-            if self._refused or not self._server.is_reachable():
-                self._server.stop()
-                self._refused = False
-                self._pause = min(2 * self._pause, _LONGEST_PAUSE)
-                try:
-                    self._server = self._listen()
-                except (BulkheadError, OSError) as error:
-                    log.error("cannot register with kubelet yet: %s", error)
+    def _keep_registered(self) -> float:
+        if self._refused or not self._server.is_reachable():
+            self._server.stop()
+            self._refused = False
+            self._pause = min(2 * self._pause, _LONGEST_PAUSE)
+            self._server = self._listen()
+        return self._pause

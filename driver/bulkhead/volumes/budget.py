@@ -34,6 +34,8 @@ class Limits:
 
 
 class Budget:
+    """Owns the decision to admit a new volume. It keeps no totals: they are added up from the store each time."""
+
     def __init__(self, limits: Limits, store: Store) -> None:
         self.limits = limits
         self._store = store
@@ -58,10 +60,10 @@ class Budget:
             admitting.release()
 
     def disk_room(self) -> DiskRoom:
-        before = self._inline_images()
+        before = self._inline_footprints()
         budget, free, floor = self._disk_figures()
-        after = self._inline_images()
-        # An image that came or went meanwhile may be in `free` too, and must not count twice.
+        after = self._inline_footprints()
+        # A volume that came or went meanwhile may be in `free` too, and must not count twice.
         inline_images = sum(min(size, after.get(key, 0)) for key, size in before.items())
         return DiskRoom(
             budget=budget,
@@ -89,7 +91,7 @@ class Budget:
                 f"so {format_bytes(max(0, free - floor))} is left; {IMAGE_CACHE_HINT}"
             )
 
-    def _inline_images(self) -> dict[str, int]:
+    def _inline_footprints(self) -> dict[str, int]:
         return {entry.key: entry.occupied for entry in self._store.entries() if entry.kind is Kind.INLINE}
 
     def _disk_figures(self) -> tuple[int, int, int]:

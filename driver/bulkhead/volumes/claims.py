@@ -7,12 +7,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from bulkhead.backends.image import teardown
 from bulkhead.backends.interface import Home, with_group
 from bulkhead.backends.own_mounts import OwnMounts, places_of
 from bulkhead.concurrency.timeouts import Timeouts
 from bulkhead.errors import Conflict, NotFound, NotPossible, Unavailable
-from bulkhead.linux import mounts
+from bulkhead.linux import fs_control, mounts
 from bulkhead.linux.files import pinned_directory, reopened_directory
 from bulkhead.model import Access, ClaimRequest, Kind, Medium, Publication, PublishRequest, Volume
 from bulkhead.volumes import charges, targets
@@ -21,16 +20,17 @@ from bulkhead.volumes.lifecycle import VolumeLifecycle
 from bulkhead.volumes.request.attributes import SMALLEST_SIZE, request_digest
 from bulkhead.volumes.request.mount_flags import flags_for, same_use
 from bulkhead.volumes.request.size_limits import check_largest
-from bulkhead.volumes.request.storage_class import claim_id, parse_class, size_in_range
+from bulkhead.volumes.request.storage_class import parse_class, size_in_range
 from bulkhead.volumes.request.values import quote, round_down
-from bulkhead.volumes.store.index import Entry, Store, key_for
+from bulkhead.volumes.store.index import Entry, Store
+from bulkhead.volumes.store.keys import claim_id, key_for
 from bulkhead.volumes.targets import Targets
 
 WRITE_TIMEOUT = 10
 
 
 class Claims:
-    """Callers hold the volume's lock."""
+    """Owns what each call means for a claim, and the list of its targets. Callers hold the volume's lock."""
 
     def __init__(
         self, store: Store, budget: Budget, lifecycle: VolumeLifecycle, own_mounts: OwnMounts, places: Targets
@@ -112,7 +112,7 @@ class Claims:
             self._timeouts.run(key, lambda: _give_to_group(home, request.group), "the volume")
             volume = replace(volume, group=request.group)
         if volume != entry.volume or wanted not in volume.publications:
-            # Targets whose directories are gone are those that an unpublish on a full disk could not strike out.
+            # On a full disk an unpublish leaves its target in the record. Its directory is gone, so drop it now.
             kept = (each for each in others if os.path.lexists(each.target))
             self._store.commit(entry, replace(volume, publications=(*kept, wanted)))
         try:
@@ -120,7 +120,7 @@ class Claims:
                 self._bind(home, source, target, flags)
         except Exception:
             if new:
-                self._strike_out(key, target)
+                self._forget_target(key, target)
             raise
 
     def unpublish(self, entry: Entry, target: Path) -> None:
@@ -131,11 +131,11 @@ class Claims:
         if len(self._live(entry)) <= 1:
             with self._mounts.root(entry.home.label, target) as root:
                 if root is not None:
-                    teardown.thaw(root)  # nobody else is left to do it
+                    fs_control.thaw_if_possible(root)  # no other pod is left to thaw it
         self._mounts.unmount(entry.home.label, target)
         targets.remove(target, with_contents=recorded)
         if recorded:
-            self._strike_out(entry.key, target)
+            self._forget_target(entry.key, target)
 
     def room(self, parameters: Mapping[str, str], fs_type: str) -> tuple[int, int, int]:
         """For claims of one class: the bytes still on offer, the largest size and the smallest."""
@@ -151,7 +151,7 @@ class Claims:
         largest = min(available, round_down(self._budget.limits.max_volume_size or available))
         return available, largest, SMALLEST_SIZE[chosen]
 
-    def _strike_out(self, key: str, target: Path) -> None:
+    def _forget_target(self, key: str, target: Path) -> None:
         entry = self._store.get(key)
         if entry and (volume := entry.finished) and not self._mounts.is_at(entry.home.label, target):
             others = tuple(each for each in volume.publications if Path(each.target) != target)
@@ -176,9 +176,9 @@ class Claims:
         self._lifecycle.restore(entry, volume, home.mountpoint, flags_for(volume.spec))
 
     def _bind(self, home: Home, source: int, path: Path, flags: set[str]) -> None:
-        home.staging.mkdir(0o700, exist_ok=True)
-        self._mounts.unmount(home.label, home.staging)  # what a crash left
-        mounts.bind(source, path, flags, staging=home.staging)
+        home.remount_point.mkdir(0o700, exist_ok=True)
+        self._mounts.unmount(home.label, home.remount_point)  # a crash in the middle of a bind leaves one
+        mounts.bind(source, path, flags, staging=home.remount_point)
 
 
 def _readable(entry: Entry) -> Volume:

@@ -11,12 +11,13 @@ from bulkhead.volumes.lifecycle import VolumeLifecycle
 from bulkhead.volumes.request.attributes import Attributes, parse_attributes, request_digest
 from bulkhead.volumes.request.mount_flags import flags_for, same_use
 from bulkhead.volumes.request.size_limits import GIVE_A_SIZE, memory_size, size_asked
-from bulkhead.volumes.store.index import Entry, Store, key_for
+from bulkhead.volumes.store.index import Entry, Store
+from bulkhead.volumes.store.keys import key_for
 from bulkhead.volumes.targets import Targets
 
 
 class InlineVolumes:
-    """Callers hold the volume's lock."""
+    """Owns what a publish and an unpublish mean for an inline volume. Callers hold the volume's lock."""
 
     def __init__(
         self, store: Store, budget: Budget, lifecycle: VolumeLifecycle, own_mounts: OwnMounts, places: Targets
@@ -36,7 +37,7 @@ class InlineVolumes:
             return
         if self._mounts.is_at(self._store.home(Kind.INLINE, key).label, target):
             return  # its record is lost, but a mount appears only when it is ready, and a pod may be using it
-        if entry and entry.home.image.exists():
+        if entry and entry.backend.recognises(entry.home):
             raise Unavailable(
                 f"the volume in {entry.home.path} is kept but cannot be mounted, because its record {entry.damage}; "
                 "delete the pod to start afresh"
@@ -53,10 +54,10 @@ class InlineVolumes:
         if entry and entry.volume:
             if target == Path(entry.volume.publications[0].target):
                 self._lifecycle.destroy_for_pod(entry, target)
-        elif self._targets.accepts(target):
-            home = self._store.home(Kind.INLINE, key)
-            if entry or self._mounts.is_at(home.label, target):
-                self._lifecycle.destroy_for_pod(entry or Entry(Kind.INLINE, home, None), target)
+        elif self._targets.accepts(target) and (
+            entry or self._mounts.is_at(self._store.home(Kind.INLINE, key).label, target)
+        ):
+            self._lifecycle.destroy_for_pod(entry or self._store.unrecorded(Kind.INLINE, key), target)
 
     def _repeat(self, entry: Entry, volume: Volume, request: PublishRequest) -> None:
         (first,), target = volume.publications, Path(request.publication.target)

@@ -7,41 +7,29 @@ again from before any data is given up. So after a crash at any step, a pending 
 import logging
 from collections.abc import Collection
 from contextlib import AbstractContextManager, ExitStack, nullcontext
-from dataclasses import replace
 from pathlib import Path
 
-from bulkhead.backends.image import files, teardown
-from bulkhead.backends.image.backend import Disk
-from bulkhead.backends.image.ext4 import Ext4
-from bulkhead.backends.image.xfs import Xfs
-from bulkhead.backends.interface import Backend, Home
-from bulkhead.backends.own_mounts import OwnMounts, places_of
-from bulkhead.backends.tmpfs import Memory
+from bulkhead.backends.interface import Home
+from bulkhead.backends.own_mounts import OwnMounts, device_of, places_of_device
 from bulkhead.concurrency.throttle import Throttle
 from bulkhead.errors import BulkheadError, Unavailable
 from bulkhead.linux import mounts
-from bulkhead.linux.loop_pool import LoopPool
-from bulkhead.model import FsType, Kind, Medium, Volume
+from bulkhead.model import Kind, Medium, Volume
 from bulkhead.volumes import targets
 from bulkhead.volumes.budget import Budget
-from bulkhead.volumes.store.index import DISK_FAILURES, Entry, Store, key_for
+from bulkhead.volumes.store.index import DISK_FAILURES, Entry, Store
+from bulkhead.volumes.store.keys import key_for
 
 log = logging.getLogger(__name__)
 
-_DETACH_PATIENCE = 0.5
-
-
-def backends(loops: LoopPool) -> dict[FsType, Backend]:
-    return {FsType.TMPFS: Memory(), FsType.EXT4: Disk(Ext4(), loops), FsType.XFS: Disk(Xfs(), loops)}
-
 
 class VolumeLifecycle:
-    def __init__(self, store: Store, budget: Budget, own_mounts: OwnMounts, loops: LoopPool) -> None:
+    """Owns the order of the steps on a volume's record, its backend and its mount, and how each is undone."""
+
+    def __init__(self, store: Store, budget: Budget, own_mounts: OwnMounts) -> None:
         self._store = store
         self._budget = budget
         self._mounts = own_mounts
-        self._loops = loops
-        self._backends = backends(loops)
         self._formatting = Throttle(width=2, turn=0.25)
 
     def current(self, key: str) -> Entry | None:
@@ -58,7 +46,7 @@ class VolumeLifecycle:
 
     def create(self, volume: Volume, path: Path, flags: Collection[str]) -> Volume:
         """Make a volume and mount it at `path`, or leave nothing."""
-        backend = self._backends[volume.spec.fs_type]
+        backend = self._store.backends[volume.spec.fs_type]
         with ExitStack() as stack:
             try:
                 with self._budget.admit(volume, backend.footprint(volume.spec)):
@@ -67,7 +55,7 @@ class VolumeLifecycle:
                 stack.enter_context(targets.made(path))
                 with backend.create(entry.home, volume, flags) as mount:
                     self._attach(entry.home, mount.fd, path)
-                volume = replace(volume, withheld_blocks=mount.withheld_blocks)
+                volume = mount.recorded_in(volume)
                 self._store.commit(entry, volume)
             except Exception as error:
                 self._roll_back(key_for(volume.id), path, error)
@@ -75,11 +63,11 @@ class VolumeLifecycle:
         return volume
 
     def restore(self, entry: Entry, volume: Volume, path: Path, flags: Collection[str]) -> None:
-        """Mount a finished volume again. If that fails, its image stays as it is."""
+        """Mount a finished volume again. If that fails, its data stays as it is."""
         try:
-            with targets.made(path), self._backends[volume.spec.fs_type].reopen(entry.home, volume, flags) as mount:
-                if mount.withheld_blocks != volume.withheld_blocks:  # it was formatted anew, by another mkfs
-                    self._store.commit(entry, replace(volume, withheld_blocks=mount.withheld_blocks))
+            with targets.made(path), entry.backend.reopen(entry.home, volume, flags) as mount:
+                if mount.recorded_in(volume) != volume:  # it was formatted anew, by another mkfs
+                    self._store.commit(entry, mount.recorded_in(volume))
                 self._attach(entry.home, mount.fd, path)
         except (BulkheadError, OSError) as error:
             # Never a final code: after one of those, kubelet may forget to unpublish the volume.
@@ -89,7 +77,7 @@ class VolumeLifecycle:
             ) from error
 
     def destroy(self, entry: Entry) -> None:
-        """Unmount a volume and delete it. While anything still uses it, its image and its charge stay."""
+        """Unmount a volume and delete it. While anything still uses it, its data and its charge stay."""
         self._take_down(entry, None)
         self._delete(entry)
 
@@ -106,7 +94,7 @@ class VolumeLifecycle:
 
     def _take_down(self, entry: Entry, path: Path | None) -> None:
         if entry.kind is Kind.CLAIM:
-            self._mounts.unmount(entry.home.label, entry.home.staging)
+            self._mounts.unmount(entry.home.label, entry.home.remount_point)
             path = entry.home.mountpoint
         elif entry.volume:
             path = Path(entry.volume.publications[0].target)
@@ -129,30 +117,18 @@ class VolumeLifecycle:
                 raise Unavailable(f"{cause}; undoing that failed too, and will be retried: {error}") from error
 
     def _unmount(self, entry: Entry, path: Path) -> None:
-        # A mount in another namespace cannot be seen from here. Kubelet unpublishes only once the pod's containers
-        # have ended, but nothing says as much of a claim. And node monitors take a shutdown of XFS for a failure.
-        may_discard = entry.kind is Kind.INLINE and entry.volume and entry.volume.spec.fs_type is FsType.EXT4
         with ExitStack() as stack:
-            held = None
-            if entry.may_have_image:
-                with self._mounts.root(entry.home.label, path) as root:
-                    if root is not None:
-                        teardown.thaw(root)
-                        held = stack.enter_context(teardown.held_for_discard(root)) if may_discard else None
+            discard, device = None, 0
+            with self._mounts.root(entry.home.label, path) as root:
+                if root is not None:
+                    discard, device = stack.enter_context(entry.backend.unmounting(entry.volume, root)), device_of(root)
             unused = self._mounts.unmount(entry.home.label, path)
-            if held is not None and unused and not places_of(held):
+            if discard and unused and not places_of_device(device):
                 self._store.retire(entry)
-                teardown.discard_unwritten(held)
+                discard()
 
     def _delete(self, entry: Entry) -> None:
-        if entry.may_have_image and files.in_use(image := entry.home.image, patience=_DETACH_PATIENCE):
-            teardown.thaw_unreachable(image)
-            if files.in_use(image, patience=_DETACH_PATIENCE):
-                raise Unavailable(
-                    f"{image} is still in use, by a mount elsewhere or in a container; "
-                    "this passes when that ends (`losetup -j` names the device)"
-                )
+        entry.backend.release(entry.home)
         self._store.retire(entry)
         self._store.remove(entry)
-        self._loops.release(entry.home.label)
         self._mounts.forget(entry.home.label)

@@ -5,14 +5,13 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from bulkhead.backends import statfs
-from bulkhead.backends.image import files
+from bulkhead.backends.interface import Backends
 from bulkhead.backends.own_mounts import OwnMounts
 from bulkhead.concurrency.keyed_lock import KeyedLock
 from bulkhead.concurrency.timeouts import Timeouts
 from bulkhead.errors import BulkheadError, InvalidRequest, NotPossible, Unavailable
+from bulkhead.linux import fs_control
 from bulkhead.linux.files import opened
-from bulkhead.linux.loop_pool import LoopPool
 from bulkhead.model import ClaimRequest, Kind, PodAdvisor, PublishRequest, Volume
 from bulkhead.volumes.budget import Budget, Limits
 from bulkhead.volumes.claims import Claims
@@ -20,9 +19,9 @@ from bulkhead.volumes.inline import InlineVolumes
 from bulkhead.volumes.kubelet_dir import KubeletDir
 from bulkhead.volumes.lifecycle import VolumeLifecycle
 from bulkhead.volumes.recovery import Reconciler
-from bulkhead.volumes.request.storage_class import claim_id, is_claim_id
 from bulkhead.volumes.stats import StatsReader
-from bulkhead.volumes.store.index import Store, key_for
+from bulkhead.volumes.store.index import Store
+from bulkhead.volumes.store.keys import claim_id, is_claim_id, key_for
 from bulkhead.volumes.targets import Targets
 
 log = logging.getLogger(__name__)
@@ -31,26 +30,25 @@ _HEALTH_TIMEOUT = 5
 
 
 class Manager:
-    def __init__(self, data_dir: Path, kubelet: KubeletDir | None, limits: Limits) -> None:
+    """Owns the data dir and the volumes' locks, and passes each call to the kind of volume that it is for."""
+
+    def __init__(self, data_dir: Path, kubelet: KubeletDir | None, limits: Limits, backends: Backends) -> None:
         """Take over the data dir, and what an earlier process left mounted."""
-        self._store = store = Store(data_dir, own=True)
+        self._store = store = Store(data_dir, backends, own=True)
         self._identity = None if store.failure else os.stat(data_dir)
         self._locks = KeyedLock()
         self._timeouts = Timeouts(_HEALTH_TIMEOUT)
-        self.loops = LoopPool(str(data_dir))
         own_mounts, budget, targets = OwnMounts(), Budget(limits, store), Targets(kubelet, data_dir)
-        lifecycle = VolumeLifecycle(store, budget, own_mounts, self.loops)
+        lifecycle = VolumeLifecycle(store, budget, own_mounts)
         self._inline = InlineVolumes(store, budget, lifecycle, own_mounts, targets)
         self._claims = Claims(store, budget, lifecycle, own_mounts, targets)
         self.stats = StatsReader(store, budget, own_mounts)
-        self.recovery = Reconciler(store, lifecycle, self._locks, own_mounts, self.loops, kubelet)
+        self.reconciler = Reconciler(store, lifecycle, self._locks, own_mounts, kubelet)
         own_mounts.survey()
         if kubelet:
             store.note_kubelet_dir(kubelet.path)
         if store.failure:
             log.error("%s is unusable (%s): volumes can only be unpublished", data_dir, store.failure)
-        elif not files.reserves_space(data_dir):
-            log.warning("%s is not on ext4 or XFS: Disk volumes are bounded, but their space is not reserved", data_dir)
         for entry in store.entries():
             if entry.damage and not entry.pending:
                 log.warning(
@@ -106,7 +104,7 @@ class Manager:
 
     def _check_data_dir(self) -> None:
         with opened(self._store.root, os.O_RDONLY) as directory:
-            if fault := statfs.shutdown_error(directory):
+            if fault := fs_control.shutdown_error(directory):
                 raise fault
             if os.fstatvfs(directory).f_flag & os.ST_RDONLY:
                 raise Unavailable("it is read-only")

@@ -6,35 +6,41 @@ import logging
 from collections.abc import Callable
 from pathlib import Path
 
-from bulkhead.backends.image import files
-from bulkhead.backends.own_mounts import OwnMounts, is_tmpfs_anywhere
+from bulkhead.backends.own_mounts import OwnMounts
 from bulkhead.concurrency.keyed_lock import KeyedLock
 from bulkhead.errors import BulkheadError, InProgress
-from bulkhead.linux.loop_pool import LoopPool
 from bulkhead.model import Kind
 from bulkhead.volumes.kubelet_dir import KubeletDir
 from bulkhead.volumes.lifecycle import VolumeLifecycle
-from bulkhead.volumes.store.index import Entry, Store, key_for
+from bulkhead.volumes.store.index import Entry, Store
+from bulkhead.volumes.store.keys import key_for
 
 log = logging.getLogger(__name__)
 
 
+RECONCILE_PERIOD = 60.0
+
+
 class Reconciler:
+    """Owns the decision that a volume is no longer wanted. It asks kubelet's directory, and never the API."""
+
     def __init__(
         self,
         store: Store,
         lifecycle: VolumeLifecycle,
         locks: KeyedLock,
         own_mounts: OwnMounts,
-        loops: LoopPool,
         kubelet: KubeletDir | None,
     ) -> None:
         self._store = store
         self._lifecycle = lifecycle
         self._locks = locks
         self._mounts = own_mounts
-        self._loops = loops
         self._kubelet = kubelet
+
+    def step(self) -> float:
+        self.reconcile()
+        return RECONCILE_PERIOD
 
     def reconcile(self) -> None:
         """One pass. What fails is logged, and tried again in the next."""
@@ -48,13 +54,12 @@ class Reconciler:
                             remedy()
             except (BulkheadError, OSError) as error:
                 log.warning("cannot tidy %s yet: %s", entry.home.path, error)
-        self._loops.survey()
 
     def _remedy(self, entry: Entry, wanted_keys: Callable[[], set[str] | None]) -> Callable[[], object] | None:
         if reason := self._reason_to_reclaim(entry, wanted_keys):
             return functools.partial(self._reclaim, entry, reason)
-        if entry.kind is Kind.CLAIM and self._mounts.is_at(entry.home.label, entry.home.staging):
-            return functools.partial(self._mounts.unmount, entry.home.label, entry.home.staging)
+        if entry.kind is Kind.CLAIM and self._mounts.is_at(entry.home.label, entry.home.remount_point):
+            return functools.partial(self._mounts.unmount, entry.home.label, entry.home.remount_point)
         if entry.volume and self._store.has_lost_record(entry):
             return functools.partial(self._store.rewrite, entry, entry.volume)
         return None
@@ -74,11 +79,7 @@ class Reconciler:
         else:
             keys = wanted_keys()
             gone = keys is not None and entry.key not in keys
-        if not gone or is_tmpfs_anywhere(entry.home.label):
-            return None
-        if files.in_use(entry.home.image) or files.foreign_device(entry.home.image):
-            return None
-        return "its pod is gone"
+        return "its pod is gone" if gone and not entry.backend.in_use(entry.home) else None
 
     def _wanted_keys(self) -> set[str] | None:
         if self._kubelet is None or self._kubelet.path != self._store.kubelet_dir():

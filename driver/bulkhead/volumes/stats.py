@@ -4,15 +4,15 @@ import functools
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
-from bulkhead.backends import statfs
-from bulkhead.backends.interface import Home
 from bulkhead.backends.own_mounts import OwnMounts
-from bulkhead.concurrency.timeouts import Timeouts
+from bulkhead.concurrency.timeouts import Timeouts, no_answer
 from bulkhead.errors import NotFound, Unavailable
-from bulkhead.model import DiskRoom, Kind, Medium, Spec, Usage, Volume
+from bulkhead.model import DiskRoom, Kind, Usage, Volume
 from bulkhead.volumes.budget import Budget
-from bulkhead.volumes.store.index import Store, key_for
+from bulkhead.volumes.store.index import Entry, Store
+from bulkhead.volumes.store.keys import key_for
 
 READ_TIMEOUT = 2
 
@@ -24,7 +24,7 @@ class Stats:
 
 
 class StatsReader:
-    """Implements `VolumeSource`."""
+    """Implements `VolumeSource`. Owns the time limit on reading a volume, so that a hung one holds up no caller."""
 
     def __init__(self, store: Store, budget: Budget, own_mounts: OwnMounts) -> None:
         self._store = store
@@ -38,6 +38,11 @@ class StatsReader:
     def usage(self, volumes: Sequence[Volume]) -> Mapping[str, Usage]:
         results = self._timeouts.run_all({volume.id: functools.partial(self._usage, volume) for volume in volumes})
         return {volume_id: result for volume_id, result in results.items() if isinstance(result, Usage)}
+
+    def faults(self, volumes: Sequence[Volume]) -> Mapping[str, str]:
+        results = self._timeouts.run_all({volume.id: functools.partial(self._fault, volume) for volume in volumes})
+        found = {volume.id: results.get(volume.id, no_answer("the volume")) for volume in volumes}
+        return {volume_id: str(fault) for volume_id, fault in found.items() if fault}
 
     def disk_room(self) -> DiskRoom:
         return self._budget.disk_room()
@@ -53,37 +58,43 @@ class StatsReader:
         key = key_for(volume_id)
         entry = self._store.get(key)
         volume = entry.finished if entry else None
-        home = entry.home if entry else self._store.home(Kind.INLINE, key)
         published = volume is not None and os.path.normpath(path) in (each.target for each in volume.publications)
         not_found = NotFound("no such volume is published at that path; check the id and the path")
         if not published and (volume or not path.startswith("/") or "\0" in path):
             raise not_found
-        spec = volume.spec if volume else None
         try:
-            stats = self._timeouts.run(volume_id, lambda: self._stats(home, path, spec), "the volume")
+            stats = self._timeouts.run(
+                volume_id, lambda: self._stats(entry or self._store.unrecorded(Kind.INLINE, key), path), "the volume"
+            )
             fault = "the volume is no longer mounted there; replace the pod"
         except (Unavailable, OSError) as error:
             stats, fault = None, str(error)
         if stats:
             return stats
-        if spec is None:
+        if volume is None:
             raise not_found
-        return Stats(Usage(spec.size, 0, 0, spec.inodes or 0, 0), fault)
+        return Stats(Usage(volume.spec.size, 0, 0, volume.spec.inodes or 0, 0), fault)
 
     def _usage(self, volume: Volume) -> Usage | None:
-        if entry := self._store.get(key_for(volume.id)):
-            path = entry.home.mountpoint if volume.kind is Kind.CLAIM else volume.publications[0].target
-            if counters := self._mounts.counters(entry.home.label, path):
-                return statfs.usage(counters, volume.spec)
-        return None
+        entry = self._store.get(key_for(volume.id))
+        counters = entry and self._mounts.counters(entry.home.label, _mount_path(entry, volume))
+        return entry.backend.measure(counters, volume) if entry and counters else None
 
-    def _stats(self, home: Home, path: str, spec: Spec | None) -> Stats | None:
-        with self._mounts.root(home.label, path) as root:
+    def _fault(self, volume: Volume) -> str | None:
+        entry = self._store.get(key_for(volume.id))
+        stats = self._stats(entry, _mount_path(entry, volume)) if entry and entry.finished else None
+        return stats.fault if stats else None
+
+    def _stats(self, entry: Entry, path: Path | str) -> Stats | None:
+        with self._mounts.root(entry.home.label, path) as root:
             if root is None:
                 return None
-            usage, fault = statfs.usage(os.fstatvfs(root), spec), statfs.fault(root)
-        if fault is None and spec is None:
+            usage = entry.backend.measure(os.fstatvfs(root), entry.finished)
+            fault = entry.backend.fault(entry.home, entry.finished, root)
+        if fault is None and entry.finished is None:
             fault = "the volume works, but its record is lost; it will not survive a reboot"
-        elif fault is None and spec and spec.medium is Medium.DISK and not os.path.exists(home.image):
-            fault = f"the volume works, but {home.image} was deleted; it will not survive a reboot"
         return Stats(usage, fault)
+
+
+def _mount_path(entry: Entry, volume: Volume) -> Path | str:
+    return entry.home.mountpoint if volume.kind is Kind.CLAIM else volume.publications[0].target

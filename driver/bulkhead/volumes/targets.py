@@ -14,6 +14,8 @@ from bulkhead.volumes.kubelet_dir import WRONG_DIRECTORY_HINT, KubeletDir, requi
 
 
 class Targets:
+    """Owns the rules for where a volume may be published."""
+
     def __init__(self, kubelet: KubeletDir | None, data_dir: Path) -> None:
         self._kubelet = kubelet
         self._data_dir = data_dir

@@ -4,30 +4,36 @@ The image is a little larger than the size. The surplus is withheld from the fil
 exactly the size is available.
 """
 
+import functools
 import logging
 import os
-from collections.abc import Collection, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 
-from bulkhead.backends.image import files
-from bulkhead.backends.image.ext4 import Ext4
-from bulkhead.backends.image.xfs import Xfs
+from bulkhead.backends import statfs
+from bulkhead.backends.image import ext4, files, teardown
+from bulkhead.backends.image.file_system import FileSystem
 from bulkhead.backends.interface import Home, ReadyMount, with_group
 from bulkhead.errors import Unavailable
-from bulkhead.linux import fs_control, mounts
+from bulkhead.linux import fs_control, loop, mounts, syscalls
 from bulkhead.linux.files import opened, reopened_directory
 from bulkhead.linux.loop import LoopDevice
 from bulkhead.linux.loop_pool import LoopPool
-from bulkhead.model import BLOCK, Spec, Volume
+from bulkhead.linux.reaper import Reaper
+from bulkhead.model import BLOCK, FsType, Kind, Spec, Usage, Volume
 
 log = logging.getLogger(__name__)
 
 FORMAT_TIMEOUT = 60
 TRIM_WARNING = "this kernel lets fstrim give a volume's reserved space away; upgrade to Linux 5.19+, or trim no volume"
 
+_DETACH_PATIENCE = 0.5
 
-class Disk:
-    def __init__(self, file_system: Ext4 | Xfs, loops: LoopPool) -> None:
+
+class ImageBackend:
+    """Implements `Backend`. Owns each volume's image file, and its loop device while it is mounted."""
+
+    def __init__(self, file_system: FileSystem, loops: LoopPool) -> None:
         self._fs = file_system
         self._loops = loops
 
@@ -61,14 +67,56 @@ class Disk:
                 device = stack.enter_context(self._attached(image, home))
             else:
                 # With no journal and no flushes, nothing in the image can be trusted.
-                files.wipe(image, self.footprint(volume.spec))
+                files.wipe(image, volume.image_size or self.footprint(volume.spec))
                 yield stack.enter_context(self._formatted(image, home, volume, flags))
                 return
             with self._mounted(device, volume.spec, _writable(flags)) as mount, reopened_directory(mount) as root:
                 self._fs.tidy(root)
                 self._fs.withhold(device, root, volume.withheld_blocks)
                 final = stack.enter_context(self._mounted(device, volume.spec, flags))
-            yield ReadyMount(final, volume.withheld_blocks)
+            yield ReadyMount(final, volume.withheld_blocks, volume.image_size, volume.sector_size)
+
+    def recognises(self, home: Home) -> bool:
+        return os.path.lexists(home.image)
+
+    def measure(self, counters: os.statvfs_result, volume: Volume | None) -> Usage:
+        return statfs.usage(counters, volume, self._fs.own_inodes)
+
+    def fault(self, home: Home, volume: Volume | None, root: int) -> str | None:
+        if fault := file_system_fault(root):
+            return fault
+        if volume and not os.path.exists(home.image):
+            return f"the volume works, but {home.image} was deleted; it will not survive a reboot"
+        return None
+
+    def occupied(self, home: Home) -> int:
+        return files.occupied(home.image)
+
+    def in_use(self, home: Home) -> bool:
+        return files.in_use(home.image) or files.foreign_device(home.image) is not None
+
+    @contextmanager
+    def unmounting(self, volume: Volume | None, root: int) -> Iterator[Callable[[], None] | None]:
+        fs_control.thaw_if_possible(root)
+        # A mount in another namespace cannot be seen from here. Kubelet unpublishes only once the pod's containers
+        # have ended, but nothing says as much of a claim. And node monitors take a shutdown of XFS for a failure.
+        may_discard = volume and volume.kind is Kind.INLINE and volume.spec.fs_type is FsType.EXT4
+        with teardown.held_for_discard(root) if may_discard else nullcontext() as held:
+            yield None if held is None else functools.partial(teardown.discard_unwritten, held)
+
+    def release(self, home: Home) -> None:
+        if files.in_use(home.image, patience=_DETACH_PATIENCE):
+            teardown.thaw_unreachable(home.image)
+            if files.in_use(home.image, patience=_DETACH_PATIENCE):
+                raise Unavailable(
+                    f"{home.image} is still in use, by a mount elsewhere or in a container; "
+                    "this passes when that ends (`losetup -j` names the device)"
+                )
+
+    def destroy(self, home: Home, reaper: Reaper) -> None:
+        with suppress(FileNotFoundError), reaper.deferring(home.image):
+            os.unlink(home.image)
+        self._loops.release(home.label)
 
     @contextmanager
     def _formatted(self, image: int, home: Home, volume: Volume, flags: Collection[str]) -> Iterator[ReadyMount]:
@@ -91,7 +139,7 @@ class Disk:
                     os.fsync(root)
             if "ro" in flags:
                 mount = stack.enter_context(self._mounted(device, spec, flags))
-            yield ReadyMount(mount, withheld)
+            yield ReadyMount(mount, withheld, os.fstat(image).st_size, loop.SECTOR)
 
     def _make_exact(self, device: LoopDevice, root: int, size: int) -> int:
         withheld = self._fs.withheld(device, root) + os.fstatvfs(root).f_bavail - size // BLOCK
@@ -112,6 +160,15 @@ class Disk:
 
     def _mounted(self, device: LoopDevice, spec: Spec, flags: Collection[str]) -> AbstractContextManager[int]:
         return mounts.detached(self._fs.name, {"source": device.path, **self._fs.mount_options(spec)}, flags)
+
+
+def file_system_fault(root: int) -> str | None:
+    if error := fs_control.shutdown_error(root):
+        return f"the file system has shut down ({error.strerror}); see the node's kernel log, and replace the pod"
+    device = loop.device_for(syscalls.placement(root).device)
+    if device and ext4.error_count(device):
+        return "the file system has met errors; see the node's kernel log, and replace the pod"
+    return None
 
 
 def _writable(flags: Collection[str]) -> set[str]:

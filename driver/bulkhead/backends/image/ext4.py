@@ -60,6 +60,7 @@ def geometry(spec: Spec) -> Geometry:
 
 class Ext4:
     name = "ext4"
+    own_inodes = OWN_INODES
 
     def image_size(self, spec: Spec) -> int:
         return geometry(spec).blocks * BLOCK

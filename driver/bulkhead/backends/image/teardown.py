@@ -14,12 +14,6 @@ from bulkhead.model import MIB
 _WORTH_DISCARDING = 64 * MIB
 
 
-def thaw(root: int) -> None:
-    """A frozen file system keeps its loop device for ever, even once it is unmounted."""
-    with contextlib.suppress(OSError), reopened_directory(root) as directory:  # one that has shut down may not open
-        fs_control.thaw(directory)
-
-
 def thaw_unreachable(image: Path) -> None:
     """Thaw a file system whose last mount went while it was frozen. A new mount of its device leads to it."""
     with opened(image, os.O_RDONLY | os.O_NOFOLLOW) as fd, files.pinned_device(fd) as device:
@@ -27,7 +21,7 @@ def thaw_unreachable(image: Path) -> None:
             return
         for fs_type in ("ext4", "xfs"):
             with contextlib.suppress(OSError), mounts.detached(fs_type, {"source": device.path}, ()) as root:
-                thaw(root)
+                fs_control.thaw_if_possible(root)
 
 
 @contextlib.contextmanager

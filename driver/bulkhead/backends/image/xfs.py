@@ -23,6 +23,7 @@ _FEATURES_OFF = (
 
 class Xfs:
     name = "xfs"
+    own_inodes = OWN_INODES
 
     def image_size(self, spec: Spec) -> int:
         """A 64 MiB log, 32 MiB of reserve, and 2% for the trees that grow with the size."""

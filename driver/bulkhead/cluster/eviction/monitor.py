@@ -22,6 +22,8 @@ _Tenant = tuple[PodInfo, list[Volume]]
 
 
 class Monitor:
+    """Owns which volumes are read how often, and what was last seen of each. One thread calls `step`."""
+
     def __init__(
         self,
         volumes: VolumeSource,

@@ -1,4 +1,10 @@
-"""How much of the extended resource a node offers, and when that is worth a patch."""
+"""How much of the extended resource a node advertises, and when that is worth a patch.
+
+The figure is a total, not what is left: the scheduler subtracts the pods' requests itself. Take a budget of 100Gi, of
+which claims hold 10Gi, and a disk with 60Gi free above `minFree`, on which inline volumes occupy 30Gi. The budget
+leaves 90Gi. The disk has 90Gi for inline volumes, which is sure to hold charges of 80Gi, since an image can be an
+eighth larger than its charge. So the node advertises a little under 80Gi, and never less than its pods request.
+"""
 
 from collections import Counter
 from collections.abc import Sequence

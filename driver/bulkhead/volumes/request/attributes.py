@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from bulkhead.errors import InvalidRequest
-from bulkhead.model import BLOCK, KIB, MIB, FsType, Medium, Spec
+from bulkhead.model import BLOCK, KIB, MIB, Asked, FsType, InodeRule, Medium, Spec
 from bulkhead.quantity import format_bytes
 from bulkhead.volumes.request.values import (
     SIZE,
@@ -72,6 +72,7 @@ class Attributes:
             noexec=self.noexec,
             crash_safe=self.crash_safe,
             evict_at=None if evict_at is None else min(evict_at, size),
+            asked=Asked(self.inodes or InodeRule.DEFAULT, self.evict_at),
         )
 
 
@@ -131,7 +132,7 @@ def choose_fs_type(medium: str, fs_type: str) -> FsType:
 
 
 def too_small(fs_type: FsType) -> str:
-    """Completes a sentence about a size below the smallest."""
+    """The refusal of a size below the smallest, to follow the size as it was typed."""
     smallest = SMALLEST_SIZE[fs_type]
     advice = ", or use fsType ext4" if fs_type is FsType.XFS else ""
     return f"is below the smallest size for {fs_type}; ask for at least {smallest} ({format_bytes(smallest)}){advice}"

@@ -1,6 +1,5 @@
 """What a StorageClass and a capacity range ask for."""
 
-import re
 from collections.abc import Mapping
 
 from bulkhead.errors import InvalidRequest, OutOfRange
@@ -15,19 +14,9 @@ from bulkhead.volumes.request.attributes import (
     too_small,
 )
 from bulkhead.volumes.request.values import SIZE, SIZE_IN_BYTES, quote, round_down, round_up
-from bulkhead.volumes.store.index import key_for
 
 _FS_TYPE = "csi.storage.k8s.io/fstype"
 _DEFAULT_SIZE = GIB
-_ID = re.compile(r"claim-[0-9a-f]{32}")
-
-
-def claim_id(name: str) -> str:
-    return f"claim-{key_for(name)}"
-
-
-def is_claim_id(volume_id: str) -> bool:
-    return _ID.fullmatch(volume_id) is not None
 
 
 def parse_class(parameters: Mapping[str, str], fs_type: str) -> Attributes:

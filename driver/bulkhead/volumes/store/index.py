@@ -8,31 +8,24 @@ and it says the same when the file's contents are torn.
 import contextlib
 import errno
 import fcntl
-import hashlib
 import os
-import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from bulkhead.backends.image import files
-from bulkhead.backends.interface import IMAGE, MOUNT, STAGING, Home
+from bulkhead.backends.interface import MOUNT, REMOUNT, Backend, Backends, Home
 from bulkhead.errors import NotPossible
 from bulkhead.linux.files import opened, sync
 from bulkhead.linux.reaper import Reaper
-from bulkhead.model import Kind, Medium, Volume
+from bulkhead.model import FsType, Kind, Medium, Volume
 from bulkhead.volumes.store import record
+from bulkhead.volumes.store.keys import is_key, key_for
 
 DISK_FAILURES = (errno.EIO, errno.EROFS, errno.EUCLEAN)
 
 _DIRECTORIES = {Kind.INLINE: "inline", Kind.CLAIM: "claims"}
 _RECORD, _PENDING, _DRAFT = "record.json", "pending.json", "draft.json"
-_REMOVAL_ORDER = (MOUNT, STAGING, IMAGE, _DRAFT, _PENDING)
+_REMOVAL_ORDER = (MOUNT, REMOUNT, _DRAFT, _PENDING)
 _KUBELET_DIR = "kubelet-dir"
-_KEY = re.compile(r"[0-9a-f]{32}")
-
-
-def key_for(volume_id: str) -> str:
-    return hashlib.sha256(volume_id.encode(errors="surrogateescape")).hexdigest()[:32]
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,9 +33,10 @@ class Entry:
     kind: Kind
     home: Home
     volume: Volume | None  # None if the record cannot be read
+    backend: Backend
     pending: bool = False
-    damage: str = ""  # why not, completing "its record ..."
-    image_bytes: int = 0  # as of when it was finished or read
+    damage: str = ""  # the message of `record.Unreadable`, if that is why
+    allocated: int = 0  # what it occupied when it was finished, or when the driver started
 
     @property
     def key(self) -> str:
@@ -53,26 +47,26 @@ class Entry:
         return None if self.pending else self.volume
 
     @property
-    def may_have_image(self) -> bool:
-        return self.volume is None or self.volume.spec.medium is Medium.DISK
-
-    @property
     def occupied(self) -> int:
-        return files.occupied(self.home.image) if self.pending and self.may_have_image else self.image_bytes
+        return self.backend.occupied(self.home) if self.pending else self.allocated
 
     def charge(self, medium: Medium) -> int:
-        """An unreadable volume is charged what its image occupies."""
+        """An unreadable volume is charged what it occupies."""
         if self.volume is None:
             return self.occupied if medium is Medium.DISK else 0
         return self.volume.charge if self.volume.spec.medium is medium else 0
 
 
 class Store:
-    """Callers hold a volume's lock to change it. Entries are immutable, so reading takes no lock."""
+    """Owns the data dir's directories and records, and the index of them.
 
-    def __init__(self, root: Path, *, own: bool = False) -> None:
+    Callers hold a volume's lock to change it. Entries are immutable, so reading takes no lock.
+    """
+
+    def __init__(self, root: Path, backends: Backends, *, own: bool = False) -> None:
         """Read the data dir. Its owner also makes it, and keeps other drivers out until the process exits."""
         self.root = root
+        self.backends = backends
         self._directories = {kind: root / name for kind, name in _DIRECTORIES.items()}
         self.reaper = Reaper()
         self.failure: OSError | None = None
@@ -81,7 +75,7 @@ class Store:
             if own:
                 _acquire(root)
             for entry in self._scan():
-                self._entries[entry.key] = replace(entry, image_bytes=files.occupied(entry.home.image))
+                self._entries[entry.key] = replace(entry, allocated=entry.backend.occupied(entry.home))
         except OSError as error:
             if not own or error.errno not in DISK_FAILURES:
                 raise
@@ -109,18 +103,23 @@ class Store:
     def get(self, key: str) -> Entry | None:
         return self._entries.get(key)
 
+    def unrecorded(self, kind: Kind, key: str) -> Entry:
+        """An entry, outside the index, for a volume that may exist although nothing of it is stored."""
+        return self._damaged(kind, self.home(kind, key), "is missing")
+
     def entries(self) -> list[Entry]:
         return list(self._entries.copy().values())
 
     def begin(self, volume: Volume) -> Entry:
         """Note the intent to make a volume. Whether or not this succeeds, `remove` undoes it."""
-        entry = Entry(volume.kind, self.home(volume.kind, key_for(volume.id)), volume, pending=True)
+        home = self.home(volume.kind, key_for(volume.id))
+        entry = Entry(volume.kind, home, volume, self.backends[volume.spec.fs_type], pending=True)
         if self.failure:
             raise self.failure  # the index may lack volumes, so no budget can be trusted
         try:
             entry.home.path.mkdir(0o700, parents=True)
         except FileExistsError:
-            if not _read(entry.kind, entry.home).pending:  # else somebody's stray file kept the directory
+            if not self._read(entry.kind, home).pending:  # a stray file can keep the directory of a deleted volume
                 raise
         self._entries[entry.key] = entry
         _write(entry.home, _PENDING, volume, durable=False)
@@ -137,7 +136,7 @@ class Store:
         if durable:
             sync(entry.home.path)
             sync(entry.home.path.parent)
-        self._entries[entry.key] = replace(entry, volume=volume, pending=False, image_bytes=entry.occupied)
+        self._entries[entry.key] = replace(entry, volume=volume, pending=False, allocated=entry.occupied)
 
     def has_lost_record(self, entry: Entry) -> bool:
         return entry.finished is not None and not os.path.lexists(entry.home.path / _RECORD)
@@ -154,18 +153,19 @@ class Store:
         self.leave_to_recovery(entry)
 
     def leave_to_recovery(self, entry: Entry) -> None:
+        """Retire a volume in the index alone, where its record cannot be changed."""
         self._entries[entry.key] = replace(entry, pending=True)
 
     def remove(self, entry: Entry) -> None:
         """Delete a retired volume's files. Whatever else is in its directory is not ours to delete."""
         home = entry.home
+        entry.backend.destroy(home, self.reaper)
         with contextlib.ExitStack() as stack, contextlib.suppress(FileNotFoundError):
             present = set(os.listdir(home.path))
-            if IMAGE in present:
-                stack.enter_context(self.reaper.deferring(home.image))
+            if entry.allocated:
                 stack.enter_context(self.reaper.deferring(home.path))
             for name in filter(present.__contains__, _REMOVAL_ORDER):
-                (os.rmdir if name in (MOUNT, STAGING) else os.unlink)(f"{home.path}/{name}")
+                (os.rmdir if name in (MOUNT, REMOUNT) else os.unlink)(f"{home.path}/{name}")
             if present.issubset(_REMOVAL_ORDER):
                 os.rmdir(home.path)
             if entry.kind is Kind.CLAIM:  # nothing would reclaim one that came back after a power loss
@@ -176,11 +176,30 @@ class Store:
         found = []
         for kind, name in _DIRECTORIES.items():
             with contextlib.suppress(FileNotFoundError), os.scandir(self.root / name) as listing:
-                keys = [
-                    each.name for each in listing if _KEY.fullmatch(each.name) and each.is_dir(follow_symlinks=False)
-                ]
-                found += [_read(kind, self.home(kind, key)) for key in keys]
+                keys = [each.name for each in listing if is_key(each.name) and each.is_dir(follow_symlinks=False)]
+                found += [self._read(kind, self.home(kind, key)) for key in keys]
         return found
+
+    def _read(self, kind: Kind, home: Home) -> Entry:
+        for name in (_RECORD, _PENDING):
+            try:
+                volume = record.decode((home.path / name).read_bytes())
+                if volume.kind is not kind or key_for(volume.id) != home.path.name:
+                    raise record.Unreadable("belongs to another volume")
+                return Entry(kind, home, volume, self.backends[volume.spec.fs_type], pending=name == _PENDING)
+            except FileNotFoundError:
+                continue
+            except OSError as error:
+                return self._damaged(kind, home, f"cannot be read ({error.strerror})", pending=name == _PENDING)
+            except record.Unreadable as error:
+                return self._damaged(kind, home, str(error), pending=name == _PENDING)
+        entry = self._damaged(kind, home, "is missing")
+        return replace(entry, pending=not (entry.backend.recognises(home) or os.path.lexists(home.mountpoint)))
+
+    def _damaged(self, kind: Kind, home: Home, damage: str, *, pending: bool = False) -> Entry:
+        # A Disk volume may still be mounted after its files are deleted, and takes the most care to unmount.
+        backend = next((each for each in self.backends.values() if each.recognises(home)), self.backends[FsType.EXT4])
+        return Entry(kind, home, None, backend, pending, damage)
 
 
 def _acquire(root: Path) -> None:
@@ -210,20 +229,3 @@ def _write(home: Home, name: str, volume: Volume, *, durable: bool) -> None:
 
 def _rename(home: Home, old: str, new: str) -> None:
     os.rename(f"{home.path}/{old}", f"{home.path}/{new}")
-
-
-def _read(kind: Kind, home: Home) -> Entry:
-    for name in (_RECORD, _PENDING):
-        try:
-            volume = record.decode((home.path / name).read_bytes())
-            if volume.kind is not kind or key_for(volume.id) != home.path.name:
-                raise record.Unreadable("belongs to another volume")
-            return Entry(kind, home, volume, pending=name == _PENDING)
-        except FileNotFoundError:
-            continue
-        except OSError as error:
-            return Entry(kind, home, None, name == _PENDING, f"cannot be read ({error.strerror})")
-        except record.Unreadable as error:
-            return Entry(kind, home, None, name == _PENDING, str(error))
-    holds_data = os.path.lexists(home.image) or os.path.lexists(home.mountpoint)
-    return Entry(kind, home, None, not holds_data, "is missing")

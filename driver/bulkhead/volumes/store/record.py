@@ -1,31 +1,120 @@
-"""The stored form of a volume. docs/storage-format.md describes it, and every later release must read it."""
+"""The stored form of a volume. docs/storage-format.md describes it, and every later release must read it.
+
+The types here are the format, so the model can change without changing what is on disk. A reader ignores the fields
+that it does not know. A new field therefore needs a new format only if a release that ignored it would do harm.
+"""
+
+from fractions import Fraction
 
 import msgspec
+from msgspec import Struct
 
-from bulkhead.model import Kind, Volume
+from bulkhead.model import Access, Asked, FsType, InodeRule, Kind, Publication, Spec, Volume
 
-FORMAT = 1
+FORMAT = 1  # the newest that this release reads
 
 
 class Unreadable(Exception):
-    """The message completes "its record ..."."""
+    """A record that cannot be used. The message is a sentence that lacks its subject, such as "is missing"."""
 
 
-class _Header(msgspec.Struct):
+class _Header(Struct):
     format: int
 
 
+class _Spec(Struct):
+    fs_type: FsType
+    size: int
+    inodes: int | None
+    mode: int = 0o777
+    noexec: bool = False
+    crash_safe: bool = True
+    evict_at: int | None = None
+
+
+class _Asked(Struct):
+    inodes: int | InodeRule
+    evict_at_bytes: int | None
+    evict_at_share: tuple[int, int] | None  # numerator and denominator
+
+
+class _Pod(Struct):
+    namespace: str
+    name: str
+    uid: str
+
+
+class _Publication(Struct):
+    target: str
+    read_only: bool = False
+    access: Access = Access.WRITER
+    flags: tuple[str, ...] = ()
+    pod: _Pod | None = None
+    name: str = ""
+
+
+class Record(_Header, omit_defaults=True):
+    id: str
+    kind: Kind
+    spec: _Spec
+    request_digest: str
+    charge: int
+    group: int | None
+    withheld_blocks: int
+    publications: tuple[_Publication, ...]
+    # Release 0.1.0 neither writes nor needs these.
+    asked: _Asked | None = None
+    image_size: int | None = None
+    sector_size: int | None = None
+
+
 def encode(volume: Volume) -> bytes:
-    return msgspec.json.encode({"format": FORMAT, **msgspec.to_builtins(volume)}) + b"\n"
+    record = Record(
+        format=FORMAT,
+        id=volume.id,
+        kind=volume.kind,
+        spec=msgspec.convert(volume.spec, _Spec, from_attributes=True),
+        request_digest=volume.request_digest,
+        charge=volume.charge,
+        group=volume.group,
+        withheld_blocks=volume.withheld_blocks,
+        publications=msgspec.convert(volume.publications, tuple[_Publication, ...], from_attributes=True),
+        asked=_stored(volume.spec.asked) if volume.spec.asked else None,
+        image_size=volume.image_size,
+        sector_size=volume.sector_size,
+    )
+    return msgspec.json.encode(record) + b"\n"
 
 
 def decode(data: bytes) -> Volume:
     try:
         if (found := msgspec.json.decode(data, type=_Header).format) > FORMAT:
             raise Unreadable(f"has format {found}, which needs a newer Bulkhead")
-        volume = msgspec.json.decode(data, type=Volume)
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        record = msgspec.json.decode(data, type=Record)
+        asked = _loaded(record.asked) if record.asked else None
+    except (msgspec.DecodeError, UnicodeError, RecursionError, ZeroDivisionError):
         raise Unreadable("is torn or malformed") from None
-    if volume.spec.size <= 0 or (volume.kind is Kind.INLINE and len(volume.publications) != 1):
+    if record.spec.size <= 0 or (record.kind is Kind.INLINE and len(record.publications) != 1):
         raise Unreadable("is torn or malformed")
-    return volume
+    return Volume(
+        id=record.id,
+        kind=record.kind,
+        spec=Spec(**msgspec.structs.asdict(record.spec), asked=asked),
+        request_digest=record.request_digest,
+        charge=record.charge,
+        group=record.group,
+        withheld_blocks=record.withheld_blocks,
+        publications=msgspec.convert(record.publications, tuple[Publication, ...], from_attributes=True),
+        image_size=record.image_size,
+        sector_size=record.sector_size,
+    )
+
+
+def _stored(asked: Asked) -> _Asked:
+    if isinstance(asked.evict_at, Fraction):
+        return _Asked(asked.inodes, None, asked.evict_at.as_integer_ratio())
+    return _Asked(asked.inodes, asked.evict_at, None)
+
+
+def _loaded(asked: _Asked) -> Asked:
+    return Asked(asked.inodes, Fraction(*asked.evict_at_share) if asked.evict_at_share else asked.evict_at_bytes)

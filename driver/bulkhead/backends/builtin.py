@@ -1,0 +1,17 @@
+"""The backend for each file system."""
+
+from bulkhead.backends.image.backend import ImageBackend
+from bulkhead.backends.image.ext4 import Ext4
+from bulkhead.backends.image.xfs import Xfs
+from bulkhead.backends.interface import Backend
+from bulkhead.backends.tmpfs import TmpfsBackend
+from bulkhead.linux.loop_pool import LoopPool
+from bulkhead.model import FsType
+
+
+def backends(loops: LoopPool) -> dict[FsType, Backend]:
+    return {
+        FsType.EXT4: ImageBackend(Ext4(), loops),
+        FsType.XFS: ImageBackend(Xfs(), loops),
+        FsType.TMPFS: TmpfsBackend(),
+    }

@@ -1,0 +1,33 @@
+"""What differs between the file systems that an image can hold."""
+
+from typing import Protocol
+
+from bulkhead.linux import programs
+from bulkhead.linux.loop import LoopDevice
+from bulkhead.model import Spec
+
+
+class FileSystem(Protocol):
+    """`image` is the open image file, and `root` the open root directory of its mount."""
+
+    name: str
+    own_inodes: int  # in use when it is empty
+
+    def image_size(self, spec: Spec) -> int:
+        """Enough for the volume's size and all the metadata."""
+
+    def format(self, image: int, spec: Spec, timeout: float) -> programs.Outcome: ...
+
+    def mount_options(self, spec: Spec) -> dict[str, str | None]: ...
+
+    def check(self, image: int) -> None:
+        """Make an image fit to mount after a crash, or raise `Unavailable`."""
+
+    def tidy(self, root: int) -> None:
+        """Remove what `format` or `check` left in the root."""
+
+    def withheld(self, device: LoopDevice, root: int) -> int:
+        """How many free blocks nobody can use, not even root."""
+
+    def withhold(self, device: LoopDevice, root: int, blocks: int) -> None:
+        """Set that number. It lasts until the unmount."""
