@@ -216,7 +216,11 @@ spec:
             'mode': v.csi.?volumeAttributes.?mode.orValue('').find(r'(?s)[^ \t-\r](.*[^ \t-\r])?'),
             'noexec': v.csi.?volumeAttributes.?noexec.orValue('').find(r'(?s)[^ \t-\r](.*[^ \t-\r])?'),
             'crashSafe': v.csi.?volumeAttributes.?crashSafe.orValue('').find(r'(?s)[^ \t-\r](.*[^ \t-\r])?'),
-            'evictAt': v.csi.?volumeAttributes.?evictAt.orValue('').find(r'(?s)[^ \t-\r](.*[^ \t-\r])?')
+            'evictAt': v.csi.?volumeAttributes.?evictAt.orValue('').find(r'(?s)[^ \t-\r](.*[^ \t-\r])?'),
+            'nosuid': v.csi.?volumeAttributes.?nosuid.orValue('').find(r'(?s)[^ \t-\r](.*[^ \t-\r])?'),
+            'nodev': v.csi.?volumeAttributes.?nodev.orValue('').find(r'(?s)[^ \t-\r](.*[^ \t-\r])?'),
+            'owner': v.csi.?volumeAttributes.?owner.orValue('').find(r'(?s)[^ \t-\r](.*[^ \t-\r])?'),
+            'reserve': v.csi.?volumeAttributes.?reserve.orValue('').find(r'(?s)[^ \t-\r](.*[^ \t-\r])?')
           })
         })
     - name: volumes
@@ -251,19 +255,19 @@ spec:
           v.attributes.filter(key, size(bytes(v.attributes[key])) > 4096 && !(key in variables.podInfo)).map(key,
             'the value of ' + strings.quote(size(key) > 40 ? key.substring(0, 37) + '...' : key) + ' is too long; give at most 4096 bytes')[0])[0]
     - expression: |-
-        !variables.volumes.exists(v, size(v.attributes) <= 64 && v.attributes.exists(key, !(key in ["csi.storage.k8s.io/size","size","medium","inodes","mode","noexec","crashSafe","evictAt"]) &&
+        !variables.volumes.exists(v, size(v.attributes) <= 64 && v.attributes.exists(key, !(key in ["csi.storage.k8s.io/size","size","medium","inodes","mode","noexec","crashSafe","evictAt","nosuid","nodev","owner","reserve"]) &&
           !["csi.storage.k8s.io/", "storage.kubernetes.io/"].exists(prefix, key.startsWith(prefix))))
       messageExpression: |-
-        [variables.volumes.filter(v, size(v.attributes) <= 64 && v.attributes.exists(key, !(key in ["csi.storage.k8s.io/size","size","medium","inodes","mode","noexec","crashSafe","evictAt"]) &&
+        [variables.volumes.filter(v, size(v.attributes) <= 64 && v.attributes.exists(key, !(key in ["csi.storage.k8s.io/size","size","medium","inodes","mode","noexec","crashSafe","evictAt","nosuid","nodev","owner","reserve"]) &&
           !["csi.storage.k8s.io/", "storage.kubernetes.io/"].exists(prefix, key.startsWith(prefix))))[0]]
         .map(v, 'volume "' + v.name + '": ' +
-          [v.attributes.filter(key, !(key in ["csi.storage.k8s.io/size","size","medium","inodes","mode","noexec","crashSafe","evictAt"]) &&
+          [v.attributes.filter(key, !(key in ["csi.storage.k8s.io/size","size","medium","inodes","mode","noexec","crashSafe","evictAt","nosuid","nodev","owner","reserve"]) &&
             !["csi.storage.k8s.io/", "storage.kubernetes.io/"].exists(prefix, key.startsWith(prefix))).min()]
           .map(key, 'unknown attribute ' + strings.quote(size(key) > 40 ? key.substring(0, 37) + '...' : key) + '; use ' + [
               ['fs.?type', 'csi.fsType'], ['k8s.*size', 'csi.storage.k8s.io/size'], ['evic', 'evictAt'], ['inod', 'inodes'],
               ['siz|capac|storage|limit', 'size'], ['med|type', 'medium'], ['mod', 'mode'], ['exe', 'noexec'], ['crash|safe', 'crashSafe']
             ].filter(hint, key.lowerAscii().matches(hint[0])).map(hint, '`' + hint[1] + '`')[?0]
-            .orValue('one of csi.storage.k8s.io/size, size, medium, inodes, mode, noexec, crashSafe, evictAt'))[0])[0]
+            .orValue('one of csi.storage.k8s.io/size, size, medium, inodes, mode, noexec, crashSafe, evictAt, nosuid, nodev, owner, reserve'))[0])[0]
     - expression: |-
         !variables.volumes.exists(v, !(v.typed.medium.lowerAscii() in ['', 'disk', 'memory']))
       messageExpression: |-

@@ -52,6 +52,7 @@ class InodeRule(StrEnum):
     """An inode cap that follows the size."""
 
     DEFAULT = "default"
+    MOST = "max"
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,6 +75,11 @@ class Spec:
     crash_safe: bool = True
     evict_at: int | None = None
     asked: Asked | None = field(default=None, compare=False)  # None for a volume of 0.1.0, whose figures stay
+    nosuid: bool = True
+    nodev: bool = True
+    uid: int = 0  # of the root
+    gid: int = 0  # likewise, where the pod has no fsGroup
+    reserve: bool = True
 
     @property
     def medium(self) -> Medium:
@@ -111,6 +117,10 @@ class Volume:
     publications: tuple[Publication, ...] = ()
     image_size: int | None = None  # both None for Memory, and for a volume of 0.1.0
     sector_size: int | None = None
+
+    @property
+    def root_gid(self) -> int:
+        return self.spec.gid if self.group is None else self.group
 
 
 @dataclass(frozen=True, slots=True)

@@ -96,8 +96,21 @@ def test_the_inode_cap_holds_and_is_reported(driver, fs_type, asked, cap):
 
 @pytest.mark.parametrize("fs_type", ["tmpfs", "ext4"])
 def test_the_default_inode_cap_grows_with_the_size(driver, fs_type):
-    for size, cap in ((MIB, 256), (60 * MIB, 10240), (1536 * MIB, 262144)):
+    for size, cap in ((MIB, 256), (60 * MIB, 15360), (1536 * MIB, 393216)):
         assert cap <= inline(driver, fs_type, size).publish().stats().usage[1].total < cap * 1.03
+
+
+@pytest.mark.parametrize("fs_type", ["tmpfs", "ext4"])
+def test_a_tree_of_the_smallest_files_runs_out_of_bytes_before_inodes(driver, fs_type):
+    volume = inline(driver, fs_type).publish()
+    with out_of_space():
+        for number in range(10_000):
+            (volume.target / f"{number}").write_bytes(b"x")
+    assert available(volume.target) <= 4 * KIB
+
+
+def test_memory_can_have_an_inode_for_each_kib(driver):
+    assert make_files(inline(driver, "tmpfs", inodes="max").publish().target) == 8192
 
 
 def test_memory_is_capped_at_the_nodes_memory_and_stays_out_of_swap(driver):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.node.kubelet import DISK_FS_TYPES, FS_TYPES, MIB, SMALL, inline
+from tests.node.kubelet import DISK_FS_TYPES, FS_TYPES, MIB, SMALL, Claim, inline
 from tests.node.workload import as_user, available, container, fill, is_allocated, run, save, takes
 
 
@@ -60,7 +60,7 @@ def test_data_and_changed_permissions_survive_restarts(driver, fs_type):
 
 
 @pytest.mark.parametrize("fs_type", FS_TYPES)
-def test_nosuid_and_nodev_are_always_on_and_noexec_is_a_choice(driver, fs_type):
+def test_nosuid_and_nodev_are_on_by_default_and_noexec_is_a_choice(driver, fs_type):
     plain, noexec = inline(driver, fs_type).publish(), inline(driver, fs_type, noexec="true").publish()
     for volume in (plain, noexec):
         shutil.copy(shutil.which("id"), volume.target)
@@ -70,6 +70,35 @@ def test_nosuid_and_nodev_are_always_on_and_noexec_is_a_choice(driver, fs_type):
             (volume.target / "null").read_bytes()
     assert as_user("./id -u", plain.target).stdout == "1000\n"
     assert "Permission denied" in as_user("./id -u", noexec.target).stderr
+
+
+def inline_and_claim(driver, fs_type, group="", **attributes):
+    claim = Claim(driver, fs_type, **attributes).create()
+    return inline(driver, fs_type, group=group, **attributes), claim.in_pod(group=group)
+
+
+@pytest.mark.parametrize("fs_type", FS_TYPES)
+def test_setuid_programs_and_devices_work_where_asked_for_and_after_a_reboot(driver, fs_type):
+    with_suid, with_dev = (inline_and_claim(driver, fs_type, **{key: "false"}) for key in ("nosuid", "nodev"))
+    for name in ("first", "second"):
+        for volume in (*with_suid, *with_dev):
+            shutil.copy(shutil.which("id"), volume.publish().target)
+            (volume.target / "id").chmod(0o4755)
+            os.mknod(volume.target / name, stat.S_IFCHR | 0o666, os.makedev(1, 3))
+            assert as_user("./id -u", volume.target).stdout == ("0\n" if volume in with_suid else "1000\n")
+            assert (as_user(f"cat {name}", volume.target).returncode == 0) == (volume in with_dev)
+        driver.reboot()
+
+
+@pytest.mark.parametrize("fs_type", FS_TYPES)
+@pytest.mark.parametrize(("owner", "group", "gid"), [("1000", "", 0), ("1000:7", "", 7), ("1000:7", 2000, 2000)])
+def test_the_owner_can_change_the_roots_mode_and_fs_group_decides_the_group(driver, fs_type, owner, group, gid):
+    volumes = inline_and_claim(driver, fs_type, group, owner=owner)
+    for _ in range(2):
+        for volume in volumes:
+            assert (volume.publish().target.stat().st_uid, volume.target.stat().st_gid) == (1000, gid)
+            assert as_user("chmod 700 . && touch file", volume.target).returncode == 0
+        driver.reboot()
 
 
 @pytest.mark.parametrize("fs_type", FS_TYPES)

@@ -17,7 +17,7 @@ DAMAGES = {
     "torn": lambda record: record.write_bytes(record.read_bytes()[:50]),
     "empty": lambda record: record.write_bytes(b""),
     "missing": lambda record: record.unlink(),
-    "newer": lambda record: record.write_text(json.dumps({**json.loads(record.read_text()), "format": 2})),
+    "newer": lambda record: record.write_text(json.dumps({**json.loads(record.read_text()), "format": 99})),
 }
 
 

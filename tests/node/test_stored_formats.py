@@ -64,8 +64,8 @@ def test_every_stored_volume_opens_whole(make_driver, sample):
             assert available(target) == size - 4096
 
 
-def test_records_are_still_written_as_the_newest_sample_was():
-    written = list((SAMPLES / f"format-{records.FORMAT}").glob("*/*/record.json"))
+def test_records_are_still_written_as_the_samples_were():
+    written = list(SAMPLES.glob("*/*/*/record.json"))
     assert written
     for record in written:
         assert json.loads(records.encode(records.decode(record.read_bytes()))) == json.loads(record.read_text())

@@ -10,6 +10,7 @@ from bulkhead.model import GIB, MIB, FsType, Spec
 from bulkhead.volumes.request.attributes import parse_attributes
 
 KEYS = ["csi.storage.k8s.io/size", "size", "medium", "inodes", "mode", "noexec", "crashSafe", "evictAt"]
+KEYS += ["nosuid", "nodev", "owner", "reserve"]
 
 
 def spec(attributes, fs_type=""):
@@ -19,7 +20,7 @@ def spec(attributes, fs_type=""):
 
 
 def test_the_defaults_are_those_of_a_disk_empty_dir():
-    assert spec({}) == spec(dict.fromkeys(KEYS[2:], " ")) == Spec(FsType.EXT4, GIB, 174762, 0o777, False, True, None)
+    assert spec({}) == spec(dict.fromkeys(KEYS[2:], " ")) == Spec(FsType.EXT4, GIB, 262144, 0o777, False, True, None)
 
 
 @pytest.mark.parametrize(
@@ -32,6 +33,22 @@ def test_the_defaults_are_those_of_a_disk_empty_dir():
         ({"inodes": "16"}, "", "inodes", 16),
         ({"inodes": "262144"}, "", "inodes", 262144),
         ({"inodes": "256", "size": "4Ki"}, "tmpfs", "inodes", 256),
+        ({"inodes": "max"}, "", "inodes", 262144),
+        ({"inodes": "max"}, "tmpfs", "inodes", 1048576),
+        ({"inodes": "max", "reserve": "false"}, "", "inodes", 1048576),
+        ({"inodes": "1048576"}, "tmpfs", "inodes", 1048576),
+        ({}, "tmpfs", "inodes", 262144),
+        ({"nosuid": "false"}, "", "nosuid", False),
+        ({"nodev": " false "}, "xfs", "nodev", False),
+        ({"owner": "999"}, "", "uid", 999),
+        ({"owner": "999"}, "", "gid", 0),
+        ({"owner": "0999:4294967294"}, "tmpfs", "gid", 4294967294),
+        ({"reserve": "false", "size": "4Ti"}, "", "reserve", False),
+        ({"size": "1288490188800m"}, "", "size", 1288491008),
+        ({"size": "1288490188800000u"}, "", "size", 1288491008),
+        ({"size": "1048576000000000n"}, "", "size", MIB),
+        ({"size": "4096001m"}, "tmpfs", "size", 8192),
+        ({"evictAt": "107374182400m"}, "", "evict_at", 107374183),
         ({"mode": "1777"}, "", "mode", 0o1777),
         ({"mode": "750"}, "", "mode", 0o750),
         ({"mode": "0000"}, "", "mode", 0),
@@ -60,6 +77,16 @@ def test_an_attribute_takes_effect(attributes, fs_type, field, value):
         ({"inodes": "1k"}, "", "at least 16"),
         ({"inodes": "262145"}, "", "at most 262144"),
         ({"inodes": "100"}, "xfs", "use fsType ext4"),
+        ({"inodes": "1048577"}, "tmpfs", "one per 1Ki of a 1Gi volume; write at most 1048576"),
+        ({"nodev": "no"}, "", 'write "true" or "false"'),
+        *(({"owner": text}, "", '"999:999"') for text in ("postgres", "999:", ":999", "-1", "4294967295", "1.1")),
+        ({"reserve": "false"}, "xfs", "only to Disk with ext4"),
+        ({"reserve": "false"}, "tmpfs", "only to Disk with ext4"),
+        ({"reserve": "false", "size": "5Ti"}, "", "allows at most 4Ti, not 5Ti"),
+        ({"size": "500m"}, "tmpfs", "write 500Mi"),
+        ({"size": "1048574999m"}, "", "at least 1048576"),
+        ({"size": "", "csi.storage.k8s.io/size": "1288490188800m"}, "", 'write "1288490189"'),
+        ({"uid": "1"}, "", "use `owner`"),
         ({"mode": "888"}, "", "octal"),
         ({"mode": "17777"}, "", "octal"),
         ({"noexec": "yes"}, "", 'write "true" or "false"'),
@@ -84,7 +111,7 @@ def test_a_bad_attribute_is_refused_with_its_fix(attributes, fs_type, message):
 
 def test_limits_shrink_with_a_memory_volume_that_is_cut_down():
     cut = parse_attributes({"size": "1Gi", "inodes": "262144", "evictAt": "512Mi"}, "tmpfs").spec(8 * MIB)
-    assert (cut.inodes, cut.evict_at) == (2048, 8 * MIB)
+    assert (cut.inodes, cut.evict_at) == (8192, 8 * MIB)
 
 
 values = st.text(max_size=8) | st.sampled_from(["1Gi", "4096", "777", "true", "Memory", "50%", ""])

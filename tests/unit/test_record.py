@@ -5,7 +5,7 @@ from fractions import Fraction
 
 import pytest
 
-from bulkhead.model import GIB, MIB, Asked, Kind, PodRef, Publication, Volume
+from bulkhead.model import GIB, MIB, Asked, InodeRule, Kind, PodRef, Publication, Volume
 from bulkhead.volumes.request.attributes import parse_attributes
 from bulkhead.volumes.store import record
 
@@ -20,6 +20,7 @@ def volume(**attributes):
     ("attributes", "asked"),
     [
         ({}, Asked()),
+        ({"inodes": "max", "nodev": "true", "owner": "0"}, Asked(InodeRule.MOST)),
         ({"evictAt": "87.5%"}, Asked(evict_at=Fraction(7, 8))),
         ({"evictAt": "100%"}, Asked(evict_at=Fraction(1))),
         ({"evictAt": "896Mi", "inodes": "1000"}, Asked(1000, 896 * MIB)),
@@ -31,6 +32,15 @@ def test_a_record_keeps_what_was_asked_and_is_in_the_first_format(attributes, as
     assert read == volume(**attributes)
     assert (read.spec.asked, type(read.spec.asked.evict_at)) == (asked, type(asked.evict_at))
     assert json.loads(stored)["format"] == 1
+
+
+@pytest.mark.parametrize(
+    "attributes", [{"nosuid": "false"}, {"nodev": "false"}, {"owner": "0:7"}, {"reserve": "false"}]
+)
+def test_what_the_first_release_would_mount_wrongly_is_in_the_second_format(attributes):
+    stored = record.encode(volume(**attributes))
+    assert json.loads(stored)["format"] == 2
+    assert record.decode(stored) == volume(**attributes) != volume()
 
 
 def test_a_record_of_the_first_release_keeps_its_figures_and_claims_no_knowledge():

@@ -1,5 +1,5 @@
 {{/* Generated from the driver's tables by `make tables`. Do not edit. Each value is JSON, and so CEL. */}}
-{{- define "bulkhead.table.keys" }}["csi.storage.k8s.io/size", "size", "medium", "inodes", "mode", "noexec", "crashSafe", "evictAt"]{{ end }}
+{{- define "bulkhead.table.keys" }}["csi.storage.k8s.io/size", "size", "medium", "inodes", "mode", "noexec", "crashSafe", "evictAt", "nosuid", "nodev", "owner", "reserve"]{{ end }}
 {{- define "bulkhead.table.ignoredPrefixes" }}["csi.storage.k8s.io/", "storage.kubernetes.io/"]{{ end }}
 {{- define "bulkhead.table.mostAttributes" }}64{{ end }}
 {{- define "bulkhead.table.longestValue" }}4096{{ end }}

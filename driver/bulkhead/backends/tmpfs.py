@@ -33,9 +33,9 @@ class TmpfsBackend:
             "size": str(spec.size),
             "nr_inodes": str(spec.inodes + OWN_INODES),
             "mode": f"{with_group(spec.mode, volume.group):o}",
+            "uid": str(spec.uid),
+            "gid": str(volume.root_gid),
         }
-        if volume.group is not None:
-            options["gid"] = str(volume.group)
         with mounts.detached("tmpfs", options, flags, if_known=["noswap"]) as mount:
             yield ReadyMount(mount)
 

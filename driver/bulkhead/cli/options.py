@@ -160,7 +160,7 @@ def settings_from(given: dict[str, Any]) -> Settings:
     flags = (*PLACES, *LIMITS, *SERVICE)
     defaults = {flag.attribute: flag.parse(flag.name, flag.default) if flag.default else None for flag in flags}
     values: dict[str, Any] = defaults | given
-    limits = Limits(**{field.name: values[field.name] for field in fields(Limits)})
+    limits = Limits(**{field.name: values[field.name] for field in fields(Limits) if field.name in values})
     if limits.max_volume_size and (limits.default_disk_size or 0) > limits.max_volume_size:
         raise InvalidRequest(
             "--default-disk-size, rounded up to 4Ki, is above --max-volume-size; lower the one or raise the other"

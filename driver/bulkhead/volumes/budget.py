@@ -31,6 +31,7 @@ class Limits:
     min_free: Amount = 0
     max_volume_size: int | None = None
     default_disk_size: int | None = None
+    allow_unreserved: bool = False
 
 
 class Budget:

@@ -10,7 +10,7 @@ from bulkhead.volumes.budget import Budget, physical_memory
 from bulkhead.volumes.lifecycle import VolumeLifecycle
 from bulkhead.volumes.request.attributes import Attributes, parse_attributes, request_digest
 from bulkhead.volumes.request.mount_flags import flags_for, same_use
-from bulkhead.volumes.request.size_limits import GIVE_A_SIZE, memory_size, size_asked
+from bulkhead.volumes.request.size_limits import GIVE_A_SIZE, check_reservation, memory_size, size_asked
 from bulkhead.volumes.store.index import Entry, Store
 from bulkhead.volumes.store.keys import key_for
 from bulkhead.volumes.targets import Targets
@@ -45,6 +45,7 @@ class InlineVolumes:
         if entry:
             self._lifecycle.destroy(entry)  # a Memory volume whose record a power loss tore
         attributes, limits = parse_attributes(request.attributes, request.fs_type), self._budget.limits
+        check_reservation(attributes, allow_unreserved=limits.allow_unreserved)
         asked = size_asked(attributes, limits.default_disk_size, limits.max_volume_size)
         with self._lifecycle.turn(attributes.fs_type.medium):
             self._create(request, attributes, asked)

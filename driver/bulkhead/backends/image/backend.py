@@ -132,8 +132,7 @@ class ImageBackend:
                 if fs_control.can_trim(root):
                     log.warning("%s: %s", device.path, TRIM_WARNING)
                 withheld = self._make_exact(device, root, spec.size)
-                if volume.group is not None:
-                    os.fchown(root, -1, volume.group)
+                os.fchown(root, spec.uid, volume.root_gid)
                 os.fchmod(root, with_group(spec.mode, volume.group))
                 if spec.crash_safe:
                     os.fsync(root)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from bulkhead.errors import InvalidRequest
-from bulkhead.model import BLOCK, KIB, MIB, Asked, FsType, InodeRule, Medium, Spec
+from bulkhead.model import BLOCK, GIB, KIB, MIB, Asked, FsType, InodeRule, Medium, Spec
 from bulkhead.quantity import format_bytes
 from bulkhead.volumes.request.values import (
     SIZE,
@@ -31,12 +31,40 @@ SMALLEST_SIZE = {FsType.TMPFS: BLOCK, FsType.EXT4: MIB, FsType.XFS: 300 * MIB}
 
 MIN_INODES = 16
 ALWAYS_ALLOWED_INODES = 256
-_DEFAULT_BYTES_PER_INODE = 6 * KIB  # npm's own node_modules takes about 7 KiB for each file or directory
 MAX_INODES = 2**31
+# The default, and the least for a reserved Disk volume, whose inode tables take the node's space from the start.
+BYTES_PER_INODE = BLOCK
+LEAST_BYTES_PER_INODE = KIB
 
-KEYS = (SIZE_IN_BYTES, SIZE, "medium", "inodes", "mode", "noexec", "crashSafe", "evictAt")
+# The kernel keeps a volume's block group descriptors in memory, however little it holds.
+LARGEST_UNRESERVED_SIZE = 4096 * GIB
+MAX_OWNER_ID = 2**32 - 2  # the next means "no change" to chown
+
+KEYS = (
+    SIZE_IN_BYTES,
+    SIZE,
+    "medium",
+    "inodes",
+    "mode",
+    "noexec",
+    "crashSafe",
+    "evictAt",
+    "nosuid",
+    "nodev",
+    "owner",
+    "reserve",
+)
 IGNORED_PREFIXES = ("csi.storage.k8s.io/", "storage.kubernetes.io/")
-_SYNONYMS = {"sizelimit": SIZE, "capacity": SIZE, "storage": SIZE, "limit": SIZE, "type": "medium"}
+_SYNONYMS = {
+    "sizelimit": SIZE,
+    "capacity": SIZE,
+    "storage": SIZE,
+    "limit": SIZE,
+    "type": "medium",
+    "uid": "owner",
+    "user": "owner",
+    "chown": "owner",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,16 +73,24 @@ class Attributes:
 
     fs_type: FsType
     size: int | None
-    inodes: int | None
+    inodes: int | InodeRule | None
     mode: int
     noexec: bool
     crash_safe: bool
     evict_at: int | Fraction | None  # bytes, or a share of the size
+    nosuid: bool = True
+    nodev: bool = True
+    owner: tuple[int, int] = (0, 0)
+    reserve: bool = True
 
     def check_against(self, size: int) -> None:
         """Refuse what cannot hold for a volume of the size asked for."""
-        if self.inodes is not None and self.inodes > (most := most_inodes(size)):
-            problem = f"is more than one per 4Ki of a {format_bytes(size)} volume; write at most {most}"
+        if not self.reserve and size > LARGEST_UNRESERVED_SIZE:
+            largest = format_bytes(LARGEST_UNRESERVED_SIZE)
+            raise refusal("reserve", "false", f"allows at most {largest}, not {format_bytes(size)}; lower the size")
+        if isinstance(self.inodes, int) and self.inodes > (most := most_inodes(size, self._least_bytes_per_inode)):
+            each = format_bytes(self._least_bytes_per_inode)
+            problem = f"is more than one per {each} of a {format_bytes(size)} volume; write at most {most}"
             raise refusal("inodes", str(self.inodes), problem)
         if isinstance(self.evict_at, int) and self.evict_at > size:
             problem = f"is above the size of {format_bytes(size)} and could never be reached; write a share such as 90%"
@@ -62,7 +98,9 @@ class Attributes:
 
     def spec(self, size: int) -> Spec:
         """The volume at its final size. Where that is less than was asked for, its other limits shrink with it."""
-        inodes = min(self.inodes or max(ALWAYS_ALLOWED_INODES, size // _DEFAULT_BYTES_PER_INODE), most_inodes(size))
+        inodes = most_inodes(size, BYTES_PER_INODE if self.inodes is None else self._least_bytes_per_inode)
+        if isinstance(self.inodes, int):
+            inodes = min(self.inodes, inodes)
         evict_at = math.ceil(self.evict_at * size) if isinstance(self.evict_at, Fraction) else self.evict_at
         return Spec(
             fs_type=self.fs_type,
@@ -73,11 +111,20 @@ class Attributes:
             crash_safe=self.crash_safe,
             evict_at=None if evict_at is None else min(evict_at, size),
             asked=Asked(self.inodes or InodeRule.DEFAULT, self.evict_at),
+            nosuid=self.nosuid,
+            nodev=self.nodev,
+            uid=self.owner[0],
+            gid=self.owner[1],
+            reserve=self.reserve,
         )
 
+    @property
+    def _least_bytes_per_inode(self) -> int:
+        return LEAST_BYTES_PER_INODE if self.fs_type is FsType.TMPFS or not self.reserve else BYTES_PER_INODE
 
-def most_inodes(size: int) -> int:
-    return min(max(ALWAYS_ALLOWED_INODES, size // BLOCK), MAX_INODES)
+
+def most_inodes(size: int, bytes_per_inode: int = BYTES_PER_INODE) -> int:
+    return min(max(ALWAYS_ALLOWED_INODES, size // bytes_per_inode), MAX_INODES)
 
 
 def check_bulk(attributes: Mapping[str, str]) -> None:
@@ -104,8 +151,10 @@ def parse_attributes(attributes: Mapping[str, str], fs_type: str = "") -> Attrib
     values = {key: attributes.get(key, "").strip(SPACE) for key in KEYS}
     chosen = choose_fs_type(values["medium"], fs_type)
     crash_safe = _boolean("crashSafe", values["crashSafe"], default=True)
-    if values["crashSafe"] and chosen is not FsType.EXT4:
-        raise refusal("crashSafe", values["crashSafe"], f"applies only to Disk with ext4, not to {chosen}; remove it")
+    reserve = _boolean("reserve", values["reserve"], default=True)
+    for key in ("crashSafe", "reserve"):
+        if values[key] and chosen is not FsType.EXT4:
+            raise refusal(key, values[key], f"applies only to Disk with ext4, not to {chosen}; remove it")
     return Attributes(
         fs_type=chosen,
         size=_size(values[SIZE_IN_BYTES], values[SIZE], chosen),
@@ -114,6 +163,10 @@ def parse_attributes(attributes: Mapping[str, str], fs_type: str = "") -> Attrib
         noexec=_boolean("noexec", values["noexec"], default=False),
         crash_safe=crash_safe,
         evict_at=_evict_at(values["evictAt"]),
+        nosuid=_boolean("nosuid", values["nosuid"], default=True),
+        nodev=_boolean("nodev", values["nodev"], default=True),
+        owner=_owner(values["owner"]),
+        reserve=reserve,
     )
 
 
@@ -171,11 +224,13 @@ def _size(in_bytes: str, quantity: str, fs_type: FsType) -> int | None:
     return round_up(size)
 
 
-def _inodes(value: str, fs_type: FsType) -> int | None:
+def _inodes(value: str, fs_type: FsType) -> int | InodeRule | None:
     if not value:
         return None
     if fs_type is FsType.XFS:
         raise refusal("inodes", value, "cannot be enforced on xfs; remove it, or use fsType ext4")
+    if value == InodeRule.MOST:
+        return InodeRule.MOST
     if not re.fullmatch(r"[0-9]{1,18}", value) or int(value) < MIN_INODES:
         raise refusal("inodes", value, f'is not a whole number of at least {MIN_INODES}; write one such as "10000"')
     return int(value)
@@ -185,6 +240,13 @@ def _mode(value: str) -> int:
     if value and not re.fullmatch(r"0?[0-7]{3,4}", value):
         raise refusal("mode", value, 'is not an octal mode; write one such as "0770" or "1777", in quotes')
     return int(value or "777", 8)
+
+
+def _owner(value: str) -> tuple[int, int]:
+    match = re.fullmatch(r"([0-9]{1,10})(?::([0-9]{1,10}))?", value or "0")
+    if match is None or max(int(match[1]), int(match[2] or 0)) > MAX_OWNER_ID:
+        raise refusal("owner", value, 'is not a UID or UID:GID; write numbers such as "999" or "999:999", in quotes')
+    return int(match[1]), int(match[2] or 0)
 
 
 def _boolean(key: str, value: str, *, default: bool) -> bool:

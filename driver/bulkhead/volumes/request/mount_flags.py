@@ -21,7 +21,7 @@ def parse_mount_flags(typed: Iterable[str]) -> tuple[str, ...]:
 
 
 def flags_for(spec: Spec, publication: Publication | None = None) -> set[str]:
-    flags = {"nosuid", "nodev", "noexec"} if spec.noexec else {"nosuid", "nodev"}
+    flags = {flag for flag, on in (("nosuid", spec.nosuid), ("nodev", spec.nodev), ("noexec", spec.noexec)) if on}
     if publication:
         flags.update(publication.flags)
         if publication.read_only or publication.access is Access.READER:

@@ -4,7 +4,7 @@ from bulkhead.errors import InvalidRequest, OutOfRange
 from bulkhead.model import BLOCK, Medium
 from bulkhead.quantity import format_bytes
 from bulkhead.volumes.request.attributes import SMALLEST_SIZE, Attributes, too_small
-from bulkhead.volumes.request.values import SIZE, SIZE_IN_BYTES, round_down, round_up
+from bulkhead.volumes.request.values import SIZE, SIZE_IN_BYTES, refusal, round_down, round_up
 
 GIVE_A_SIZE = f'set {SIZE_IN_BYTES} (bytes, such as "1073741824") or {SIZE} (such as 1Gi) under volumeAttributes'
 
@@ -24,12 +24,19 @@ def size_asked(attributes: Attributes, default_disk_size: int | None, largest: i
     return size
 
 
+def check_reservation(attributes: Attributes, *, allow_unreserved: bool) -> None:
+    if not (attributes.reserve or allow_unreserved):
+        fix = "remove it, or have --allow-unreserved (chart value unreserved.enabled) turned on"
+        raise refusal("reserve", "false", f"is not allowed on this node; {fix}")
+
+
 def check_largest(size: int, largest: int | None) -> None:
     if largest is not None and size > largest:
         most = round_down(largest)
         raise OutOfRange(
             f"{size} bytes ({format_bytes(size)}) is above this node's largest volume size; "
-            f"ask for at most {most} ({format_bytes(most)}), or have --max-volume-size raised"
+            f"ask for at most {most} ({format_bytes(most)}), "
+            "or have --max-volume-size (chart value maxVolumeSize) raised"
         )
 
 

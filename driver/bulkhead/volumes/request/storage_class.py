@@ -33,7 +33,10 @@ def parse_class(parameters: Mapping[str, str], fs_type: str) -> Attributes:
         raise InvalidRequest(
             f"{_FS_TYPE} {quote(in_class)} contradicts fs_type {quote(fs_type)}; remove one of the two"
         )
-    return parse_attributes(parameters, fs_type or in_class)
+    attributes = parse_attributes(parameters, fs_type or in_class)
+    if not attributes.reserve:
+        raise InvalidRequest('reserve cannot be "false" in a StorageClass; remove it, or use an inline volume')
+    return attributes
 
 
 def size_in_range(required: int, limit: int, fs_type: FsType) -> int:

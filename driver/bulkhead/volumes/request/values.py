@@ -68,8 +68,9 @@ def parse_share(value: str) -> Fraction | None:
 
 
 def _as_quantity(value: str) -> int | None:
-    # Milli and smaller are valid in Kubernetes, but as a size they are always a slip for Mi.
-    return None if value.endswith(("m", "u", "n")) else quantity_bytes(value)
+    # The API server spells 1.2Gi as 1288490188800m. But one that is too small for any volume is a slip for Mi.
+    size = quantity_bytes(value)
+    return None if value.endswith(("m", "u", "n")) and (size or 0) < BLOCK else size
 
 
 def _fitting(key: str, value: str, size: int) -> int:

@@ -8,10 +8,11 @@ from fractions import Fraction
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from bulkhead.model import Access, Asked, FsType, InodeRule, Kind, Publication, Spec, Volume
 
-FORMAT = 1  # the newest that this release reads
+FORMAT = 2  # the newest that this release reads
 
 
 class Unreadable(Exception):
@@ -30,6 +31,16 @@ class _Spec(Struct):
     noexec: bool = False
     crash_safe: bool = True
     evict_at: int | None = None
+
+
+class _Additions(Struct, omit_defaults=True):
+    """What format 2 adds to the spec. Release 0.1.0 would mount a volume that has any of these wrongly."""
+
+    nosuid: bool = True
+    nodev: bool = True
+    uid: int = 0
+    gid: int = 0
+    reserve: bool = True
 
 
 class _Asked(Struct):
@@ -66,11 +77,14 @@ class Record(_Header, omit_defaults=True):
     asked: _Asked | None = None
     image_size: int | None = None
     sector_size: int | None = None
+    additions: _Additions | None = None
 
 
 def encode(volume: Volume) -> bytes:
+    additions = msgspec.convert(volume.spec, _Additions, from_attributes=True)
+    needs_additions = additions != _Additions()
     record = Record(
-        format=FORMAT,
+        format=2 if needs_additions else 1,
         id=volume.id,
         kind=volume.kind,
         spec=msgspec.convert(volume.spec, _Spec, from_attributes=True),
@@ -82,6 +96,7 @@ def encode(volume: Volume) -> bytes:
         asked=_stored(volume.spec.asked) if volume.spec.asked else None,
         image_size=volume.image_size,
         sector_size=volume.sector_size,
+        additions=additions if needs_additions else None,
     )
     return msgspec.json.encode(record) + b"\n"
 
@@ -99,7 +114,7 @@ def decode(data: bytes) -> Volume:
     return Volume(
         id=record.id,
         kind=record.kind,
-        spec=Spec(**msgspec.structs.asdict(record.spec), asked=asked),
+        spec=Spec(**asdict(record.spec), **asdict(record.additions or _Additions()), asked=asked),
         request_digest=record.request_digest,
         charge=record.charge,
         group=record.group,
