@@ -13,6 +13,10 @@ from tests.unit.cluster.samples import NODE
 STALL = object()
 
 
+class Gzipped(bytes):
+    """A body that is already compressed."""
+
+
 @dataclass
 class Call:
     method: str
@@ -30,15 +34,23 @@ def status(code, message="no", **more):
     return code, {"kind": "Status", "code": code, "message": message, **more}
 
 
+def right_in(review):
+    asked = review.body["spec"]["resourceAttributes"]
+    return f"{asked['verb']} {asked['resource']}/{asked['subresource']}".rstrip("/")
+
+
 class Server(ThreadingHTTPServer):
     def __init__(self, certificate):
         super().__init__(("127.0.0.1", 0), _Handler)
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        tls.set_ciphers("DEFAULT:@SECLEVEL=1")
         tls.load_cert_chain(certificate, certificate.with_suffix(".key"))
         self.socket = tls.wrap_socket(self.socket, server_side=True, do_handshake_on_connect=False)
         self.token = "first"
         self.calls = []
         self.faults = {}  # from the end of a path to an answer, or to STALL
+        self.watch_fault = None  # the answer to watches alone
+        self.denied = set()  # rights, as in "get nodes/stats"
         self.pods = []
         self.changes = queue.SimpleQueue()  # lines of the watch; None ends it
         self.summary = {"pods": []}
@@ -82,6 +94,8 @@ class Server(ThreadingHTTPServer):
                 return 200, self.summary
             case "POST", ["namespaces", _, "events"] | ["namespaces", _, "pods", _, "eviction"]:
                 return 201, {}
+            case "POST", ["apis", "authorization.k8s.io", "v1", "selfsubjectaccessreviews"]:
+                return 201, {"status": {"allowed": right_in(call) not in self.denied}}
         return status(404)
 
 
@@ -95,6 +109,7 @@ class _Handler(BaseHTTPRequestHandler):
             return self.reply(*status(401, "Unauthorized"))
         call = Call(self.command, url.path, dict(parse_qsl(url.query)), body, self.headers["Content-Type"])
         fault = next((fault for ending, fault in server.faults.copy().items() if call.path.endswith(ending)), None)
+        fault = fault or ("watch" in call.query and server.watch_fault)
         server.calls.append(call)
         if fault is STALL:
             return server.closed.wait()
@@ -109,6 +124,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def reply(self, code, body):
         self.send_response(code)
+        if isinstance(body, Gzipped):
+            self.send_header("Content-Encoding", "gzip")
         self.end_headers()
         self.wfile.write(encode(body))
 

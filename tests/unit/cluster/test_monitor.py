@@ -7,6 +7,7 @@ import pytest
 from bulkhead.cluster.client.api import ApiFailure
 from bulkhead.cluster.client.node_cache import NodeCache
 from bulkhead.cluster.client.pod_cache import PodCache
+from bulkhead.cluster.client.pod_info import MOST_LOCAL_VOLUMES
 from bulkhead.cluster.events import BURST, INTERVAL, Events
 from bulkhead.cluster.eviction.evictor import Evictor
 from bulkhead.cluster.eviction.kubelet_stats import KubeletSummary
@@ -181,6 +182,18 @@ def test_the_sum_evicts_once_the_emptydir_itself_was_measured_again(suspected, s
     suspected.run(1)
     assert "emptyDirs 53Mi, together 113Mi" in server.events("Evicting")[0]["message"]
     assert suspected.evictor.counts() == {"evict_at": 0, "ephemeral_storage": 1}
+
+
+def test_an_old_figure_is_not_taken_for_new_in_a_pod_with_very_many_volumes(start, server, volumes, clock):
+    many = [{"name": name, "emptyDir": {}} for name in [*map(str, range(MOST_LOCAL_VOLUMES)), "cache"]]
+    rig, long_ago = start(pod(storage="100Mi", spec={"volumes": many})), clock.now - 5
+    volumes.hold(PLAIN, 60 * MIB)
+    for _ in range(3):
+        rig.run(10)
+        server.summary = summary(clock.now, long_ago)
+        rig.summary.poll()
+    assert sum(part.used for part in rig.summary.parts("uid-app")) == 53 * MIB
+    assert not server.sent("/eviction")
 
 
 def test_without_a_summary_the_volumes_count_alone(suspected, server):

@@ -61,6 +61,50 @@ def test_a_stalled_watch_is_given_up(api, server):
     assert names(cache) == {"unannounced"}
 
 
+BROKEN_WATCHES = {
+    "refused": status(429),
+    "always too old": status(410),
+    "failing in the stream": (200, b'{"type":"ERROR","object":{"code":429}}\n'),
+    "failing after one change": (200, b'{"type":"ADDED","object":%s}\nnonsense\n' % encode(pod())),
+    "ended at once": (200, b""),
+}
+
+
+def follow_for(cache, seconds):
+    """As the agent's loop would, but without its pauses. After one failure that loop waits for a second."""
+    while seconds > 0:
+        try:
+            seconds -= cache.follow()
+        except ApiFailure:
+            seconds -= 1
+
+
+@pytest.mark.parametrize("answer", BROKEN_WATCHES.values(), ids=BROKEN_WATCHES)
+def test_calls_grow_rare_while_lists_succeed_and_no_watch_works(cache, server, answer):
+    server.watch_fault = answer
+    follow_for(cache, 120)
+    assert 8 <= sum("watch" in call.query for call in server.calls) <= 10
+    assert len(server.calls) <= 20
+
+
+def test_one_watch_that_works_ends_the_backoff(cache, server):
+    server.watch_fault = status(429)
+    follow_for(cache, 120)
+    server.watch_fault = None
+    cache.follow()
+    watch(cache, server, ("BOOKMARK", {"metadata": {"resourceVersion": "42"}}))
+    server.watch_fault = status(410)
+    assert cache.follow() <= 1
+
+
+def test_a_list_that_is_cut_short_is_not_taken_for_all_the_pods(api, server):
+    server.faults = {"/pods": (200, b'{"metadata":{"resourceVersion":"7"},"items":[%s' % encode(pod()))}
+    cache = PodCache(api, NODE, RESOURCE)
+    with pytest.raises(ApiFailure, match="unreadable"):
+        cache.follow()
+    assert cache.all() is None
+
+
 def test_known_pods_are_served_through_an_outage(cache, server):
     server.close()
     for _ in ("watch", "list"):
@@ -104,6 +148,8 @@ ODD_PODS = {
     "line separators": (pod(metadata={"annotations": {"a": "\x85\u2028\x1c"}}), True),
     "a huge annotation": (pod(metadata={"annotations": {"a": "x" * 250_000}}), True),
     "deep managed fields": (encode(pod(metadata={"managedFields": ["@"]})).replace(b'"@"', DEEP), True),
+    "brackets and escapes": (pod(metadata={"annotations": {"]}\\": '"}]\\"' * 20_000}}), True),
+    "bytes that are not text": (encode(pod(metadata={"managedFields": ["@"]})).replace(b"@", b"\xff"), True),
     "an enormous quantity": (pod(memory="1e999999999"), True),
     "a field of the wrong type": (pod(spec={"containers": "none"}), False),
 }

@@ -1,7 +1,8 @@
 """JSON over HTTP in Kubernetes's manner. Every call has a timeout, and every failure is an `ApiFailure`."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -10,10 +11,12 @@ import httpx2 as httpx
 import msgspec
 from lightkube import ConfigError
 
+from bulkhead.cluster.client.framing import split_items, split_lines
 from bulkhead.errors import Unavailable
 
 TIMEOUT = 10.0
 
+_SMALL_ANSWER = 256 * 1024
 _DEEPEST_FIELD_READ = 32
 _STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"|(?P<opens>[\[{])|(?P<closes>[\]}])')
 
@@ -43,6 +46,8 @@ class _Status(msgspec.Struct):
 class Api:
     def __init__(self, client: httpx.Client) -> None:
         self._client = client
+        # A thread and not a lock: malloc keeps what a thread has freed for that thread.
+        self._large_reader = ThreadPoolExecutor(1, thread_name_prefix="read")
 
     def get(
         self,
@@ -52,39 +57,70 @@ class Api:
         timeout: float = TIMEOUT,
         certificate_name: str | None = None,
     ) -> T:
-        extensions = {"sni_hostname": certificate_name} if certificate_name else None
-        return decode(self._call("GET", path, params=params, timeout=timeout, extensions=extensions), shape)
+        with self._call("GET", path, certificate_name, params=params, timeout=timeout) as chunks:
+            return self._decode_whole(chunks, shape, timeout)
+
+    def get_list(
+        self,
+        path: str,
+        shape: type[T],
+        params: Mapping[str, str],
+        key: str,
+        take: Callable[[bytearray], None],
+        certificate_name: str | None = None,
+    ) -> T:
+        """Pass each object of the array `key` to `take` as it arrives, and return the rest of the answer."""
+        envelope = bytearray()
+        with self._call("GET", path, certificate_name, params=params, timeout=TIMEOUT) as chunks:
+            for item in split_items(chunks, key, envelope):
+                take(item)
+        return decode(envelope, shape)
 
     def create(self, path: str, body: Mapping[str, object], timeout: float = TIMEOUT) -> None:
-        self._call("POST", path, json=body, timeout=timeout)
+        with self._call("POST", path, json=body, timeout=timeout) as chunks:
+            _beginning(chunks)  # a connection is used again only if its answer was read
+
+    def review(self, path: str, body: Mapping[str, object], shape: type[T]) -> T:
+        """Post a question, such as an access review, and return the answer."""
+        with self._call("POST", path, json=body, timeout=TIMEOUT) as chunks:
+            return self._decode_whole(chunks, shape, TIMEOUT)
 
     def merge(self, path: str, patch: Mapping[str, object], shape: type[T]) -> T:
         headers = {"Content-Type": "application/merge-patch+json"}
-        return decode(self._call("PATCH", path, json=patch, headers=headers, timeout=TIMEOUT), shape)
+        with self._call("PATCH", path, json=patch, headers=headers, timeout=TIMEOUT) as chunks:
+            return self._decode_whole(chunks, shape, TIMEOUT)
 
     def lines(self, path: str, params: Mapping[str, str], silence: float) -> Iterator[bytes]:
         """The lines of a watch, until the server ends it. Fails if nothing arrives for `silence` seconds."""
-        timeout = httpx.Timeout(TIMEOUT, read=silence)
-        with _as_api_failure(), self._client.stream("GET", path, params=params, timeout=timeout) as response:
-            _check(response)
-            # Not iter_lines: it also splits at U+0085, which any pod's annotation may hold.
-            unfinished = b""
-            for chunk in response.iter_bytes():
-                *finished, unfinished = (unfinished + chunk).split(b"\n")
-                yield from filter(None, finished)
+        with self._call("GET", path, params=params, timeout=httpx.Timeout(TIMEOUT, read=silence)) as chunks:
+            yield from split_lines(chunks)
 
-    def _call(self, method: str, path: str, **options: Any) -> bytes:
-        with _as_api_failure():
-            response = self._client.request(method, path, **options)
-            _check(response)
-            return response.content
+    @contextmanager
+    def _call(
+        self, method: str, path: str, certificate_name: str | None = None, **options: Any
+    ) -> Iterator[Iterator[bytes]]:
+        extensions = {"sni_hostname": certificate_name} if certificate_name else None
+        with _as_api_failure(), self._client.stream(method, path, extensions=extensions, **options) as response:
+            if not response.is_success:
+                # An admission webhook words the refusal, and may quote the whole pod.
+                raise refusal(_beginning(response.iter_bytes()), response.status_code)
+            yield response.iter_bytes()
+
+    def _decode_whole(self, chunks: Iterator[bytes], shape: type[T], timeout: float) -> T:
+        """Large answers take turns: the publishes of one large pod's volumes all ask for that pod at once."""
+        if len(beginning := _beginning(chunks)) < _SMALL_ANSWER:
+            return decode(beginning, shape)
+        reading = self._large_reader.submit(lambda: decode(b"".join([beginning, *chunks]), shape))
+        if wait([reading], timeout).not_done and reading.cancel():
+            raise ApiFailure("timed out behind other large answers")
+        return reading.result()
 
 
 def path_of(*segments: str) -> str:
     return "/api/v1/" + "/".join(quote(segment, safe="") for segment in segments)
 
 
-def decode(data: bytes | msgspec.Raw, shape: type[T]) -> T:
+def decode(data: bytes | bytearray | msgspec.Raw, shape: type[T]) -> T:
     """Only the fields that `shape` names are built; the rest is skipped."""
     try:
         try:
@@ -106,9 +142,14 @@ def refusal(body: bytes | msgspec.Raw, code: int = 0) -> ApiFailure:
     return ApiFailure(f"{message} (HTTP {code or status.code})".lstrip(), code or status.code)
 
 
-def _check(response: httpx.Response) -> None:
-    if not response.is_success:
-        raise refusal(response.read(), response.status_code)
+def _beginning(chunks: Iterator[bytes]) -> bytes:
+    """All of a small answer. Of a larger one, at least `_SMALL_ANSWER` bytes."""
+    body = bytearray()
+    for chunk in chunks:
+        body += chunk
+        if len(body) >= _SMALL_ANSWER:
+            break
+    return bytes(body)
 
 
 @contextmanager

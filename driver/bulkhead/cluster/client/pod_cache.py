@@ -1,6 +1,7 @@
 """A cache of this node's pods: list, then watch, and list again after any gap."""
 
 import logging
+import time
 from collections.abc import Sequence
 
 from msgspec import Raw, Struct
@@ -8,6 +9,7 @@ from msgspec import Raw, Struct
 from bulkhead.cluster.client.api import Api, ApiFailure, decode, path_of, refusal
 from bulkhead.cluster.client.pod_info import PodInfo, pod_info
 from bulkhead.cluster.client.pod_schema import Identity, Pod
+from bulkhead.concurrency.periodic import backoff
 from bulkhead.model import PodRef
 
 log = logging.getLogger(__name__)
@@ -15,10 +17,11 @@ log = logging.getLogger(__name__)
 # The server ends each watch after this long, so a longer silence means that the connection is dead.
 WATCH_SECONDS = 50
 
+_LONGEST_PAUSE = 30.0  # between lists, while no watch works
+
 
 class _PodList(Struct):
     metadata: Identity
-    items: list[Raw] | None = None  # decoded one by one, so that an odd pod spoils only itself
 
 
 class _Change(Struct):
@@ -31,7 +34,7 @@ class _Named(Struct):
 
 
 class PodCache:
-    """One thread calls `follow`. Readers take no lock: they see the mapping before a change or after it."""
+    """One thread calls `follow`. Readers take no lock: each change is one step on the mapping."""
 
     def __init__(self, api: Api, node_name: str, disk_resource: str, watch_seconds: float = WATCH_SECONDS) -> None:
         self.changes = 0  # grows whenever an answer of `get` may have changed
@@ -41,6 +44,7 @@ class PodCache:
         self._selector = {"fieldSelector": f"spec.nodeName={node_name},status.phase!=Succeeded,status.phase!=Failed"}
         self._pods: dict[tuple[str, str], PodInfo] = {}
         self._version: str | None = None  # None while there is a gap
+        self._failed_watches = 0  # in a row
 
     def get(self, pod: PodRef) -> PodInfo | None:
         """From the cache, which keeps answering through an outage."""
@@ -51,7 +55,12 @@ class PodCache:
         """From the cache, or from the API if kubelet heard of the pod first."""
         if cached := self.get(pod):
             return cached
-        found = self._api.get(path_of("namespaces", pod.namespace, "pods", pod.name), Pod, timeout=timeout)
+        try:
+            found = self._api.get(path_of("namespaces", pod.namespace, "pods", pod.name), Pod, timeout=timeout)
+        except ApiFailure:
+            if cached := self.get(pod):  # the watch has caught up meanwhile
+                return cached
+            raise
         info = pod_info(found, self._disk_resource)
         if info.ref != pod:
             raise ApiFailure("another pod has taken its name")
@@ -59,26 +68,47 @@ class PodCache:
 
     def all(self) -> Sequence[PodInfo] | None:
         """Every pod, or None if some may be missing."""
-        return None if self._version is None else list(self._pods.values())
+        return None if self._version is None else list(self._pods.copy().values())
 
     def follow(self) -> float:
-        """List if there was a gap, or else watch until the server ends the watch."""
+        """List if there was a gap, or else watch until the server ends the watch.
+
+        A list that succeeds says nothing about watches, so the pause grows until one of those works.
+        """
         if self._version is None:
             self._list()
             return 0
+        began, version = time.monotonic(), self._version
         try:
-            self._watch(self._version)
+            self._watch(version)
         except Exception as error:
             self._version = None
-            if not (isinstance(error, ApiFailure) and error.status == 410):
+            pause = self._pause_after_watch(began, brought_news=False)
+            if self._failed_watches > 1:
+                log.warning("Cannot watch this node's pods, and will list them in %.0f s: %s", pause, error)
+            elif not (isinstance(error, ApiFailure) and error.status == 410):
                 raise
-        return min(1.0, self._watch_seconds / 10)  # a server that ends each watch at once must not make this spin
+            return pause
+        return self._pause_after_watch(began, brought_news=self._version != version)
+
+    def _pause_after_watch(self, began: float, *, brought_news: bool) -> float:
+        if brought_news or time.monotonic() - began > self._watch_seconds / 5:
+            self._failed_watches = 0
+            return min(1.0, self._watch_seconds / 10)
+        self._failed_watches += 1
+        return backoff(self._failed_watches, _LONGEST_PAUSE)
 
     def _list(self) -> None:
+        pods = {}
+
+        def take(item: bytearray) -> None:
+            if info := self._info(item):
+                pods[info.ref.namespace, info.ref.name] = info
+
         # Version 0 is served from the API server's own index by node. The watch brings whatever that lags by.
-        listed = self._api.get(path_of("pods"), _PodList, {**self._selector, "resourceVersion": "0"})
-        known = filter(None, map(self._info, listed.items or ()))
-        self._pods = {(info.ref.namespace, info.ref.name): info for info in known}
+        params = {**self._selector, "resourceVersion": "0"}
+        listed = self._api.get_list(path_of("pods"), _PodList, params, "items", take)
+        self._pods = pods
         self.changes += 1
         self._version = listed.metadata.resource_version
 
@@ -100,15 +130,15 @@ class PodCache:
             self._version = identity.resource_version
 
     def _store(self, identity: Identity, info: PodInfo | None) -> None:
-        pods, key = dict(self._pods), (identity.namespace, identity.name)
+        key = (identity.namespace, identity.name)
         if info is None:
-            pods.pop(key, None)
+            self._pods.pop(key, None)
         else:
-            pods[key] = info
-        self._pods = pods
+            self._pods[key] = info
         self.changes += 1
 
-    def _info(self, pod: Raw) -> PodInfo | None:
+    def _info(self, pod: Raw | bytearray) -> PodInfo | None:
+        """Pods are decoded one by one, so that an odd one spoils only itself."""
         try:
             return pod_info(decode(pod, Pod), self._disk_resource)
         except ApiFailure as error:

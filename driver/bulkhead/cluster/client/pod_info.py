@@ -7,6 +7,8 @@ from bulkhead.cluster.client import pod_resources
 from bulkhead.cluster.client.pod_schema import OwnerReference, Pod, PodVolume
 from bulkhead.model import PodRef
 
+MOST_LOCAL_VOLUMES = 64  # a manifest has room for tens of thousands
+
 _SYSTEM_CRITICAL_PRIORITY = 2_000_000_000
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9./_-]{0,252}")
 
@@ -24,13 +26,14 @@ class PodInfo:
     ref: PodRef  # with the UID that kubelet uses, which for a static pod is not that of its mirror in the API
     memory_limit: pod_resources.MemoryLimit | None = None
     storage_limit: int | None = None
-    local_volumes: frozenset[str] = frozenset()  # those in kubelet's ephemeral-storage figure
+    local_volumes: frozenset[str] = frozenset()  # those in kubelet's ephemeral-storage figure, up to a number
     disk_request: int = 0  # of the driver's extended resource
     owner: Owner | None = None
     critical: bool = False
     admitted: bool = True  # kubelet has accepted it
     deleting: bool = False
     finished: bool = False
+    has_more_local_volumes: bool = False
 
 
 def pod_info(pod: Pod, disk_resource: str) -> PodInfo:
@@ -38,17 +41,19 @@ def pod_info(pod: Pod, disk_resource: str) -> PodInfo:
     # Forging this annotation gains nothing, since kubelet runs no pod that has it. `config.source` could be forged.
     mirror_of = metadata.annotations.mirror_of
     storage_limit = pod_resources.storage_limit(spec)
+    local = [each.name for each in spec.volumes if storage_limit is not None and _is_local(each)]
     return PodInfo(
         ref=PodRef(metadata.namespace, metadata.name, mirror_of[:64] if mirror_of else metadata.uid),
         memory_limit=pod_resources.memory_limit(spec),
         storage_limit=storage_limit,
-        local_volumes=frozenset(each.name for each in spec.volumes if storage_limit is not None and _is_local(each)),
+        local_volumes=frozenset(local[:MOST_LOCAL_VOLUMES]),
         disk_request=pod_resources.request(spec, disk_resource),
         owner=_owner(metadata.owner_references),
         critical=mirror_of is not None or spec.priority >= _SYSTEM_CRITICAL_PRIORITY,
         admitted=pod.status.start_time is not None,
         deleting=metadata.deletion_timestamp is not None,
         finished=pod.status.phase in ("Succeeded", "Failed"),
+        has_more_local_volumes=len(local) > MOST_LOCAL_VOLUMES,
     )
 
 

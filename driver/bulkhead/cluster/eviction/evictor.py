@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
+from queue import SimpleQueue
 
 from bulkhead.cluster.client.api import Api, ApiFailure, path_of
 from bulkhead.cluster.client.pod_info import PodInfo
@@ -15,7 +16,10 @@ from bulkhead.model import PodRef
 
 log = logging.getLogger(__name__)
 
+MOST_CALLS = 16  # half of the client's connections, so that stalled evictions leave the rest for publishes
+
 _LONGEST_RETRY = 30.0
+_OLDEST_REPORT = 5.0  # a breach that lasts is reported at least every two seconds
 _EVENT_TIMEOUT = 1.5  # events come first, but must not hold up the eviction
 
 
@@ -25,18 +29,34 @@ class _Case:
 
     unsent: list[Event]
     next_try: float | None  # None while a call is under way, and when none is to be made
+    reported_at: float = 0.0
     failures: int = 0
     refused_with: int | None = None
 
 
-def _in_thread(work: Callable[[], None]) -> None:
-    threading.Thread(target=work, name="evict", daemon=True).start()
+class _Workers:
+    """Runs work in order of arrival. Not an executor, whose stalled calls would hold up the driver's exit."""
+
+    def __init__(self) -> None:
+        self._queue: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self._started = 0
+
+    def run(self, work: Callable[[], None]) -> None:
+        self._queue.put(work)
+        if self._started < MOST_CALLS:
+            threading.Thread(target=self._work, name="evict", daemon=True).start()
+            self._started += 1
+
+    def _work(self) -> None:
+        while True:
+            self._queue.get()()
 
 
 class Evictor:
     """A retry happens only when the breach is reported again, so a pod that gets back within its limits stays.
 
-    Each call has its own thread: an admission webhook that stalls one pod's eviction does not delay another's.
+    Several calls run at once, and at most one for each pod, so an admission webhook that stalls one pod's eviction does
+    not delay another's.
     """
 
     def __init__(
@@ -46,13 +66,14 @@ class Evictor:
         *,
         enforce: bool,
         clock: Callable[[], float] = time.monotonic,
-        run: Callable[[Callable[[], None]], None] = _in_thread,
+        run: Callable[[Callable[[], None]], None] | None = None,
     ) -> None:
         self._api = api
         self._events = events
         self._enforce = enforce
         self._clock = clock
-        self._run = run
+        self._run = run or _Workers().run
+        self._calling: set[PodRef] = set()
         self._cases: dict[PodRef, _Case] = {}
         self._counts = {reason.value: 0 for reason in Reason}
         self._counts_lock = threading.Lock()
@@ -66,9 +87,11 @@ class Evictor:
         if pod.ref not in self._cases:
             self._cases[pod.ref] = self._open(pod, breach)
         case = self._cases[pod.ref]
-        if case.next_try is not None and case.next_try <= self._clock():
+        case.reported_at = now = self._clock()
+        if case.next_try is not None and case.next_try <= now and pod.ref not in self._calling:
             case.next_try = None
-            self._run(lambda: self._attempt(pod, breach, case))
+            self._calling.add(pod.ref)
+            self._run(lambda: self._take_turn(pod, breach, case))
 
     def keep_only(self, pods: Collection[PodRef]) -> None:
         """Close the cases of all other pods: they are gone, or back within their limits."""
@@ -82,6 +105,16 @@ class Evictor:
         message = f"Pod {pod.ref.name} would be evicted: {breach.figures}. It stays because {why}."
         self._events.warn(pod.ref, "EvictionSkipped", message, pod.owner)
         return _Case([], None)
+
+    def _take_turn(self, pod: PodInfo, breach: Breach, case: _Case) -> None:
+        """The pod may have got back within its limits while the call waited."""
+        try:
+            if self._cases.get(pod.ref) is case and self._clock() - case.reported_at <= _OLDEST_REPORT:
+                self._attempt(pod, breach, case)
+            else:
+                case.next_try = self._clock()
+        finally:
+            self._calling.remove(pod.ref)
 
     def _attempt(self, pod: PodInfo, breach: Breach, case: _Case) -> None:
         ref = pod.ref

@@ -1,12 +1,13 @@
 """Kubelet's figure for each pod's ephemeral storage, read from the node itself."""
 
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping
 from datetime import datetime
 
 from msgspec import Struct, field
 
-from bulkhead.cluster.client.api import Api, ApiFailure
+from bulkhead.cluster.client.api import Api, ApiFailure, decode
 from bulkhead.cluster.client.node_cache import NodeCache
 from bulkhead.cluster.client.pod_info import PodInfo
 from bulkhead.cluster.eviction.rules import Part
@@ -14,6 +15,8 @@ from bulkhead.cluster.eviction.rules import Part
 _PERIOD = 10.0  # that of kubelet's own checks
 _IDLE_PERIOD = 300.0  # only to keep `available` true to the facts
 _BAD_CERTIFICATE = "CERTIFICATE_VERIFY_FAILED"
+
+_PartsByUid = Mapping[str, tuple[Part, ...]]
 
 
 class _Figure(Struct, rename="camel"):
@@ -31,15 +34,18 @@ class _PodRef(Struct):
     uid: str
 
 
-class _PodStats(Struct, rename="camel"):
+class _Named(Struct, rename="camel"):
     pod_ref: _PodRef
+
+
+class _PodStats(_Named):
     containers: list[_Container] | None = None
     volume: list[_Figure] | None = None
     total: _Figure | None = field(name="ephemeral-storage", default=None)
 
 
 class _Summary(Struct):
-    pods: list[_PodStats] | None
+    pods: tuple[()] | None  # they were taken out as they arrived
 
 
 class KubeletSummary:
@@ -51,7 +57,7 @@ class KubeletSummary:
         self._node = node
         self._clock = clock
         self._wanted: Mapping[str, PodInfo] = {}
-        self._parts: Mapping[str, tuple[Part, ...]] = {}
+        self._parts: _PartsByUid = {}
         self._fetched_at = 0.0
         self._certificate_name: str | None = None
 
@@ -68,30 +74,40 @@ class KubeletSummary:
             self._parts = {}
             return _PERIOD / 5
         try:
-            # The short form spares kubelet from measuring disk use, and needs the same rights.
-            pods = self._fetch({} if wanted else {"only_cpu_and_memory": "true"}).pods or ()
+            self._parts = self._fetch(wanted)
         except ApiFailure as error:
             self.available, self._parts = False, {}
             raise ApiFailure(f"{error}{_advice(error)} (meanwhile only the volumes count toward eviction)") from error
-        self._parts = {uid: _parts(pod, wanted[uid]) for pod in pods if (uid := pod.pod_ref.uid) in wanted}
         self.available, self._fetched_at = True, self._clock()
         return _PERIOD if wanted else _PERIOD / 5
 
-    def _fetch(self, params: Mapping[str, str]) -> _Summary:
+    def _fetch(self, wanted: Mapping[str, PodInfo]) -> _PartsByUid:
         node = self._node.get()
         if node.kubelet_url is None:
             raise ApiFailure("the node has no address yet")
         url = f"{node.kubelet_url}/stats/summary"
         try:
-            return self._kubelet.get(url, _Summary, params, certificate_name=self._certificate_name)
+            return self._read(url, wanted, self._certificate_name)
         except ApiFailure as error:
             if _BAD_CERTIFICATE not in str(error):
                 raise
         # Some kubelets' certificates name the host and not its address.
         other_name = None if self._certificate_name else node.host_name
-        summary = self._kubelet.get(url, _Summary, params, certificate_name=other_name)
+        parts = self._read(url, wanted, other_name)
         self._certificate_name = other_name
-        return summary
+        return parts
+
+    def _read(self, url: str, wanted: Mapping[str, PodInfo], certificate_name: str | None) -> _PartsByUid:
+        parts = {}
+
+        def take(item: bytearray) -> None:
+            if wanted and (uid := decode(item, _Named).pod_ref.uid) in wanted:
+                parts[uid] = _parts(decode(item, _PodStats), wanted[uid])
+
+        # The short form spares kubelet from measuring disk use, and needs the same rights.
+        params = {} if wanted else {"only_cpu_and_memory": "true"}
+        self._kubelet.get_list(url, _Summary, params, "pods", take, certificate_name)
+        return parts
 
 
 def _parts(stats: _PodStats, pod: PodInfo) -> tuple[Part, ...]:
@@ -100,12 +116,15 @@ def _parts(stats: _PodStats, pod: PodInfo) -> tuple[Part, ...]:
         return ()
     figures = [figure for each in stats.containers or () for figure in (each.rootfs, each.logs) if figure]
     figures += [figure for figure in stats.volume or () if figure.name in pod.local_volumes]
-    parts, rest = [], stats.total.used_bytes
-    for figure in [*figures, stats.total]:
+    # What is left may lie in volumes whose names were not kept, and must not pass for newer than it is.
+    last = _Figure(used_bytes=stats.total.used_bytes) if pod.has_more_local_volumes else stats.total
+    by_time: Counter[float] = Counter()
+    rest = stats.total.used_bytes
+    for figure in [*figures, last]:
         used = min(figure.used_bytes, rest)
         rest -= used
-        parts.append(Part(used, figure.time.timestamp() if figure.time else 0.0))
-    return tuple(part for part in parts if part.used)
+        by_time[figure.time.timestamp() if figure.time else 0.0] += used
+    return tuple(Part(used, at) for at, used in by_time.items() if used)
 
 
 def _advice(error: ApiFailure) -> str:
