@@ -12,26 +12,32 @@ from tests.unit.cluster.server import Server
 
 @pytest.fixture(scope="session")
 def certificates(tmp_path_factory):
-    """The cluster's, issued by a CA that fails strict checks, and a self-signed one that names only the host."""
+    """The cluster's, whose CA fails strict checks; a self-signed one that names only the host; and other odd ones."""
     folder = tmp_path_factory.mktemp("tls")
     (folder / "empty.cnf").write_text("[req]\ndistinguished_name = name\n[name]\n")
 
-    def make(name, extension, *more):
-        command = "openssl req -x509 -config empty.cnf -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2"
+    def make(name, extension, *more, key="ec -pkeyopt ec_paramgen_curve:P-256"):
+        command = f"openssl req -x509 -config empty.cnf -newkey {key} -nodes -days 2"
         files = ["-keyout", f"{name}.key", "-out", f"{name}.crt", "-subj", f"/CN={name}", "-addext", extension]
         subprocess.run([*command.split(), *files, *more], cwd=folder, check=True, capture_output=True)
         return folder / f"{name}.crt"
 
+    def issued(name, extension, by, **options):
+        return make(name, extension, "-CA", f"{by}.crt", "-CAkey", f"{by}.key", **options)
+
     return {
         "ca": make("ca", "basicConstraints=CA:TRUE"),
-        "cluster": make("cluster", "subjectAltName=IP:127.0.0.1", "-CA", "ca.crt", "-CAkey", "ca.key"),
+        "cluster": issued("cluster", "subjectAltName=IP:127.0.0.1", by="ca"),
+        "intermediate": issued("intermediate", "basicConstraints=CA:TRUE", by="ca"),
+        "below-intermediate": issued("below-intermediate", "subjectAltName=IP:127.0.0.1", by="intermediate"),
+        "short-key": issued("short-key", "subjectAltName=IP:127.0.0.1", by="ca", key="rsa:1024"),
         "self-signed": make("self-signed", f"subjectAltName=DNS:{NODE}"),
     }
 
 
 @pytest.fixture
-def server(certificates):
-    server = Server(certificates["cluster"])
+def server(certificates, request):
+    server = Server(certificates[getattr(request, "param", "cluster")])
     yield server
     server.close()
 

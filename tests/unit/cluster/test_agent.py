@@ -128,6 +128,27 @@ def test_a_self_signed_kubelet_can_be_trusted(make_agent, self_signed_kubelet, c
     assert self_signed_kubelet.sent("/stats/summary")
 
 
+@pytest.mark.parametrize(
+    ("server", "trusted"),
+    [("below-intermediate", "intermediate"), ("below-intermediate", "below-intermediate"), ("short-key", "ca")],
+    indirect=["server"],
+)
+@pytest.mark.parametrize("kubelet_has_own_file", [False, True])
+def test_what_go_trusts_is_trusted(make_agent, server, kubeconfig, certificates, trusted, kubelet_has_own_file):
+    kubeconfig.write_text(kubeconfig.read_text().replace("ca.crt", f"{trusted}.crt"))
+    server.pods = [pod(memory="5Mi")]
+    agent = make_agent(kubelet_ca_file=certificates[trusted] if kubelet_has_own_file else None)
+    assert agent.memory_ceiling(ref()).size == 5 * MIB
+    agent.start()
+    assert eventually(agent.summary_available)
+
+
+def test_trust_in_an_intermediate_does_not_extend_to_its_root(make_agent, kubeconfig):
+    kubeconfig.write_text(kubeconfig.read_text().replace("ca.crt", "intermediate.crt"))
+    with pytest.raises(Unavailable, match="CERTIFICATE_VERIFY_FAILED"):
+        make_agent().memory_ceiling(ref())
+
+
 def test_an_api_server_with_another_ca_is_refused(make_agent, kubeconfig):
     kubeconfig.write_text(kubeconfig.read_text().replace("ca.crt", "self-signed.crt"))
     with pytest.raises(Unavailable, match="CERTIFICATE_VERIFY_FAILED"):

@@ -62,8 +62,7 @@ def _client(config: SingleConfig, cluster: Cluster) -> httpx.Client:
     logging.getLogger(httpx.__name__).setLevel(logging.WARNING)  # it logs each request at INFO
     user = config.user or User()
     tls = verify_cluster(cluster, user, config.abs_file, trust_env=False)
-    # On by default from Python 3.13. Go is not strict, so many clusters have a CA that would fail.
-    tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    _trust_as_go_does(tls)
     limits = httpx.Limits(max_connections=32, max_keepalive_connections=4, keepalive_expiry=75)
     return httpx.Client(
         base_url=cluster.server,
@@ -72,6 +71,16 @@ def _client(config: SingleConfig, cluster: Cluster) -> httpx.Client:
         headers={"User-Agent": f"bulkhead/{__version__}", "Accept": "application/json"},
         trust_env=False,  # a proxy meant for the internet cannot reach the node or the cluster's Service
     )
+
+
+def _trust_as_go_does(tls: ssl.SSLContext) -> None:
+    """A cluster's certificates were only ever tried with Go's clients, so what those accept must pass here."""
+    # Go ends a chain at any certificate that it was given, be that an intermediate authority or the server's own.
+    tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    # On by default from Python 3.13.
+    tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    # Go takes RSA keys from 1024 bits, and Python from 2048. The ciphers stay as they are.
+    tls.set_ciphers(":".join([*(cipher["name"] for cipher in tls.get_ciphers()), "@SECLEVEL=1"]))
 
 
 def _token_from(file: Path) -> Callable[[httpx.Request], httpx.Request]:
