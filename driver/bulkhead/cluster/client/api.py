@@ -110,7 +110,14 @@ class Api:
         """Large answers take turns: the publishes of one large pod's volumes all ask for that pod at once."""
         if len(beginning := _beginning(chunks)) < _SMALL_ANSWER:
             return decode(beginning, shape)
-        reading = self._large_reader.submit(lambda: decode(b"".join([beginning, *chunks]), shape))
+
+        def read_the_rest() -> T:
+            body = bytearray(beginning)
+            for chunk in chunks:
+                body += chunk
+            return decode(body, shape)
+
+        reading = self._large_reader.submit(read_the_rest)
         if wait([reading], timeout).not_done and reading.cancel():
             raise ApiFailure("timed out behind other large answers")
         return reading.result()

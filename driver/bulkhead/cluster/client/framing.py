@@ -5,6 +5,7 @@ ijson does not help: it reads a long string again for each chunk, keeps the path
 the whole list for one bad byte, all of which a pod's author controls.
 """
 
+import io
 import re
 from collections.abc import Iterable, Iterator
 
@@ -14,14 +15,15 @@ _UP_TO_BRACKET = re.compile(rb'(?:[^"\[\]{}]++|"[^"]*+")*+(.?)')
 
 def split_lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
     """Only a line feed ends a line. httpx also splits at U+0085, which any pod's annotation may hold."""
-    unfinished: list[bytes] = []
+    unfinished = io.BytesIO()
     for chunk in chunks:
         *ends, rest = chunk.split(b"\n")
         for end in ends:
-            line, unfinished = b"".join([*unfinished, end]), []
-            if line:
-                yield line
-        unfinished.append(rest)
+            unfinished.write(end)
+            if unfinished.tell():
+                yield unfinished.getvalue()
+                unfinished = io.BytesIO()
+        unfinished.write(rest)
 
 
 def split_items(chunks: Iterable[bytes], key: str, envelope: bytearray) -> Iterator[bytearray]:
