@@ -1,8 +1,9 @@
-"""/metrics and the probes. Any pod can reach the port, so connections, request sizes and scrapes are all bounded."""
+"""/metrics and the probes. Any pod can reach the port, so its threads, memory and CPU time are all bounded."""
 
 import contextlib
 import io
 import logging
+import select
 import socket
 import socketserver
 import threading
@@ -15,6 +16,7 @@ from typing import Any
 from prometheus_client import CollectorRegistry, generate_latest
 
 from bulkhead.errors import BulkheadError, NotPossible
+from bulkhead.metrics.shared_calls import SharedCalls
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +25,8 @@ Probes = Mapping[str, Callable[[], None]]  # by path; each raises to fail
 MOST_CONNECTIONS = 32
 _LONGEST_REQUEST = 16 * 1024
 _TIMEOUT = 10
+_SCRAPE_CPU_SHARE = 0.25  # of a core; a scrape's cost follows the number of volumes, which pods choose
+_SCRAPE_BURST = 10.0  # the seconds over which that share is averaged
 _PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
 
 
@@ -44,8 +48,10 @@ class _Server(socketserver.ThreadingTCPServer):
         self.probes = probes
         self._registry = registry
         self._connections: list[socket.socket] = []
-        self._scraping = threading.Lock()
-        self._latest = (0.0, b"")  # when it was begun, and its text
+        self._calls: SharedCalls[bytes | None] = SharedCalls()
+        # A thread that is in a scrape or a probe cannot give way, but there is only one such for each path.
+        self._threads_left = threading.Semaphore(MOST_CONNECTIONS + len(probes) + 1)
+        self._scrapes_paid_until = 0.0
         self._dual_stack = not address[0] and socket.has_dualstack_ipv6()
         self.address_family = socket.AF_INET6 if self._dual_stack or ":" in address[0] else socket.AF_INET
         super().__init__(address, _Handler)
@@ -56,23 +62,54 @@ class _Server(socketserver.ThreadingTCPServer):
         super().server_bind()
 
     def process_request(self, request: Any, client_address: Any) -> None:
-        # The oldest gives way, so that idle connections cannot keep a probe out.
         self._connections = [each for each in self._connections if each.fileno() >= 0] + [request]
         if len(self._connections) > MOST_CONNECTIONS:
-            with contextlib.suppress(OSError):
-                self._connections.pop(0).shutdown(socket.SHUT_RDWR)
-        super().process_request(request, client_address)
+            self._drop_one()
+        self._threads_left.acquire()
+        try:
+            super().process_request(request, client_address)
+        except RuntimeError:  # the thread could not start
+            self._threads_left.release()
+            raise
+
+    def process_request_thread(self, request: Any, client_address: Any) -> None:
+        try:
+            super().process_request_thread(request, client_address)
+        finally:
+            self._threads_left.release()
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         log.debug("a request from %s failed", client_address, exc_info=True)
 
-    def scrape(self) -> bytes:
-        """One at a time. Those that waited share the next one."""
-        asked = time.monotonic()
-        with self._scraping:
-            if self._latest[0] < asked:
-                self._latest = (time.monotonic(), generate_latest(self._registry))
-            return self._latest[1]
+    def scrape(self, connection: socket.socket) -> bytes:
+        return self._calls.share("/metrics", self._paced_scrape, lambda: connection in self._connections) or b""
+
+    def probe(self, connection: socket.socket, path: str) -> None:
+        self._calls.share(path, self.probes[path], lambda: connection in self._connections)
+
+    def _drop_one(self) -> None:
+        """One whose client has left, or else the oldest, so that idle connections cannot keep a probe out."""
+        dropped = next(filter(_has_hung_up, self._connections[:-1]), self._connections[0])
+        self._connections = [each for each in self._connections if each is not dropped]
+        with contextlib.suppress(OSError):
+            dropped.shutdown(socket.SHUT_RDWR)
+        self._calls.wake()
+
+    def _paced_scrape(self) -> bytes:
+        time.sleep(max(0, self._scrapes_paid_until - time.monotonic()))
+        paid_until, began = max(self._scrapes_paid_until, time.monotonic() - _SCRAPE_BURST), time.thread_time()
+        text = generate_latest(self._registry)
+        self._scrapes_paid_until = paid_until + (time.thread_time() - began) / _SCRAPE_CPU_SHARE
+        return text
+
+
+def _has_hung_up(connection: socket.socket) -> bool:
+    poll = select.poll()
+    try:
+        poll.register(connection, select.POLLRDHUP)
+    except ValueError:  # its thread has just closed it
+        return True
+    return bool(poll.poll(0))
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -93,9 +130,9 @@ class _Handler(BaseHTTPRequestHandler):
         path, status, content_type = self.path.partition("?")[0], HTTPStatus.OK, "text/plain; charset=utf-8"
         try:
             if path == "/metrics":
-                body, content_type = self.server.scrape(), _PROMETHEUS_TEXT
+                body, content_type = self.server.scrape(self.connection), _PROMETHEUS_TEXT
             elif path in self.server.probes:
-                self.server.probes[path]()
+                self.server.probe(self.connection, path)
                 body = b"ok\n"
             else:
                 status, body = HTTPStatus.NOT_FOUND, b"try /metrics or /healthz\n"
