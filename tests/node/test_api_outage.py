@@ -2,12 +2,12 @@
 
 import json
 import socket
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.node.kubelet import SMALL, PodVolume, inline, refused
 from tests.node.workload import available
+from tests.support.driver import wait_until
 
 
 @pytest.fixture
@@ -38,12 +38,11 @@ def test_memory_with_a_size_is_published_and_without_one_is_retried(cut_off):
 
 def test_publishes_that_wait_for_the_api_hold_up_no_other_call(cut_off):
     driver = cut_off(patience=100)
-    with ThreadPoolExecutor(40) as threads:
-        waiting = [threads.submit(inline(driver, "tmpfs").publish) for _ in range(40)]
-        try:
-            volume = inline(driver).publish()
-            assert not volume.stats().volume_condition.abnormal
-            volume.unpublish()
-            assert not any(call.done() for call in waiting)
-        finally:
-            driver.kill()
+    # Each is sent twice. One of a pair is refused only when the other has arrived and holds the volume.
+    requests = [inline(driver, "tmpfs").request for _ in range(40)]
+    pairs = [[driver.client.node.NodePublishVolume.future(request) for _ in range(2)] for request in requests]
+    wait_until(lambda: all(first.done() or second.done() for first, second in pairs), "all 40 have arrived")
+    volume = inline(driver).publish()
+    assert not volume.stats().volume_condition.abnormal
+    volume.unpublish()
+    assert [[call.code().name for call in pair if call.done()] for pair in pairs] == [["ABORTED"]] * 40
