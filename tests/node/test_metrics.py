@@ -9,8 +9,8 @@ import psutil
 import pytest
 
 from bulkhead.metrics.endpoint import MOST_CONNECTIONS
-from tests.node.kubelet import MIB, Claim, PodVolume, inline, refused
-from tests.node.workload import run
+from tests.node.kubelet import DISK_FS_TYPES, MIB, Claim, PodVolume, inline, refused
+from tests.node.workload import run, shut_down
 from tests.support.driver import wait_until
 from tests.support.needs import need
 
@@ -83,8 +83,30 @@ def test_a_hung_volume_hangs_neither_a_scrape_nor_its_stats(make_driver):
         for _ in range(3):
             assert list(series(driver, "used_bytes")) == [("team", healthy.pod_name, "scratch", "Disk")]
         assert driver.metric("bulkhead_volumes_unreadable") == 1
+        assert series(driver, "abnormal")["team", hung.pod_name, "scratch", "Disk"] == 1
         assert "does not answer" in hung.stats().volume_condition.message
     wait_until(lambda: len(series(driver, "used_bytes")) == 2, "the volume is read again")
+
+
+@pytest.mark.parametrize("fs_type", DISK_FS_TYPES)
+@pytest.mark.parametrize("kind", ["inline", "claim"])
+def test_a_volume_whose_file_system_has_failed_is_abnormal(driver, fs_type, kind):
+    broken = inline(driver, fs_type) if kind == "inline" else Claim(driver, fs_type).create().in_pod()
+    healthy = inline(driver, "tmpfs").publish()
+    shut_down(broken.publish().target)
+    by_pod = {pod: value for (_, pod, _, _), value in series(driver, "abnormal").items()}
+    assert by_pod == {broken.pod_name: 1, healthy.pod_name: 0}
+
+
+@pytest.mark.xfs
+def test_a_failed_data_disk_takes_only_its_own_series_from_a_scrape(on_own_disk):
+    driver = on_own_disk(512 * MIB, fs_type="xfs")
+    ending, _, memory = inline(driver).publish(), inline(driver).publish(), inline(driver, "tmpfs").publish()
+    shut_down(driver.data_dir)
+    ending.unpublish()
+    assert ("team", memory.pod_name, "scratch", "Memory") in series(driver, "used_bytes")
+    assert driver.metric("bulkhead_memory_budget_bytes") > 0
+    assert driver.samples("bulkhead_call_duration_seconds_count")
 
 
 def test_idle_or_endless_requests_cost_little_and_keep_no_probe_out(driver):

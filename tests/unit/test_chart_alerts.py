@@ -35,7 +35,28 @@ def calls(code, counts=EVERY_TWO_MINUTES, method="NodePublishVolume"):
     return [(CALLS, NODE | {"method": method, "code": code}, counts)]
 
 
+def target(job, up, answers=None):
+    """A scrape target, and the series that every driver's answer holds."""
+    labels = NODE | {"job": job, "instance": "10.0.0.1:9809"}
+    return [("up", labels, up), *([("bulkhead_volumes_unreadable", labels, answers)] if answers else [])]
+
+
 FIRING = {
+    "BulkheadVolumeAbnormal": (
+        [("bulkhead_volume_abnormal", VOLUME, "0x10 1x19")],
+        VOLUME,
+        "Volume scratch of ci/build is abnormal.",
+    ),
+    "BulkheadDriverUnreachable": (
+        target("kube-system/bulkhead", "0x30"),
+        NODE | {"job": "kube-system/bulkhead", "instance": "10.0.0.1:9809"},
+        "The driver on worker-1 cannot be scraped.",
+    ),
+    "BulkheadDataDirUnreadable": (
+        [("bulkhead_volumes_unreadable", NODE, "0x30"), ("bulkhead_disk_free_bytes", NODE, "99x5 stale")],
+        NODE,
+        "The driver on worker-1 cannot read its data dir's disk.",
+    ),
     "BulkheadVolumeNearlyFull": (volume_bytes("95x30"), VOLUME, "Volume scratch of ci/build is 95% full."),
     "BulkheadVolumeNearlyOutOfInodes": (
         volume_inodes("99x30"),
@@ -52,6 +73,10 @@ FIRING = {
 }
 
 QUIET = {
+    "a volume that hangs for a moment": [("bulkhead_volume_abnormal", VOLUME, "0x10 1 0x18")],
+    "a driver that restarts": target("bulkhead", "1x10 0x2 1x17"),
+    "another program that is down": target("pods", "0x30"),
+    "a disk that can be read": [("bulkhead_volumes_unreadable", NODE, "1x30"), *disk("12288x30")],
     "a volume with room": volume_bytes("90x30") + volume_inodes("90x30"),
     "a volume that is full for three minutes": volume_bytes("10x10 100x2 10x17"),
     "a budget with room": budget("90x30"),
@@ -102,6 +127,13 @@ def test_an_alert_fires_and_says_where(promtool, rules, alert):
         "exp_annotations": rules[alert]["annotations"] | {"summary": summary},
     }
     done = promtool(series, alert_rule_test=[{"eval_time": "20m", "alertname": alert, "exp_alerts": [expected]}])
+    assert done.returncode == 0, done.stderr
+
+
+def test_a_driver_that_stops_answering_is_noticed_in_a_job_of_any_name(promtool):
+    firing = 'count(ALERTS{alertname="BulkheadDriverUnreachable", alertstate="firing"})'
+    one = {"eval_time": "20m", "expr": firing, "exp_samples": [{"labels": "{}", "value": 1}]}
+    done = promtool(target("pods", "1x5 0x24", answers="0x5 stale"), promql_expr_test=[one])
     assert done.returncode == 0, done.stderr
 
 

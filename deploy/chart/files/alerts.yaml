@@ -21,6 +21,14 @@ groups:
             Volume {{ $labels.volume }} of {{ $labels.namespace }}/{{ $labels.pod }}
             has used {{ $value | humanizePercentage }} of its inodes.
           description: New files will fail with ENOSPC. Raise the attribute `inodes`, or the size.
+      - alert: BulkheadVolumeAbnormal
+        expr: bulkhead_volume_abnormal == 1
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: Volume {{ $labels.volume }} of {{ $labels.namespace }}/{{ $labels.pod }} is abnormal.
+          description: It is broken or does not answer. The pod's VolumeAbnormal event gives the cause and the fix.
       - alert: BulkheadDiskBudgetNearlySpent
         expr: bulkhead_disk_reserved_bytes / bulkhead_disk_budget_bytes > 0.9
         for: 15m
@@ -50,3 +58,23 @@ groups:
         annotations:
           summary: Publishes keep failing with {{ $labels.code }} on {{ or $labels.node $labels.instance }}.
           description: Pods there are stuck in ContainerCreating. Their FailedMount events give the cause.
+      - alert: BulkheadDriverUnreachable
+        # The PodMonitor's job has "bulkhead" in its name. In any other job, a driver is known by its earlier series.
+        expr: >-
+          up{job=~".*bulkhead.*"} == 0
+          or (up == 0 and on (job, instance) last_over_time(bulkhead_volumes_unreadable[1d]))
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: The driver on {{ or $labels.node $labels.instance }} cannot be scraped.
+          description: While it is down, pods with Bulkhead volumes can neither start nor end there. Read its pod's status and log.
+      - alert: BulkheadDataDirUnreadable
+        # A scrape leaves out the disk's series when it cannot read them, which would silence their alerts.
+        expr: bulkhead_volumes_unreadable unless bulkhead_disk_free_bytes
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: The driver on {{ or $labels.node $labels.instance }} cannot read its data dir's disk.
+          description: New Disk volumes fail there. Read the driver's log and the node's kernel log.

@@ -16,6 +16,7 @@ from bulkhead.cluster.eviction.evictor import Evictor
 from bulkhead.cluster.eviction.kubelet_stats import KubeletSummary
 from bulkhead.cluster.eviction.monitor import Monitor
 from bulkhead.cluster.extended_resource.advertiser import CapacityAdvertiser
+from bulkhead.cluster.health import HealthReporter
 from bulkhead.concurrency.periodic import repeat
 from bulkhead.errors import Unavailable
 from bulkhead.model import MemoryCeiling, PodRef, Volume, VolumeSource
@@ -51,12 +52,14 @@ class ClusterAgent:
         self._summary = KubeletSummary(kubelet, self._node)
         self._evictor = Evictor(api, self._events, enforce=options.eviction == "enforce")
         self._capacity = CapacityAdvertiser(self._node, self._pods, volumes)
+        self._health = HealthReporter(volumes, self._events)
         self._monitor = Monitor(volumes, self._pods, self._summary, self._events, self._evictor)
 
     def start(self) -> None:
         repeat("follow this node's pods", self._pods.follow, self._stopped)
         repeat("read this node", self._refresh_node, self._stopped)
         repeat("send events", self._events.send_queued, self._stopped)
+        repeat("check the volumes' health", self._health.step, self._stopped)
         if self._options.eviction != "off":
             repeat("check the volumes' usage", self._monitor.step, self._stopped)
             repeat("read kubelet's summary", self._summary.poll, self._stopped, longest_retry=30)

@@ -1,14 +1,18 @@
 """Prometheus series. Kubelet exports nothing about inline volumes, so the driver does."""
 
-from collections.abc import Iterator, Mapping
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Protocol
 
 from prometheus_client import CollectorRegistry, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from bulkhead.model import Publication, Usage, Volume
+from bulkhead.errors import BulkheadError
+from bulkhead.model import Publication, Volume
 from bulkhead.volumes.stats import StatsReader
+
+log = logging.getLogger(__name__)
 
 _BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60)
 _VOLUME_LABELS = ("namespace", "pod", "volume", "medium")
@@ -28,9 +32,12 @@ class ClusterFigures(Protocol):
 
 
 class Series(Collector):
+    """Series are read in groups, each of which can fail alone: a failed data disk must not hide the volumes."""
+
     def __init__(self, stats: StatsReader, cluster: ClusterFigures | None) -> None:
         self._stats = stats
         self._cluster = cluster
+        self._failures: dict[str, str] = {}  # as last logged, for each group of series
         self.registry = CollectorRegistry()
         self.registry.register(self)
         ProcessCollector(registry=self.registry)
@@ -46,33 +53,35 @@ class Series(Collector):
         self._calls.labels(method, code).observe(seconds)
 
     def collect(self) -> Iterator[Metric]:
-        yield from self._volumes()
-        yield from self._budgets()
-        if self._cluster:
-            evictions = CounterMetricFamily("bulkhead_evictions", "Pods that the driver evicted.", labels=["reason"])
-            for reason, count in self._cluster.evictions().items():
-                evictions.add_metric([reason], count)
-            yield evictions
-            yield GaugeMetricFamily(
-                "bulkhead_kubelet_summary_available",
-                "0 while eviction counts the volumes alone, for want of kubelet's figures.",
-                value=self._cluster.summary_available(),
-            )
+        yield from self._group("the volumes' usage", self._usage)
+        yield from self._group("the volumes' health", self._health)
+        yield from self._group("the data dir's disk", self._disk)
+        yield from self._group("the memory budget", self._memory)
+        yield from self._group("eviction", self._eviction)
 
-    def _volumes(self) -> Iterator[Metric]:
+    def _group(self, subject: str, read: Callable[[], Iterator[Metric]]) -> list[Metric]:
+        try:
+            families = list(read())
+        except Exception as error:
+            if self._failures.get(subject) != str(error):
+                self._failures[subject] = str(error)
+                is_bug = not isinstance(error, BulkheadError | OSError)
+                log.warning(
+                    "Cannot read the series of %s, so scrapes leave them out: %s", subject, error, exc_info=is_bug
+                )
+            return []
+        if self._failures.pop(subject, None) is not None:
+            log.info("Able to read the series of %s again", subject)
+        return families
+
+    def _usage(self) -> Iterator[Metric]:
         volumes = self._stats.volumes()
         usage = self._stats.usage(volumes)
-        # A pod's successor can have the same labels for a moment. A series must not repeat, so the newer one wins.
-        rows: dict[tuple[str, ...], Usage] = {
-            _labels(volume, publication): usage[volume.id]
-            for volume in volumes
-            if volume.id in usage
-            for publication in volume.publications or [Publication("")]
-        }
+        rows = _rows([volume for volume in volumes if volume.id in usage])
         for name, (field, meaning) in _VOLUME_SERIES.items():
             family = GaugeMetricFamily(f"bulkhead_volume_{name}", meaning, labels=_VOLUME_LABELS)
-            for labels, row in rows.items():
-                family.add_metric(labels, getattr(row, field))
+            for labels, volume_id in rows.items():
+                family.add_metric(labels, getattr(usage[volume_id], field))
             yield family
         yield GaugeMetricFamily(
             "bulkhead_volumes_unreadable",
@@ -80,18 +89,52 @@ class Series(Collector):
             value=len(volumes) - len(usage) + self._stats.damaged(),
         )
 
-    def _budgets(self) -> Iterator[Metric]:
+    def _health(self) -> Iterator[Metric]:
+        volumes = self._stats.volumes()
+        faults = self._stats.faults(volumes)
+        meaning = "1 if the volume is broken or does not answer."
+        family = GaugeMetricFamily("bulkhead_volume_abnormal", meaning, labels=_VOLUME_LABELS)
+        for labels, volume_id in _rows(volumes).items():
+            family.add_metric(labels, volume_id in faults)
+        yield family
+
+    def _disk(self) -> Iterator[Metric]:
         disk = self._stats.disk_room()
-        memory_budget, memory_reserved = self._stats.memory_room()
-        for name, meaning, value in (
-            ("disk_budget", "The most that all Disk volumes may be charged together.", disk.budget),
-            ("disk_reserved", "What the Disk volumes are charged.", disk.reserved),
-            ("disk_free", "Free space on the data dir's file system.", disk.free),
-            ("disk_min_free", "The free space below which no Disk volume is made.", disk.floor),
-            ("memory_budget", "The most that all Memory claims may hold together.", memory_budget),
-            ("memory_reserved", "The sizes of the Memory claims.", memory_reserved),
-        ):
-            yield GaugeMetricFamily(f"bulkhead_{name}_bytes", meaning, value=value)
+        yield _bytes("disk_budget", "The most that all Disk volumes may be charged together.", disk.budget)
+        yield _bytes("disk_reserved", "What the Disk volumes are charged.", disk.reserved)
+        yield _bytes("disk_free", "Free space on the data dir's file system.", disk.free)
+        yield _bytes("disk_min_free", "The free space below which no Disk volume is made.", disk.floor)
+
+    def _memory(self) -> Iterator[Metric]:
+        budget, reserved = self._stats.memory_room()
+        yield _bytes("memory_budget", "The most that all Memory claims may hold together.", budget)
+        yield _bytes("memory_reserved", "The sizes of the Memory claims.", reserved)
+
+    def _eviction(self) -> Iterator[Metric]:
+        if not self._cluster:
+            return
+        evictions = CounterMetricFamily("bulkhead_evictions", "Pods that the driver evicted.", labels=["reason"])
+        for reason, count in self._cluster.evictions().items():
+            evictions.add_metric([reason], count)
+        yield evictions
+        yield GaugeMetricFamily(
+            "bulkhead_kubelet_summary_available",
+            "0 while eviction counts the volumes alone, for want of kubelet's figures.",
+            value=self._cluster.summary_available(),
+        )
+
+
+def _bytes(name: str, meaning: str, value: int) -> Metric:
+    return GaugeMetricFamily(f"bulkhead_{name}_bytes", meaning, value=value)
+
+
+def _rows(volumes: Sequence[Volume]) -> dict[tuple[str, ...], str]:
+    """Volume ids by labels. A pod's successor can have the same for a moment; a series must not repeat, so it wins."""
+    return {
+        _labels(volume, publication): volume.id
+        for volume in volumes
+        for publication in volume.publications or [Publication("")]
+    }
 
 
 def _labels(volume: Volume, publication: Publication) -> tuple[str, ...]:

@@ -2,11 +2,12 @@
 
 import json
 import time
+from fractions import Fraction
 
 from bulkhead.cluster.client.api import decode
 from bulkhead.cluster.client.pod_info import pod_info
 from bulkhead.cluster.client.pod_schema import Pod
-from bulkhead.model import GIB, MIB, DiskRoom, FsType, Kind, PodRef, Publication, Spec, Usage, Volume
+from bulkhead.model import GIB, MIB, Asked, DiskRoom, FsType, Kind, PodRef, Publication, Spec, Usage, Volume
 
 NODE = "node-1"
 RESOURCE = "bulkhead.csi/disk"
@@ -36,7 +37,8 @@ def info(*args, **kwargs):
 
 
 def volume(name="scratch", size=100 * MIB, *, of="app", fs_type=FsType.EXT4, evict_at=None, kind=Kind.INLINE):
-    spec = Spec(fs_type, size, inodes=1000, evict_at=evict_at)
+    mark = int(size * evict_at) if isinstance(evict_at, Fraction) else evict_at
+    spec = Spec(fs_type, size, inodes=1000, evict_at=mark, asked=Asked(evict_at=evict_at))
     return Volume(
         f"{of}-{name}", kind, spec, "", size, publications=(Publication("/t", pod=of and ref(of), name=name),)
     )
@@ -54,6 +56,7 @@ class Volumes:
     def __init__(self):
         self.held = {}
         self.reads = []
+        self.broken = {}
         self.room = room()
 
     def hold(self, volume, used, inodes_used=1):
@@ -65,6 +68,9 @@ class Volumes:
     def usage(self, volumes):
         self.reads += [volume.id for volume in volumes]
         return {volume.id: self.held[volume.id][1] for volume in volumes}
+
+    def faults(self, volumes):
+        return {volume.id: self.broken[volume.id] for volume in volumes if volume.id in self.broken}
 
     def disk_room(self):
         return self.room

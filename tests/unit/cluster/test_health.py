@@ -1,0 +1,39 @@
+from dataclasses import replace
+
+import pytest
+
+from bulkhead.cluster.events import Events
+from bulkhead.cluster.health import HealthReporter
+from bulkhead.model import Kind, Publication
+from tests.unit.cluster.samples import NODE, eventually, ref, volume
+
+CAUSE = "the file system has shut down; replace the pod"
+
+
+@pytest.mark.parametrize("eviction", ["enforce", "warn", "off"])
+def test_a_pod_is_told_of_its_broken_volume_in_every_mode(make_agent, server, volumes, eviction):
+    for name in ("healthy", "scratch"):
+        volumes.hold(volume(name), 0)
+    volumes.broken = {"app-scratch": CAUSE}
+    make_agent(eviction=eviction).start()
+    [event] = eventually(server.events)
+    assert (event["reason"], event["involvedObject"]["uid"]) == ("VolumeAbnormal", "uid-app")
+    assert event["message"] == f'Volume "scratch" is abnormal: {CAUSE}.'
+
+
+def test_each_pod_is_told_once_for_each_time_that_a_claim_breaks(api, server, volumes):
+    events = Events(api, "bulkhead.csi", NODE)
+    reporter, claim = HealthReporter(volumes, events), volume(kind=Kind.CLAIM)
+
+    def told(pods, *, broken):
+        volumes.hold(replace(claim, publications=tuple(Publication("/t", pod=ref(name)) for name in pods)), 0)
+        volumes.broken, server.calls = {claim.id: CAUSE} if broken else {}, []
+        reporter.step()
+        events.send_queued(patience=0)
+        return [event["involvedObject"]["name"] for event in server.events()]
+
+    assert told([], broken=True) == []
+    assert told(["first"], broken=True) == ["first"]
+    assert told(["first", "second"], broken=True) == ["second"]
+    assert told(["first", "second"], broken=False) == []
+    assert told(["first", "second"], broken=True) == ["first", "second"]

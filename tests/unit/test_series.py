@@ -1,0 +1,54 @@
+"""A scrape with a source of figures that fails."""
+
+import errno
+import logging
+
+import pytest
+
+from bulkhead.metrics.series import Series
+from bulkhead.model import GIB
+from tests.unit.cluster.samples import Volumes, volume
+
+# A series that each source feeds.
+SOURCES = {
+    "usage": "bulkhead_volume_used_bytes",
+    "faults": "bulkhead_volume_abnormal",
+    "disk_room": "bulkhead_disk_free_bytes",
+    "memory_room": "bulkhead_memory_budget_bytes",
+    "evictions": "bulkhead_evictions",
+}
+
+
+class Node(Volumes):
+    def damaged(self):
+        return 0
+
+    def memory_room(self):
+        return GIB, 0
+
+    def evictions(self):
+        return {"evict_at": 0}
+
+    def summary_available(self):
+        return True
+
+
+@pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.parametrize("error", [OSError(errno.EIO, "Input/output error"), KeyError("a bug")], ids=["disk", "bug"])
+def test_series_fail_alone_with_one_warning_and_come_back(caplog, source, error):
+    node = Node()
+    node.hold(volume(), 0)
+    registry = Series(node, node).registry
+
+    def missing():
+        return set(SOURCES.values()) - {family.name for family in registry.collect() if family.samples}
+
+    def fail(*arguments):
+        raise error
+
+    setattr(node, source, fail)
+    assert missing() == missing() == {SOURCES[source]}
+    [warning] = [record.message for record in caplog.records if record.levelno == logging.WARNING]
+    assert str(error) in warning
+    delattr(node, source)
+    assert not missing()
