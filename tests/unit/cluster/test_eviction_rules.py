@@ -1,3 +1,5 @@
+from fractions import Fraction
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -35,6 +37,22 @@ def test_volumes_alone_decide_at_once(limit, held, reason):
     read = {each.id: usage(each, used) for each, used in held.items() if used is not None}
     verdict = judge(info(storage=limit), list(held), read, (), None, now=0)
     assert (verdict.breach and verdict.breach.reason) == reason
+
+
+@pytest.mark.parametrize(
+    ("evict_at", "inodes", "figures"),
+    [
+        (Fraction(9, 10), 899, None),
+        (Fraction(9, 10), 900, 'volume "scratch" has used 900 of its 1000 inodes, and its evictAt is 90%'),
+        (Fraction(1), 1000, 'volume "scratch" has used 1000 of its 1000 inodes, and its evictAt is 100%'),
+        (90 * MIB, 1000, None),
+    ],
+)
+@pytest.mark.parametrize("fs_type", FsType)
+def test_a_share_counts_inodes_too_and_a_quantity_does_not(fs_type, evict_at, inodes, figures):
+    own = volume(fs_type=fs_type, evict_at=evict_at)
+    verdict = judge(info(), [own], {own.id: usage(own, MIB, inodes)}, (), None, now=0)
+    assert (verdict.breach and verdict.breach.figures) == figures
 
 
 def replay(steps):
@@ -108,13 +126,16 @@ def test_a_pod_is_at_risk_only_if_filling_its_volumes_would_be_a_breach(limit, o
 @pytest.mark.parametrize(
     ("percent", "inodes", "before", "after"),
     [
-        (89, 999, set(), set()),
+        (89, 899, set(), set()),
+        (1, 900, set(), {Alarm.NEARLY_FULL}),
+        (1, 870, {Alarm.NEARLY_FULL}, {Alarm.NEARLY_FULL}),
+        (1, 850, {Alarm.NEARLY_FULL}, set()),
         (90, 1, set(), {Alarm.NEARLY_FULL}),
         (87, 1, {Alarm.NEARLY_FULL}, {Alarm.NEARLY_FULL}),
         (85, 1, {Alarm.NEARLY_FULL}, set()),
         (100, 1, set(), {Alarm.NEARLY_FULL, Alarm.FULL}),
         (92, 1, {Alarm.NEARLY_FULL, Alarm.FULL}, {Alarm.NEARLY_FULL}),
-        (1, 1000, set(), {Alarm.OUT_OF_INODES}),
+        (1, 1000, set(), {Alarm.NEARLY_FULL, Alarm.OUT_OF_INODES}),
     ],
 )
 def test_alarms_go_on_at_their_mark_and_off_a_little_below(percent, inodes, before, after):

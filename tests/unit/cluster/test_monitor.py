@@ -226,6 +226,13 @@ def test_fullness_is_reported_once_a_crossing(start, server, volumes):
     assert server.events()[0]["message"] == 'Volume "scratch" is at least 90% full: it holds 91Mi of 100Mi.'
 
 
+def test_a_volume_that_is_nearly_out_of_inodes_is_nearly_full(start, server, volumes):
+    volumes.hold(PLAIN, MIB, inodes_used=910)
+    start(pod()).run(30)
+    [event] = server.events("VolumeNearlyFull")
+    assert "910 of its 1000 inodes. Delete files or raise its inodes attribute" in event["message"]
+
+
 @pytest.mark.parametrize(("limit", "events"), [("99Mi", 1), ("100Mi", 0), (None, 0)])
 def test_a_volume_larger_than_the_limit_is_reported_once_its_pod_is_known(start, server, volumes, limit, events):
     rig = start()

@@ -5,6 +5,8 @@ from enum import StrEnum
 from bulkhead.model import MIB, Medium, Spec, Usage
 from bulkhead.quantity import format_bytes
 
+_NEARLY = 0.9
+
 
 class Alarm(StrEnum):
     """The values are the reasons of events."""
@@ -22,7 +24,8 @@ def full_mark(spec: Spec) -> int:
 def alarms(spec: Spec, usage: Usage, before: frozenset[Alarm]) -> frozenset[Alarm]:
     """An alarm stays on until usage is 5% below its mark, so that hovering there is one crossing."""
     levels = (
-        (Alarm.NEARLY_FULL, usage.used, spec.size * 0.9),
+        (Alarm.NEARLY_FULL, usage.used, spec.size * _NEARLY),
+        (Alarm.NEARLY_FULL, usage.inodes_used, usage.inodes * _NEARLY),
         (Alarm.FULL, usage.used, full_mark(spec)),
         (Alarm.OUT_OF_INODES, usage.inodes_used, usage.inodes),
     )
@@ -31,11 +34,16 @@ def alarms(spec: Spec, usage: Usage, before: frozenset[Alarm]) -> frozenset[Alar
 
 def describe(alarm: Alarm, name: str, spec: Spec, usage: Usage) -> str:
     held = f"{format_bytes(usage.used)} of {format_bytes(spec.size)}"
+    setting = "size" if spec.inodes is None else "inodes attribute"
     match alarm:
+        case Alarm.NEARLY_FULL if usage.used < spec.size * _NEARLY:
+            return (
+                f'Volume "{name}" is at least 90% full: it has used {usage.inodes_used} of its {usage.inodes} inodes. '
+                f"Delete files or raise its {setting}."
+            )
         case Alarm.NEARLY_FULL:
             return f'Volume "{name}" is at least 90% full: it holds {held}.'
         case Alarm.FULL:
             return f'Volume "{name}" is full, so writes fail: it holds {held}. Delete files or raise its size.'
         case Alarm.OUT_OF_INODES:
-            setting = "size" if spec.inodes is None else "inodes attribute"
             return f'Volume "{name}" has used all its {usage.inodes} inodes. Delete files or raise its {setting}.'

@@ -11,7 +11,7 @@ from enum import StrEnum
 
 from bulkhead.cluster.client.pod_info import PodInfo
 from bulkhead.cluster.eviction.fullness import full_mark
-from bulkhead.model import Medium, Usage, Volume
+from bulkhead.model import Medium, Spec, Usage, Volume
 from bulkhead.quantity import format_bytes
 
 # Kubelet measures each part at least every two minutes. An older one means that its statistics are stuck.
@@ -60,13 +60,8 @@ def judge(
 ) -> Verdict:
     """`volumes` are the pod's inline ones, and `others` is kubelet's figure. What is missing counts as nothing."""
     for volume in volumes:
-        mark = volume.spec.evict_at
-        if mark is not None and volume.id in usage and usage[volume.id].used >= min(mark, full_mark(volume.spec)):
-            figures = (
-                f'volume "{volume.publications[0].name}" holds {format_bytes(usage[volume.id].used)} of '
-                f"{format_bytes(volume.spec.size)}, and its evictAt is {format_bytes(mark)}"
-            )
-            return Verdict(Breach(Reason.EVICT_AT, figures))
+        if volume.id in usage and (figures := _at_mark(volume.spec, usage[volume.id])):
+            return Verdict(Breach(Reason.EVICT_AT, f'volume "{volume.publications[0].name}" {figures}'))
     if pod.storage_limit is None:
         return CLEAR
     return _judge_sum(pod.storage_limit, disk_used(volumes, usage), others, suspicion, now)
@@ -86,6 +81,16 @@ def disk_size(volumes: Sequence[Volume]) -> int:
 
 def disk_used(volumes: Sequence[Volume], usage: Mapping[str, Usage]) -> int:
     return sum(usage[volume.id].used for volume in volumes if volume.spec.medium is Medium.DISK and volume.id in usage)
+
+
+def _at_mark(spec: Spec, usage: Usage) -> str | None:
+    """The figures, if the volume has reached its `evictAt`. A share is one of the bytes or of the inodes."""
+    mark, share = spec.evict_at, spec.evict_share
+    if mark is not None and usage.used >= min(mark, full_mark(spec)):
+        return f"holds {format_bytes(usage.used)} of {format_bytes(spec.size)}, and its evictAt is {format_bytes(mark)}"
+    if share is not None and usage.inodes_used >= usage.inodes * share > 0:
+        return f"has used {usage.inodes_used} of its {usage.inodes} inodes, and its evictAt is {float(share * 100):g}%"
+    return None
 
 
 def _judge_sum(limit: int, in_volumes: int, others: Sequence[Part], earlier: Suspicion | None, now: float) -> Verdict:
