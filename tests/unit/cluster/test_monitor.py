@@ -218,7 +218,7 @@ def test_what_cannot_lead_to_an_eviction_is_seldom_read(start, server, volumes):
 
 def test_fullness_is_reported_once_a_crossing(start, server, volumes):
     rig = start(pod())
-    for used, inodes in ((91, 1), (89, 1), (91, 1), (100, 1), (100, 1), (0, 1000), (0, 1000), (95, 1)):
+    for used, inodes in ((91, 1), (89, 1), (91, 1), (100, 1), (100, 1), (0, 1000), (0, 1000), (0, 1), (95, 1)):
         volumes.hold(PLAIN, used * MIB, inodes)
         rig.run(SURVEY_SECONDS)
     reasons = [event["reason"] for event in server.events()]
