@@ -26,7 +26,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("demo", "fill a volume of each medium through the real driver, with no cluster")
     listing = add("volumes", "list this node's volumes", *options.PLACES)
     listing.add_argument("-o", "--output", choices=["table", "json"], default="table")
-    add("doctor", "check that this node can serve volumes", *options.PLACES, *options.LIMITS)
+    add("doctor", "check that this node can serve volumes", *options.PLACES, *options.LIMITS, *options.CLUSTER)
     return parser
 
 

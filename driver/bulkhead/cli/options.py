@@ -124,6 +124,8 @@ SERVICE = (
         "info",
     ),
 )
+# Those of SERVICE that say how the driver reaches the cluster, and what it does there.
+CLUSTER = tuple(flag for flag in SERVICE if flag.name not in ("endpoint", "metrics-address", "log-level"))
 
 
 def add_flags(parser: argparse.ArgumentParser, flags: Sequence[Flag]) -> None:

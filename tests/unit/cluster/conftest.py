@@ -43,6 +43,14 @@ def server(certificates, request):
 
 
 @pytest.fixture
+def self_signed_kubelet(server, certificates):
+    kubelet = Server(certificates["self-signed"])
+    server.node["daemonEndpoints"] = kubelet.node["daemonEndpoints"]
+    yield kubelet
+    kubelet.close()
+
+
+@pytest.fixture
 def kubeconfig(tmp_path, server, certificates):
     (tmp_path / "token").write_text(server.token + "\n")
     cluster = {"server": f"https://127.0.0.1:{server.server_port}", "certificate-authority": str(certificates["ca"])}

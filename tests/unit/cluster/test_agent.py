@@ -11,7 +11,7 @@ from bulkhead.concurrency.periodic import repeat
 from bulkhead.errors import BulkheadError, Unavailable
 from bulkhead.model import GIB, MIB, FsType, MemoryCeiling
 from tests.unit.cluster.samples import NODE, eventually, pod, ref, volume
-from tests.unit.cluster.server import STALL, Server, status
+from tests.unit.cluster.server import STALL, status
 
 
 def test_making_an_agent_calls_nobody(make_agent, server):
@@ -83,14 +83,6 @@ def test_a_loop_outlives_a_bug_and_logs_it_once(caplog):
     eventually(lambda: "Able to count again" in caplog.messages)
     stopped.set()
     assert caplog.messages.count("Cannot count: 'bug'") == 1
-
-
-@pytest.fixture
-def self_signed_kubelet(server, certificates):
-    kubelet = Server(certificates["self-signed"])
-    server.node["daemonEndpoints"] = kubelet.node["daemonEndpoints"]
-    yield kubelet
-    kubelet.close()
 
 
 def test_a_kubelet_signed_by_the_cluster_is_trusted_even_where_python_is_strict(make_agent, monkeypatch):
