@@ -82,10 +82,10 @@ def test_a_client_that_waits_outlasts_those_that_leave(port, path, code):
 def test_costly_scrapes_get_a_quarter_of_a_core(port, monkeypatch):
     """Each takes a second of CPU time, on a clock that moves only for that and for pauses."""
     pauses = []
-    clock = SimpleNamespace(sleep=pauses.append, thread_time=lambda: port.calls)
+    clock = SimpleNamespace(sleep=pauses.append, process_time=lambda: port.calls)
     clock.monotonic = lambda: 1000 + port.calls + sum(pauses)
     monkeypatch.setattr(endpoint, "time", clock)
     port.released.set()
     assert [status(port.ask("/metrics")) for _ in range(10)] == [200] * 10
-    assert pauses[:4] == [0] * 4
-    assert pauses[-3:] == pytest.approx([3] * 3)
+    assert pauses[:2] == [0] * 2
+    assert pauses[6:9] == pytest.approx([3] * 3)

@@ -1,4 +1,4 @@
-"""/metrics and the probes. Any pod can reach the port, so its threads, memory and CPU time are all bounded."""
+"""/metrics and the probes. Any pod can reach the port, so threads, request sizes and scrapes are all bounded."""
 
 import contextlib
 import io
@@ -16,7 +16,7 @@ from typing import Any
 from prometheus_client import CollectorRegistry, generate_latest
 
 from bulkhead.errors import BulkheadError, NotPossible
-from bulkhead.metrics.shared_calls import SharedCalls
+from bulkhead.metrics.shared_call import SharedCall
 
 log = logging.getLogger(__name__)
 
@@ -45,16 +45,15 @@ class _Server(socketserver.ThreadingTCPServer):
     request_queue_size = 128
 
     def __init__(self, address: tuple[str, int], registry: CollectorRegistry, probes: Probes) -> None:
-        self.probes = probes
         self._registry = registry
         self._connections: list[socket.socket] = []
-        self._calls: SharedCalls[bytes | None] = SharedCalls()
-        # A thread that is in a scrape or a probe cannot give way, but there is only one such for each path.
-        self._threads_left = threading.Semaphore(MOST_CONNECTIONS + len(probes) + 1)
+        self._threads_left = threading.Semaphore(MOST_CONNECTIONS)
         self._scrapes_paid_until = 0.0
         self._dual_stack = not address[0] and socket.has_dualstack_ipv6()
         self.address_family = socket.AF_INET6 if self._dual_stack or ":" in address[0] else socket.AF_INET
         super().__init__(address, _Handler)
+        self.probes = {path: SharedCall(path, probe) for path, probe in probes.items()}
+        self.scrapes = SharedCall("/metrics", self._scrape, self._pause_scrapes)
 
     def server_bind(self) -> None:
         if self._dual_stack:
@@ -81,11 +80,8 @@ class _Server(socketserver.ThreadingTCPServer):
     def handle_error(self, request: Any, client_address: Any) -> None:
         log.debug("a request from %s failed", client_address, exc_info=True)
 
-    def scrape(self, connection: socket.socket) -> bytes:
-        return self._calls.share("/metrics", self._paced_scrape, lambda: connection in self._connections) or b""
-
-    def probe(self, connection: socket.socket, path: str) -> None:
-        self._calls.share(path, self.probes[path], lambda: connection in self._connections)
+    def keeps(self, connection: socket.socket) -> bool:
+        return connection in self._connections
 
     def _drop_one(self) -> None:
         """One whose client has left, or else the oldest, so that idle connections cannot keep a probe out."""
@@ -93,14 +89,19 @@ class _Server(socketserver.ThreadingTCPServer):
         self._connections = [each for each in self._connections if each is not dropped]
         with contextlib.suppress(OSError):
             dropped.shutdown(socket.SHUT_RDWR)
-        self._calls.wake()
+        self.scrapes.wake()
+        for probe in self.probes.values():
+            probe.wake()
 
-    def _paced_scrape(self) -> bytes:
-        time.sleep(max(0, self._scrapes_paid_until - time.monotonic()))
-        paid_until, began = max(self._scrapes_paid_until, time.monotonic() - _SCRAPE_BURST), time.thread_time()
+    def _scrape(self) -> bytes:
+        """Timed by the whole process's CPU time, because the volumes are read on other threads."""
+        paid_until, began = max(self._scrapes_paid_until, time.monotonic() - _SCRAPE_BURST), time.process_time()
         text = generate_latest(self._registry)
-        self._scrapes_paid_until = paid_until + (time.thread_time() - began) / _SCRAPE_CPU_SHARE
+        self._scrapes_paid_until = paid_until + (time.process_time() - began) / _SCRAPE_CPU_SHARE
         return text
+
+    def _pause_scrapes(self) -> None:
+        time.sleep(max(0, self._scrapes_paid_until - time.monotonic()))
 
 
 def _has_hung_up(connection: socket.socket) -> bool:
@@ -130,9 +131,9 @@ class _Handler(BaseHTTPRequestHandler):
         path, status, content_type = self.path.partition("?")[0], HTTPStatus.OK, "text/plain; charset=utf-8"
         try:
             if path == "/metrics":
-                body, content_type = self.server.scrape(self.connection), _PROMETHEUS_TEXT
+                body, content_type = self.server.scrapes.result(self._is_kept), _PROMETHEUS_TEXT
             elif path in self.server.probes:
-                self.server.probe(self.connection, path)
+                self.server.probes[path].result(self._is_kept)
                 body = b"ok\n"
             else:
                 status, body = HTTPStatus.NOT_FOUND, b"try /metrics or /healthz\n"
@@ -146,3 +147,6 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, format: str, *args: object) -> None:
         log.debug(format, *args)
+
+    def _is_kept(self) -> bool:
+        return self.server.keeps(self.connection)
