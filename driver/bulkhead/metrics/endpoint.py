@@ -63,7 +63,7 @@ class _Server(socketserver.ThreadingTCPServer):
     def process_request(self, request: Any, client_address: Any) -> None:
         self._connections = [each for each in self._connections if each.fileno() >= 0] + [request]
         if len(self._connections) > MOST_CONNECTIONS:
-            self._drop_one()
+            self._make_room()
         self._threads_left.acquire()
         try:
             super().process_request(request, client_address)
@@ -83,12 +83,13 @@ class _Server(socketserver.ThreadingTCPServer):
     def keeps(self, connection: socket.socket) -> bool:
         return connection in self._connections
 
-    def _drop_one(self) -> None:
-        """One whose client has left, or else the oldest, so that idle connections cannot keep a probe out."""
-        dropped = next(filter(_has_hung_up, self._connections[:-1]), self._connections[0])
-        self._connections = [each for each in self._connections if each is not dropped]
-        with contextlib.suppress(OSError):
-            dropped.shutdown(socket.SHUT_RDWR)
+    def _make_room(self) -> None:
+        """Drop those whose clients have left, or else the oldest, so that idle connections cannot keep a probe out."""
+        dropped = list(filter(_has_hung_up, self._connections[:-1])) or self._connections[:1]
+        self._connections = [each for each in self._connections if each not in dropped]
+        for connection in dropped:
+            with contextlib.suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
         self.scrapes.wake()
         for probe in self.probes.values():
             probe.wake()
