@@ -85,6 +85,19 @@ spec:
         kubernetes.io/os: linux
       tolerations:
       - operator: Exists
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+            - matchExpressions:
+              - key: eks.amazonaws.com/compute-type
+                operator: NotIn
+                values:
+                - fargate
+              - key: type
+                operator: NotIn
+                values:
+                - virtual-kubelet
       containers:
         - name: driver
           image: "localhost/bulkhead:0.2.0"
@@ -157,6 +170,8 @@ metadata:
     app.kubernetes.io/name: bulkhead
     app.kubernetes.io/instance: "bulkhead"
     app.kubernetes.io/version: "0.2.0"
+    # Without this, OpenShift admits the driver's inline volumes only in privileged namespaces.
+    security.openshift.io/csi-ephemeral-volume-profile: restricted
 spec:
   attachRequired: false
   # Kubelet then overwrites the attributes that name the pod, so that its author cannot forge them.
@@ -447,6 +462,47 @@ spec:
           'evictAt: ' + strings.quote(size(v.typed.evictAt) > 40 ? v.typed.evictAt.substring(0, 37) + '...' : v.typed.evictAt) +
           ' is above the size and could never be reached; write a share such as 90%')[0]
 ---
+# Source: bulkhead/templates/policy-evict-at.yaml
+# Warns at `kubectl apply` that evictAt will evict nothing on this cluster.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: bulkhead-evict-at
+  labels:
+    app.kubernetes.io/name: bulkhead
+    app.kubernetes.io/instance: "bulkhead"
+    app.kubernetes.io/version: "0.2.0"
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+      - {apiGroups: [apps], apiVersions: [v1], resources: [deployments, statefulsets, daemonsets], operations: [CREATE, UPDATE]}
+      - {apiGroups: [batch], apiVersions: [v1], resources: [jobs, cronjobs], operations: [CREATE, UPDATE]}
+  matchConditions:
+    - name: has-new-or-changed-volumes
+      expression: |-
+        [
+          [(request.kind.kind == 'Pod' ? dyn(object) :
+            request.kind.kind == 'CronJob' ? dyn(object).spec.jobTemplate.spec.template : dyn(object).spec.template).spec.?volumes.orValue([])]
+          .map(volumes, size(volumes) > 1000 ? [] : volumes)[0].filter(v, has(v.csi) && v.csi.driver == 'bulkhead.csi')
+        ].all(own, size(own) > 0 && (oldObject == null || own !=
+          [(request.kind.kind == 'Pod' ? dyn(oldObject) :
+            request.kind.kind == 'CronJob' ? dyn(oldObject).spec.jobTemplate.spec.template : dyn(oldObject).spec.template).spec.?volumes.orValue([])]
+          .map(volumes, size(volumes) > 1000 ? [] : volumes)[0].filter(v, has(v.csi) && v.csi.driver == 'bulkhead.csi')))
+  variables:
+    - name: marked
+      expression: |-
+        [(request.kind.kind == 'Pod' ? dyn(object) :
+          request.kind.kind == 'CronJob' ? dyn(object).spec.jobTemplate.spec.template : dyn(object).spec.template).spec.?volumes.orValue([])]
+        .map(volumes, size(volumes) > 1000 ? [] : volumes)[0].filter(v, has(v.csi) && v.csi.driver == 'bulkhead.csi')
+        .filter(v, v.csi.?volumeAttributes.?evictAt.orValue('').find(r'(?s)[^ \t-\r](.*[^ \t-\r])?') != '')
+  validations:
+    - expression: size(variables.marked) == 0
+      messageExpression: |-
+        'volume "' + variables.marked[0].name + '": evictAt only gives an event, ' +
+        "because the chart's value eviction is warn; to have the pod evicted, ask the admin for eviction=enforce"
+---
 # Source: bulkhead/templates/policy-attributes.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -459,3 +515,16 @@ metadata:
 spec:
   policyName: bulkhead-attributes
   validationActions: [Deny]
+---
+# Source: bulkhead/templates/policy-evict-at.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: bulkhead-evict-at
+  labels:
+    app.kubernetes.io/name: bulkhead
+    app.kubernetes.io/instance: "bulkhead"
+    app.kubernetes.io/version: "0.2.0"
+spec:
+  policyName: bulkhead-evict-at
+  validationActions: [Warn]

@@ -3,6 +3,8 @@ image:
   repository: localhost/bulkhead
   # Empty means the chart's appVersion.
   tag: ""
+  # Pins the image, as in sha256:0123...
+  digest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
@@ -48,6 +50,8 @@ validation:
 claims:
   # Serve volumeClaimTemplates too. Adds external-provisioner to each driver pod.
   enabled: false
+  # Tell the scheduler each node's room for claims. It stops the cluster autoscaler from adding nodes for them.
+  capacityTracking: true
   # Each entry makes the class <release>-<key>. Set one to null to drop it.
   storageClasses:
     disk:
@@ -58,9 +62,12 @@ claims:
     image:
       repository: registry.k8s.io/sig-storage/csi-provisioner
       tag: v6.3.0
+      digest: ""
       pullPolicy: IfNotPresent
     resources:
       requests: {cpu: 10m, memory: 32Mi}
+    # Laid over the chart's own. Under SELinux the sidecar needs `seLinuxOptions: {type: spc_t}` to reach the driver.
+    securityContext: {}
 
 metrics:
   # Serves /metrics, and /healthz and /livez for the probes.
@@ -86,6 +93,7 @@ resources:
   limits: {memory: 512Mi}
 priorityClassName: system-node-critical
 nodeSelector: {kubernetes.io/os: linux}
+# Fargate and virtual-kubelet nodes are always left out.
 affinity: {}
 tolerations:
   - operator: Exists

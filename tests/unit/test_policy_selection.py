@@ -18,15 +18,15 @@ def cluster(version, *mutating_versions):
     ("values", "flags", "expected"),
     [
         ({}, cluster("1.29.9"), set()),
-        ({}, cluster("1.30.0-eks-1"), {"attributes"}),
+        ({}, cluster("1.30.0-eks-1"), {"attributes", "evict-at"}),
         ({"validation": {"enabled": False}}, cluster("1.36.0"), set()),
-        (SCHEDULING, cluster("1.36.0"), {"attributes", "add-request", "check-request", "own-node"}),
+        (SCHEDULING, cluster("1.36.0"), {"attributes", "evict-at", "add-request", "check-request", "own-node"}),
         (
             SCHEDULING | {"validation": {"enabled": False}},
             cluster("1.36.0"),
             {"add-request", "check-request", "own-node"},
         ),
-        (BY_HAND, cluster("1.30.0"), {"attributes", "check-request", "own-node"}),
+        (BY_HAND, cluster("1.30.0"), {"attributes", "evict-at", "check-request", "own-node"}),
         (BY_HAND, cluster("1.29.9"), set()),
     ],
 )

@@ -31,6 +31,12 @@ labels:
 {{- .Values.eviction | default "off" -}}
 {{- end -}}
 
+{{/* A reference to an image. Takes (list IMAGE DEFAULT-TAG). A runtime ignores the tag where there is a digest. */}}
+{{- define "bulkhead.image" -}}
+{{- $image := first . -}}
+{{ $image.repository }}{{ with $image.tag | default (last .) }}:{{ . }}{{ end }}{{ with $image.digest }}@{{ . }}{{ end }}
+{{- end -}}
+
 {{- define "bulkhead.dataDir" -}}
 {{- $kubeletDir := clean .Values.kubeletDir -}}
 {{- $dataDir := .Values.dataDir | default (printf "%s/bulkhead" $kubeletDir) | clean -}}

@@ -1,7 +1,7 @@
 {{/* What the policy that adds a pod's request shares with the one that checks it. */}}
 
-{{/* New pods that have one of the driver's volumes. No fault further down can touch any other pod. */}}
-{{- define "bulkhead.policy.matchChargedPods" -}}
+{{/* New pods in the namespaces that are counted. */}}
+{{- define "bulkhead.policy.matchCountedPods" -}}
 matchConstraints:
   {{- with .Values.scheduling.namespaceSelector }}
   namespaceSelector:
@@ -10,9 +10,11 @@ matchConstraints:
   resourceRules:
     # A pod's volumes and extended resources never change afterwards.
     - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
-matchConditions:
-  - name: has-volumes
-    expression: object.spec.?volumes.orValue([]).exists(v, {{ include "bulkhead.cel.isOwn" . }})
+{{- end }}
+
+{{/* Whether the pod has a volume that may have a charge. */}}
+{{- define "bulkhead.cel.hasCountedVolumes" -}}
+object.spec.?volumes.orValue([]).exists(v, {{ include "bulkhead.cel.isOwn" . }})
 {{- end }}
 
 {{/* A count of bytes as a quantity string, which the API server shortens to the largest unit that is exact. */}}

@@ -32,12 +32,12 @@ metadata:
     {{- include "bulkhead.labels" (first .) | nindent 4 }}
 {{- end }}
 
-{{/* The binding that makes a ValidatingAdmissionPolicy refuse. Takes (list $ NAME). */}}
-{{- define "bulkhead.policy.denyBinding" -}}
+{{/* The binding of a ValidatingAdmissionPolicy. Takes (list $ ACTION NAME), where ACTION is Deny or Warn. */}}
+{{- define "bulkhead.policy.binding" -}}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 {{ include "bulkhead.policy.metadata" . }}
 spec:
   policyName: {{ include "bulkhead.fullname" (first .) }}-{{ last . }}
-  validationActions: [Deny]
+  validationActions: [{{ index . 1 }}]
 {{- end }}

@@ -54,14 +54,16 @@ spec:
       serviceAccountName: {{ include "bulkhead.serviceAccountName" . }}
       # A Service named bulkhead would otherwise set BULKHEAD_* variables.
       enableServiceLinks: false
-      {{- range $field := list "priorityClassName" "imagePullSecrets" "nodeSelector" "affinity" "tolerations" }}
+      {{- range $field := list "priorityClassName" "imagePullSecrets" "nodeSelector" "tolerations" }}
       {{- with get $.Values $field }}
       {{- dict $field . | toYaml | nindent 6 }}
       {{- end }}
       {{- end }}
+      affinity:
+        {{- include "bulkhead.affinity" . | nindent 8 }}
       containers:
         - name: driver
-          image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          image: {{ include "bulkhead.image" (list .Values.image .Chart.AppVersion) | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           # Loop devices are tuned through /sys, which older containerd leaves read-only even when privileged.
           # The remount touches only this pod's copy. The node's /sys would not do: under kind it is read-only too.

@@ -8,9 +8,10 @@ kind: MutatingAdmissionPolicy
 spec:
   # A pod that this fails on is still held to its charge by the policy that checks requests.
   failurePolicy: Ignore
-  # A webhook may add a volume after this has run.
+  # A webhook or another policy may add a volume after this has run. A policy that its matchConditions skipped is not
+  # invoked again, so the condition is in the mutation.
   reinvocationPolicy: IfNeeded
-  {{- include "bulkhead.policy.matchChargedPods" . | nindent 2 }}
+  {{- include "bulkhead.policy.matchCountedPods" . | nindent 2 }}
   mutations:
     # An apply configuration would fail on a pod that repeats a port or an environment variable.
     - patchType: JSONPatch
@@ -18,6 +19,7 @@ spec:
         {{- /* In v1alpha1 a mutation cannot use the policy's variables, so each is bound in the expression itself. */}}
         {{- $variables := include "bulkhead.policy.chargeVariables" . | fromYamlArray }}
         expression: |-
+          !{{ include "bulkhead.cel.hasCountedVolumes" . }} ? [] :
           {{- range $variables }}
           [{{ regexReplaceAll `variables\.(\w+)([.[])` .expression "$1$2" | indent 10 | trim }}].map({{ .name }},
           {{- end }}

@@ -9,7 +9,12 @@ kind: ValidatingAdmissionPolicy
 spec:
   # Otherwise a pod too large to evaluate would go uncounted.
   failurePolicy: Fail
-  {{- include "bulkhead.policy.matchChargedPods" . | nindent 2 }}
+  {{- include "bulkhead.policy.matchCountedPods" . | nindent 2 }}
+  # No fault further down can touch any other pod.
+  matchConditions:
+    - name: has-volumes
+      expression: |-
+        {{- include "bulkhead.cel.hasCountedVolumes" . | nindent 8 }}
   variables:
     {{- include "bulkhead.policy.chargeVariables" . | nindent 4 }}
   validations:
@@ -24,5 +29,5 @@ spec:
           "the pod's containers request less than the " + charge + ' that its Disk volumes are charged; ' +
           'give one of them `resources: {limits: {{ "{" }}{{ $resource }}: ' + charge + '}}`')[0]
 ---
-{{ include "bulkhead.policy.denyBinding" (list . "check-request") }}
+{{ include "bulkhead.policy.binding" (list . "Deny" "check-request") }}
 {{- end }}

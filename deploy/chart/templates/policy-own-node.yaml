@@ -30,5 +30,5 @@ spec:
       reason: Forbidden
       message: a driver pod may change only {{ $resource }} in its node's status.capacity
 ---
-{{ include "bulkhead.policy.denyBinding" (list . "own-node") }}
+{{ include "bulkhead.policy.binding" (list . "Deny" "own-node") }}
 {{- end }}

@@ -41,7 +41,7 @@ metadata:
   labels:
     {{- include "bulkhead.labels" . | nindent 4 }}
 {{ include "bulkhead.binding" (list . "ClusterRole") }}
-{{- if .Values.claims.enabled }}
+{{- if include "bulkhead.tracksCapacity" . }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

@@ -1,0 +1,24 @@
+{{/* The terms of the required node affinity in the value `affinity`, as JSON. With none given, one that any node meets. */}}
+{{- define "bulkhead.nodeTerms" -}}
+{{- $required := (.Values.affinity).nodeAffinity | default dict | dig "requiredDuringSchedulingIgnoredDuringExecution" dict -}}
+{{- ($required).nodeSelectorTerms | default (list dict) | toJson -}}
+{{- end -}}
+
+{{/*
+The value `affinity`, narrowed to nodes that are machines. The driver tolerates every taint, so it would otherwise get a
+pod on each Fargate or virtual node, which stays Pending and holds up every upgrade.
+*/}}
+{{- define "bulkhead.affinity" -}}
+{{- $machines := list
+  (dict "key" "eks.amazonaws.com/compute-type" "operator" "NotIn" "values" (list "fargate"))
+  (dict "key" "type" "operator" "NotIn" "values" (list "virtual-kubelet"))
+-}}
+{{- $terms := include "bulkhead.nodeTerms" . | fromJsonArray -}}
+{{- range $terms -}}
+{{- $_ := set . "matchExpressions" (concat (.matchExpressions | default list) $machines) -}}
+{{- end -}}
+{{- $affinity := .Values.affinity | default dict | deepCopy -}}
+{{- $nodes := $affinity.nodeAffinity | default dict -}}
+{{- $_ := set $nodes "requiredDuringSchedulingIgnoredDuringExecution" (dict "nodeSelectorTerms" $terms) -}}
+{{- set $affinity "nodeAffinity" $nodes | toYaml -}}
+{{- end -}}

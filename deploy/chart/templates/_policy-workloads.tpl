@@ -1,0 +1,23 @@
+{{/* What the policies share that look at volumes in pods and in the templates of workloads alike. */}}
+
+{{/* The pod spec inside `object` or `oldObject`. */}}
+{{- define "bulkhead.cel.podSpec" -}}
+(request.kind.kind == 'Pod' ? dyn({{ . }}) :
+  request.kind.kind == 'CronJob' ? dyn({{ . }}).spec.jobTemplate.spec.template : dyn({{ . }}).spec.template).spec
+{{- end }}
+
+{{/* Objects with one of the driver's volumes. An update counts only if it changes one, so a finalizer can always go. */}}
+{{- define "bulkhead.policy.matchChangedVolumes" -}}
+matchConstraints:
+  resourceRules:
+    - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+    - {apiGroups: [apps], apiVersions: [v1], resources: [deployments, statefulsets, daemonsets], operations: [CREATE, UPDATE]}
+    - {apiGroups: [batch], apiVersions: [v1], resources: [jobs, cronjobs], operations: [CREATE, UPDATE]}
+matchConditions:
+  - name: has-new-or-changed-volumes
+    expression: |-
+      [
+        {{- include "bulkhead.cel.volumesIn" (list . (include "bulkhead.cel.podSpec" "object")) | nindent 8 }}
+      ].all(own, size(own) > 0 && (oldObject == null || own !=
+        {{- include "bulkhead.cel.volumesIn" (list . (include "bulkhead.cel.podSpec" "oldObject")) | nindent 8 }}))
+{{- end }}
