@@ -17,6 +17,13 @@ TABLES = {
     "fewestInodes": attributes.MIN_INODES,
     "alwaysAllowedInodes": attributes.ALWAYS_ALLOWED_INODES,
     "mostInodes": attributes.MAX_INODES,
+    "bytesPerInode": attributes.BYTES_PER_INODE,
+    "bytesPerInodeText": format_bytes(attributes.BYTES_PER_INODE),
+    "leastBytesPerInode": attributes.LEAST_BYTES_PER_INODE,
+    "leastBytesPerInodeText": format_bytes(attributes.LEAST_BYTES_PER_INODE),
+    "largestUnreservedSize": attributes.LARGEST_UNRESERVED_SIZE,
+    "largestUnreservedSizeText": format_bytes(attributes.LARGEST_UNRESERVED_SIZE),
+    "largestId": attributes.MAX_OWNER_ID,
 }
 
 if __name__ == "__main__":

@@ -250,7 +250,7 @@ spec:
             'sizeText': dyn(text),
             'size': dyn(
               !(v.typed.bytes != '' ? text.matches('^[0-9]{1,32}$') :
-                text.matches(r'^\+?([0-9]{1,32}(\.[0-9]{0,32})?|\.[0-9]{1,32})([eE][+-]?[0-9]{1,2}|[KMGTPE]i|[kMGTPE])?$')) ? -1 :
+                (text.matches(r'^\+?([0-9]{1,32}(\.[0-9]{0,32})?|\.[0-9]{1,32})([eE][+-]?[0-9]{1,2}|[KMGTPE]i|[kMGTPEmun])?$') && (!text.matches('[mun]$') || quantity(text).isGreaterThan(quantity('4095'))))) ? -1 :
               [quantity(text)].map(q, q.isGreaterThan(quantity('9007199254740992')) ? 9007199254740992 :
                 [int(q.asApproximateFloat() / 4096.0 + 0.5) * 4096].map(near,
                   q.isGreaterThan(quantity(string(near))) ? near + 4096 : near)[0])[0])
@@ -280,7 +280,8 @@ spec:
             !["csi.storage.k8s.io/", "storage.kubernetes.io/"].exists(prefix, key.startsWith(prefix))).min()]
           .map(key, 'unknown attribute ' + strings.quote(size(key) > 40 ? key.substring(0, 37) + '...' : key) + '; use ' + [
               ['fs.?type', 'csi.fsType'], ['k8s.*size', 'csi.storage.k8s.io/size'], ['evic', 'evictAt'], ['inod', 'inodes'],
-              ['siz|capac|storage|limit', 'size'], ['med|type', 'medium'], ['mod', 'mode'], ['exe', 'noexec'], ['crash|safe', 'crashSafe']
+              ['siz|capac|storage|limit', 'size'], ['med|type', 'medium'], ['mod', 'mode'], ['exe', 'noexec'], ['crash|safe', 'crashSafe'],
+              ['suid', 'nosuid'], ['dev', 'nodev'], ['own|uid|user', 'owner'], ['reserv', 'reserve']
             ].filter(hint, key.lowerAscii().matches(hint[0])).map(hint, '`' + hint[1] + '`')[?0]
             .orValue('one of csi.storage.k8s.io/size, size, medium, inodes, mode, noexec, crashSafe, evictAt, nosuid, nodev, owner, reserve'))[0])[0]
     - expression: |-
@@ -309,17 +310,47 @@ spec:
         .map(v, 'volume "' + v.name + '": ' +
           'crashSafe: ' + strings.quote(size(v.typed.crashSafe) > 40 ? v.typed.crashSafe.substring(0, 37) + '...' : v.typed.crashSafe) + ' is not a boolean; write "true" or "false"')[0]
     - expression: |-
+        !variables.volumes.exists(v, !(v.typed.reserve in ['', 'true', 'false']))
+      messageExpression: |-
+        [variables.volumes.filter(v, !(v.typed.reserve in ['', 'true', 'false']))[0]]
+        .map(v, 'volume "' + v.name + '": ' +
+          'reserve: ' + strings.quote(size(v.typed.reserve) > 40 ? v.typed.reserve.substring(0, 37) + '...' : v.typed.reserve) + ' is not a boolean; write "true" or "false"')[0]
+    - expression: |-
         !variables.volumes.exists(v, !(v.typed.noexec in ['', 'true', 'false']))
       messageExpression: |-
         [variables.volumes.filter(v, !(v.typed.noexec in ['', 'true', 'false']))[0]]
         .map(v, 'volume "' + v.name + '": ' +
           'noexec: ' + strings.quote(size(v.typed.noexec) > 40 ? v.typed.noexec.substring(0, 37) + '...' : v.typed.noexec) + ' is not a boolean; write "true" or "false"')[0]
     - expression: |-
+        !variables.volumes.exists(v, !(v.typed.nosuid in ['', 'true', 'false']))
+      messageExpression: |-
+        [variables.volumes.filter(v, !(v.typed.nosuid in ['', 'true', 'false']))[0]]
+        .map(v, 'volume "' + v.name + '": ' +
+          'nosuid: ' + strings.quote(size(v.typed.nosuid) > 40 ? v.typed.nosuid.substring(0, 37) + '...' : v.typed.nosuid) + ' is not a boolean; write "true" or "false"')[0]
+    - expression: |-
+        !variables.volumes.exists(v, !(v.typed.nodev in ['', 'true', 'false']))
+      messageExpression: |-
+        [variables.volumes.filter(v, !(v.typed.nodev in ['', 'true', 'false']))[0]]
+        .map(v, 'volume "' + v.name + '": ' +
+          'nodev: ' + strings.quote(size(v.typed.nodev) > 40 ? v.typed.nodev.substring(0, 37) + '...' : v.typed.nodev) + ' is not a boolean; write "true" or "false"')[0]
+    - expression: |-
         !variables.volumes.exists(v, v.typed.crashSafe != '' && v.fs != 'ext4')
       messageExpression: |-
         [variables.volumes.filter(v, v.typed.crashSafe != '' && v.fs != 'ext4')[0]]
         .map(v, 'volume "' + v.name + '": ' +
           'crashSafe: "' + v.typed.crashSafe + '" applies only to Disk with ext4, not to ' + v.fs + '; remove it')[0]
+    - expression: |-
+        !variables.volumes.exists(v, v.typed.reserve != '' && v.fs != 'ext4')
+      messageExpression: |-
+        [variables.volumes.filter(v, v.typed.reserve != '' && v.fs != 'ext4')[0]]
+        .map(v, 'volume "' + v.name + '": ' +
+          'reserve: "' + v.typed.reserve + '" applies only to Disk with ext4, not to ' + v.fs + '; remove it')[0]
+    - expression: |-
+        !variables.volumes.exists(v, v.typed.reserve == 'false')
+      messageExpression: |-
+        [variables.volumes.filter(v, v.typed.reserve == 'false')[0]]
+        .map(v, 'volume "' + v.name + '": ' +
+          'reserve: "false" is not allowed on this cluster; remove it, or have the chart value unreserved.enabled turned on')[0]
     - expression: |-
         !variables.volumes.exists(v, v.typed.bytes != '' && v.typed.size != '')
       messageExpression: |-
@@ -333,7 +364,7 @@ spec:
         .map(v, 'volume "' + v.name + '": ' +
           (v.typed.bytes != '' ? 'csi.storage.k8s.io/size: ' : v.typed.size != '' ? 'size: ' : 'the default size ') +
           strings.quote(size(v.sizeText) > 40 ? v.sizeText.substring(0, 37) + '...' : v.sizeText) + ' is not a plain decimal number of bytes; write ' +
-          (v.sizeText.matches(r'^\+?([0-9]{1,32}(\.[0-9]{0,32})?|\.[0-9]{1,32})([eE][+-]?[0-9]{1,2}|[KMGTPE]i|[kMGTPE])?$') ? [string(v.sizeText)] :
+          ((v.sizeText.matches(r'^\+?([0-9]{1,32}(\.[0-9]{0,32})?|\.[0-9]{1,32})([eE][+-]?[0-9]{1,2}|[KMGTPE]i|[kMGTPEmun])?$') && (!v.sizeText.matches('[mun]$') || quantity(v.sizeText).isGreaterThan(quantity('4095')))) ? [string(v.sizeText)] :
             [v.sizeText.matches(r"^[0-9]{1,3}([,_ '][0-9]{3})+($|[^0-9])") ?
               v.sizeText.findAll("[^,_ ']+").join() : v.sizeText.replace(',', '.')]
             .filter(s, s.matches(r'^[0-9]{1,32}(\.[0-9]{1,32})? *([kmgtpeKMGTPE][iI]?)?([bB]|[bB]ytes?)?$'))
@@ -355,7 +386,7 @@ spec:
         .map(v, 'volume "' + v.name + '": ' +
           'size: ' + strings.quote(size(v.typed.size) > 40 ? v.typed.size.substring(0, 37) + '...' : v.typed.size) +
           ' is not a Kubernetes quantity of bytes; write ' + [
-            (v.sizeText.matches(r'^\+?([0-9]{1,32}(\.[0-9]{0,32})?|\.[0-9]{1,32})([eE][+-]?[0-9]{1,2}|[KMGTPE]i|[kMGTPE])?$') ? [string(v.sizeText)] :
+            ((v.sizeText.matches(r'^\+?([0-9]{1,32}(\.[0-9]{0,32})?|\.[0-9]{1,32})([eE][+-]?[0-9]{1,2}|[KMGTPE]i|[kMGTPEmun])?$') && (!v.sizeText.matches('[mun]$') || quantity(v.sizeText).isGreaterThan(quantity('4095')))) ? [string(v.sizeText)] :
               [v.sizeText.matches(r"^[0-9]{1,3}([,_ '][0-9]{3})+($|[^0-9])") ?
                 v.sizeText.findAll("[^,_ ']+").join() : v.sizeText.replace(',', '.')]
               .filter(s, s.matches(r'^[0-9]{1,32}(\.[0-9]{1,32})? *([kmgtpeKMGTPE][iI]?)?([bB]|[bB]ytes?)?$'))
@@ -389,6 +420,12 @@ spec:
           ' is below the smallest size for ' + v.fs + '; ask for at least ' + string(variables.smallest[v.fs]) +
           ' (' + {"tmpfs": "4Ki", "ext4": "1Mi", "xfs": "300Mi"}[v.fs] + (v.fs == 'xfs' ? '), or use fsType ext4' : ')'))[0]
     - expression: |-
+        !variables.volumes.exists(v, v.typed.reserve == 'false' && v.size > 4398046511104)
+      messageExpression: |-
+        [variables.volumes.filter(v, v.typed.reserve == 'false' && v.size > 4398046511104)[0]]
+        .map(v, 'volume "' + v.name + '": ' +
+          'reserve: "false" allows at most ' + "4Ti" + ', not ' + v.sizeText + '; lower the size')[0]
+    - expression: |-
         !variables.volumes.exists(v, v.typed.inodes != '' && v.fs == 'xfs')
       messageExpression: |-
         [variables.volumes.filter(v, v.typed.inodes != '' && v.fs == 'xfs')[0]]
@@ -396,19 +433,20 @@ spec:
           'inodes: ' + strings.quote(size(v.typed.inodes) > 40 ? v.typed.inodes.substring(0, 37) + '...' : v.typed.inodes) +
           ' cannot be enforced on xfs; remove it, or use fsType ext4')[0]
     - expression: |-
-        !variables.volumes.exists(v, v.typed.inodes != '' && (!v.typed.inodes.matches('^[0-9]{1,18}$') || int(v.typed.inodes) < 16))
+        !variables.volumes.exists(v, !(v.typed.inodes in ['', 'max']) && (!v.typed.inodes.matches('^[0-9]{1,18}$') || int(v.typed.inodes) < 16))
       messageExpression: |-
-        [variables.volumes.filter(v, v.typed.inodes != '' && (!v.typed.inodes.matches('^[0-9]{1,18}$') || int(v.typed.inodes) < 16))[0]]
+        [variables.volumes.filter(v, !(v.typed.inodes in ['', 'max']) && (!v.typed.inodes.matches('^[0-9]{1,18}$') || int(v.typed.inodes) < 16))[0]]
         .map(v, 'volume "' + v.name + '": ' +
           'inodes: ' + strings.quote(size(v.typed.inodes) > 40 ? v.typed.inodes.substring(0, 37) + '...' : v.typed.inodes) +
           ' is not a whole number of at least 16; write one such as "10000"')[0]
     - expression: |-
-        !variables.volumes.exists(v, v.typed.inodes != '' && v.size >= 0 && int(v.typed.inodes) > [[256, int(v.size) / 4096].max(), 2147483648].min())
+        !variables.volumes.exists(v, !(v.typed.inodes in ['', 'max']) && v.size >= 0 && int(v.typed.inodes) > [[256, int(v.size) / (v.fs == 'tmpfs' || v.typed.reserve == 'false' ? 1024 : 4096)].max(), 2147483648].min())
       messageExpression: |-
-        [variables.volumes.filter(v, v.typed.inodes != '' && v.size >= 0 && int(v.typed.inodes) > [[256, int(v.size) / 4096].max(), 2147483648].min())[0]]
+        [variables.volumes.filter(v, !(v.typed.inodes in ['', 'max']) && v.size >= 0 && int(v.typed.inodes) > [[256, int(v.size) / (v.fs == 'tmpfs' || v.typed.reserve == 'false' ? 1024 : 4096)].max(), 2147483648].min())[0]]
         .map(v, 'volume "' + v.name + '": ' +
-          'inodes: "' + v.typed.inodes + '" is more than one per 4Ki of the size; write at most ' +
-          string([[256, int(v.size) / 4096].max(), 2147483648].min()))[0]
+          'inodes: "' + v.typed.inodes + '" is more than one per ' +
+          (v.fs == 'tmpfs' || v.typed.reserve == 'false' ? "1Ki" : "4Ki") + ' of the size; write at most ' +
+          string([[256, int(v.size) / (v.fs == 'tmpfs' || v.typed.reserve == 'false' ? 1024 : 4096)].max(), 2147483648].min()))[0]
     - expression: |-
         !variables.volumes.exists(v, !v.typed.mode.matches('^(0?[0-7]{3,4})?$'))
       messageExpression: |-
@@ -416,6 +454,15 @@ spec:
         .map(v, 'volume "' + v.name + '": ' +
           'mode: ' + strings.quote(size(v.typed.mode) > 40 ? v.typed.mode.substring(0, 37) + '...' : v.typed.mode) +
           ' is not an octal mode; write one such as "0770" or "1777", in quotes')[0]
+    - expression: |-
+        !variables.volumes.exists(v, v.typed.owner != '' && !(v.typed.owner.matches('^[0-9]{1,10}(:[0-9]{1,10})?$') &&
+          v.typed.owner.split(':').all(id, int(id) <= 4294967294)))
+      messageExpression: |-
+        [variables.volumes.filter(v, v.typed.owner != '' && !(v.typed.owner.matches('^[0-9]{1,10}(:[0-9]{1,10})?$') &&
+          v.typed.owner.split(':').all(id, int(id) <= 4294967294)))[0]]
+        .map(v, 'volume "' + v.name + '": ' +
+          'owner: ' + strings.quote(size(v.typed.owner) > 40 ? v.typed.owner.substring(0, 37) + '...' : v.typed.owner) +
+          ' is not a UID or UID:GID; write numbers such as "999" or "999:999", in quotes')[0]
     - expression: |-
         !variables.volumes.exists(v, v.typed.evictAt.endsWith('%') && !(v.typed.evictAt.matches(r'^[0-9]{1,3}(\.[0-9]{1,6})?%$') &&
           [double(v.typed.evictAt.replace('%', ''))].all(share, share > 0.0 && share <= 100.0)))
@@ -427,14 +474,14 @@ spec:
           ' is not a share above 0% and up to 100%; write one such as 90%')[0]
     - expression: |-
         !variables.volumes.exists(v, v.typed.evictAt != '' && !v.typed.evictAt.endsWith('%') &&
-        !v.typed.evictAt.matches(r'^\+?([0-9]{1,32}(\.[0-9]{0,32})?|\.[0-9]{1,32})([eE][+-]?[0-9]{1,2}|[KMGTPE]i|[kMGTPE])?$'))
+        !(v.typed.evictAt.matches(r'^\+?([0-9]{1,32}(\.[0-9]{0,32})?|\.[0-9]{1,32})([eE][+-]?[0-9]{1,2}|[KMGTPE]i|[kMGTPEmun])?$') && (!v.typed.evictAt.matches('[mun]$') || quantity(v.typed.evictAt).isGreaterThan(quantity('4095')))))
       messageExpression: |-
         [variables.volumes.filter(v, v.typed.evictAt != '' && !v.typed.evictAt.endsWith('%') &&
-        !v.typed.evictAt.matches(r'^\+?([0-9]{1,32}(\.[0-9]{0,32})?|\.[0-9]{1,32})([eE][+-]?[0-9]{1,2}|[KMGTPE]i|[kMGTPE])?$'))[0]]
+        !(v.typed.evictAt.matches(r'^\+?([0-9]{1,32}(\.[0-9]{0,32})?|\.[0-9]{1,32})([eE][+-]?[0-9]{1,2}|[KMGTPE]i|[kMGTPEmun])?$') && (!v.typed.evictAt.matches('[mun]$') || quantity(v.typed.evictAt).isGreaterThan(quantity('4095')))))[0]]
         .map(v, 'volume "' + v.name + '": ' +
           'evictAt: ' + strings.quote(size(v.typed.evictAt) > 40 ? v.typed.evictAt.substring(0, 37) + '...' : v.typed.evictAt) +
           ' is not a Kubernetes quantity of bytes; write ' + [
-            (v.typed.evictAt.matches(r'^\+?([0-9]{1,32}(\.[0-9]{0,32})?|\.[0-9]{1,32})([eE][+-]?[0-9]{1,2}|[KMGTPE]i|[kMGTPE])?$') ? [string(v.typed.evictAt)] :
+            ((v.typed.evictAt.matches(r'^\+?([0-9]{1,32}(\.[0-9]{0,32})?|\.[0-9]{1,32})([eE][+-]?[0-9]{1,2}|[KMGTPE]i|[kMGTPEmun])?$') && (!v.typed.evictAt.matches('[mun]$') || quantity(v.typed.evictAt).isGreaterThan(quantity('4095')))) ? [string(v.typed.evictAt)] :
               [v.typed.evictAt.matches(r"^[0-9]{1,3}([,_ '][0-9]{3})+($|[^0-9])") ?
                 v.typed.evictAt.findAll("[^,_ ']+").join() : v.typed.evictAt.replace(',', '.')]
               .filter(s, s.matches(r'^[0-9]{1,32}(\.[0-9]{1,32})? *([kmgtpeKMGTPE][iI]?)?([bB]|[bB]ytes?)?$'))
@@ -444,19 +491,19 @@ spec:
                 [number + prefix.replace('K', 'k'), number + prefix + 'i'])[0])[0])[?0].orValue([]))
           ].map(meant, size(meant) > 0 ? meant.join(' or ') : 'one such as 64Mi, 1.5Gi or 500M')[0])[0]
     - expression: |-
-        !variables.volumes.exists(v, v.typed.evictAt.matches(r'^\+?([0-9]{1,32}(\.[0-9]{0,32})?|\.[0-9]{1,32})([eE][+-]?[0-9]{1,2}|[KMGTPE]i|[kMGTPE])?$') &&
+        !variables.volumes.exists(v, v.typed.evictAt != '' && !v.typed.evictAt.endsWith('%') && v.typed.evictAt.matches(r'^\+?([0-9]{1,32}(\.[0-9]{0,32})?|\.[0-9]{1,32})([eE][+-]?[0-9]{1,2}|[KMGTPE]i|[kMGTPEmun])?$') &&
         !quantity(v.typed.evictAt).isGreaterThan(quantity('4095')))
       messageExpression: |-
-        [variables.volumes.filter(v, v.typed.evictAt.matches(r'^\+?([0-9]{1,32}(\.[0-9]{0,32})?|\.[0-9]{1,32})([eE][+-]?[0-9]{1,2}|[KMGTPE]i|[kMGTPE])?$') &&
+        [variables.volumes.filter(v, v.typed.evictAt != '' && !v.typed.evictAt.endsWith('%') && v.typed.evictAt.matches(r'^\+?([0-9]{1,32}(\.[0-9]{0,32})?|\.[0-9]{1,32})([eE][+-]?[0-9]{1,2}|[KMGTPE]i|[kMGTPEmun])?$') &&
         !quantity(v.typed.evictAt).isGreaterThan(quantity('4095')))[0]]
         .map(v, 'volume "' + v.name + '": ' +
           'evictAt: ' + strings.quote(size(v.typed.evictAt) > 40 ? v.typed.evictAt.substring(0, 37) + '...' : v.typed.evictAt) +
           ' counts bytes, and is below 4Ki; write a share such as 90%, or a quantity')[0]
     - expression: |-
-        !variables.volumes.exists(v, v.typed.evictAt.matches(r'^\+?([0-9]{1,32}(\.[0-9]{0,32})?|\.[0-9]{1,32})([eE][+-]?[0-9]{1,2}|[KMGTPE]i|[kMGTPE])?$') &&
+        !variables.volumes.exists(v, v.typed.evictAt != '' && !v.typed.evictAt.endsWith('%') && v.typed.evictAt.matches(r'^\+?([0-9]{1,32}(\.[0-9]{0,32})?|\.[0-9]{1,32})([eE][+-]?[0-9]{1,2}|[KMGTPE]i|[kMGTPEmun])?$') &&
         quantity(v.typed.evictAt).isGreaterThan(quantity(v.size >= 0 && v.size < 9007199254740992 ? string(v.size) : '9223372036854771712')))
       messageExpression: |-
-        [variables.volumes.filter(v, v.typed.evictAt.matches(r'^\+?([0-9]{1,32}(\.[0-9]{0,32})?|\.[0-9]{1,32})([eE][+-]?[0-9]{1,2}|[KMGTPE]i|[kMGTPE])?$') &&
+        [variables.volumes.filter(v, v.typed.evictAt != '' && !v.typed.evictAt.endsWith('%') && v.typed.evictAt.matches(r'^\+?([0-9]{1,32}(\.[0-9]{0,32})?|\.[0-9]{1,32})([eE][+-]?[0-9]{1,2}|[KMGTPE]i|[kMGTPEmun])?$') &&
         quantity(v.typed.evictAt).isGreaterThan(quantity(v.size >= 0 && v.size < 9007199254740992 ? string(v.size) : '9223372036854771712')))[0]]
         .map(v, 'volume "' + v.name + '": ' +
           'evictAt: ' + strings.quote(size(v.typed.evictAt) > 40 ? v.typed.evictAt.substring(0, 37) + '...' : v.typed.evictAt) +
@@ -503,6 +550,161 @@ spec:
         'volume "' + variables.marked[0].name + '": evictAt only gives an event, ' +
         "because the chart's value eviction is warn; to have the pod evicted, ask the admin for eviction=enforce"
 ---
+# Source: bulkhead/templates/policy-max-size.yaml
+# Refuses a volume above the annotation bulkhead.csi/max-size of its namespace.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: bulkhead-max-size
+  labels:
+    app.kubernetes.io/name: bulkhead
+    app.kubernetes.io/instance: "bulkhead"
+    app.kubernetes.io/version: "0.2.0"
+spec:
+  # The driver knows nothing of this limit. Where there is none, no volume is read, so nothing can fail.
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+      - {apiGroups: [apps], apiVersions: [v1], resources: [deployments, statefulsets, daemonsets], operations: [CREATE, UPDATE]}
+      - {apiGroups: [batch], apiVersions: [v1], resources: [jobs, cronjobs], operations: [CREATE, UPDATE]}
+  matchConditions:
+    - name: has-new-or-changed-volumes-or-too-many-to-tell
+      expression: |-
+        request.kind.kind == 'Pod' && size(dyn(object).spec.?volumes.orValue([])) > 1000 ||
+        [
+          [(request.kind.kind == 'Pod' ? dyn(object) :
+            request.kind.kind == 'CronJob' ? dyn(object).spec.jobTemplate.spec.template : dyn(object).spec.template).spec.?volumes.orValue([])]
+          .map(volumes, size(volumes) > 1000 ? [] : volumes)[0].filter(v, has(v.csi) && v.csi.driver == 'bulkhead.csi')
+        ].all(own, size(own) > 0 && (oldObject == null || own !=
+          [(request.kind.kind == 'Pod' ? dyn(oldObject) :
+            request.kind.kind == 'CronJob' ? dyn(oldObject).spec.jobTemplate.spec.template : dyn(oldObject).spec.template).spec.?volumes.orValue([])]
+          .map(volumes, size(volumes) > 1000 ? [] : volumes)[0].filter(v, has(v.csi) && v.csi.driver == 'bulkhead.csi')))
+  variables:
+    - name: maxSizeText
+      expression: namespaceObject.metadata.?annotations[?'bulkhead.csi/max-size'].orValue('').find(r'(?s)[^ \t-\r](.*[^ \t-\r])?')
+    - name: maxSize
+      expression: |-
+        !(variables.maxSizeText.matches(r'^\+?([0-9]{1,32}(\.[0-9]{0,32})?|\.[0-9]{1,32})([eE][+-]?[0-9]{1,2}|[KMGTPE]i|[kMGTPEmun])?$') && (!variables.maxSizeText.matches('[mun]$') || quantity(variables.maxSizeText).isGreaterThan(quantity('4095')))) ? -1 :
+        [quantity(variables.maxSizeText)].map(q, q.isGreaterThan(quantity('9007199254740992')) ? 9007199254740992 :
+          [int(q.asApproximateFloat() / 4096.0 + 0.5) * 4096].map(near,
+            q.isGreaterThan(quantity(string(near))) ? near + 4096 : near)[0])[0]
+    - name: aboveMaxSize
+      expression: |-
+        " is above the namespace's bulkhead.csi/max-size; ask for at most " + variables.maxSizeText
+    - name: typed
+      expression: |-
+        [(request.kind.kind == 'Pod' ? dyn(object) :
+          request.kind.kind == 'CronJob' ? dyn(object).spec.jobTemplate.spec.template : dyn(object).spec.template).spec.?volumes.orValue([])]
+        .map(volumes, size(volumes) > 1000 ? [] : volumes)[0].filter(v, has(v.csi) && v.csi.driver == 'bulkhead.csi').map(v, {
+          'name': dyn(v.name),
+          'attributes': dyn(v.csi.?volumeAttributes.orValue({})),
+          'typed': dyn({
+            'fsType': v.csi.?fsType.orValue('').find(r'(?s)[^ \t-\r](.*[^ \t-\r])?'),
+            'bytes': v.csi.?volumeAttributes[?'csi.storage.k8s.io/size'].orValue('').find(r'(?s)[^ \t-\r](.*[^ \t-\r])?'),
+            'size': v.csi.?volumeAttributes.?size.orValue('').find(r'(?s)[^ \t-\r](.*[^ \t-\r])?'),
+            'medium': v.csi.?volumeAttributes.?medium.orValue('').find(r'(?s)[^ \t-\r](.*[^ \t-\r])?')
+          })
+        })
+    - name: volumes
+      expression: |-
+        variables.typed.map(v,
+          [v.typed.fsType != '' ? string(v.typed.fsType) : v.typed.medium.lowerAscii() == 'memory' ? 'tmpfs' : 'ext4'].map(fs,
+          [v.typed.bytes != '' ? string(v.typed.bytes) : v.typed.size != '' || fs == 'tmpfs' ? string(v.typed.size) : ""].map(text, {
+            'name': v.name,
+            'attributes': v.attributes,
+            'typed': v.typed,
+            'fs': dyn(fs),
+            'sizeText': dyn(text),
+            'size': dyn(
+              !(v.typed.bytes != '' ? text.matches('^[0-9]{1,32}$') :
+                (text.matches(r'^\+?([0-9]{1,32}(\.[0-9]{0,32})?|\.[0-9]{1,32})([eE][+-]?[0-9]{1,2}|[KMGTPE]i|[kMGTPEmun])?$') && (!text.matches('[mun]$') || quantity(text).isGreaterThan(quantity('4095'))))) ? -1 :
+              [quantity(text)].map(q, q.isGreaterThan(quantity('9007199254740992')) ? 9007199254740992 :
+                [int(q.asApproximateFloat() / 4096.0 + 0.5) * 4096].map(near,
+                  q.isGreaterThan(quantity(string(near))) ? near + 4096 : near)[0])[0])
+          })[0])[0])
+  validations:
+    - expression: |-
+        variables.maxSize < 0 || request.kind.kind != 'Pod' || size(dyn(object).spec.volumes) <= 1000 ||
+        !dyn(object).spec.volumes.exists(v, has(v.csi) && v.csi.driver == 'bulkhead.csi')
+      message: the pod has too many volumes to hold against its namespace's bulkhead.csi/max-size; give it at most 1000
+    - expression: variables.maxSize < 0 || variables.volumes.all(v, v.size <= variables.maxSize)
+      messageExpression: |-
+        [variables.volumes.filter(v, v.size > variables.maxSize)[0]].map(v, 'volume "' + v.name + '": ' +
+          (v.typed.bytes != '' ? 'csi.storage.k8s.io/size: ' : v.typed.size != '' ? 'size: ' : 'the default size ') +
+          strings.quote(size(v.sizeText) > 40 ? v.sizeText.substring(0, 37) + '...' : v.sizeText) + variables.aboveMaxSize)[0]
+---
+# Source: bulkhead/templates/policy-namespace.yaml
+# Warns whoever gives a namespace a label or an annotation that will not do what they meant.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: bulkhead-namespace
+  labels:
+    app.kubernetes.io/name: bulkhead
+    app.kubernetes.io/instance: "bulkhead"
+    app.kubernetes.io/version: "0.2.0"
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [namespaces], operations: [CREATE, UPDATE]}
+  variables:
+    - name: adopt
+      expression: object.metadata.?labels[?'bulkhead.csi/adopt'].orValue('none')
+    - name: defaultSize
+      expression: object.metadata.?annotations[?'bulkhead.csi/default-size'].orValue('').find(r'(?s)[^ \t-\r](.*[^ \t-\r])?')
+    - name: maxSize
+      expression: object.metadata.?annotations[?'bulkhead.csi/max-size'].orValue('').find(r'(?s)[^ \t-\r](.*[^ \t-\r])?')
+  validations:
+    - expression: variables.adopt in ['all', 'sized', 'none']
+      messageExpression: |-
+        'bulkhead.csi/adopt: "' + variables.adopt + '" adopts nothing; write all or sized'
+    - expression: "!object.metadata.?annotations[?'bulkhead.csi/adopt'].hasValue()"
+      message: bulkhead.csi/adopt does nothing as an annotation; make it a label
+    - expression: "!(variables.adopt in ['all', 'sized'])"
+      message: the chart adopts nothing, since adopt.enabled is off; turn it on, unless the Kyverno policy is installed
+    - expression: "!object.metadata.?labels[?'bulkhead.csi/default-size'].hasValue()"
+      message: bulkhead.csi/default-size does nothing as a label; make it an annotation
+    - expression: |-
+        variables.defaultSize == '' || (variables.defaultSize.matches(r'^\+?([0-9]{1,32}(\.[0-9]{0,32})?|\.[0-9]{1,32})([eE][+-]?[0-9]{1,2}|[KMGTPE]i|[kMGTPEmun])?$') && (!variables.defaultSize.matches('[mun]$') || quantity(variables.defaultSize).isGreaterThan(quantity('4095'))))
+      messageExpression: |-
+        'bulkhead.csi/default-size is ignored: ' + strings.quote(size(variables.defaultSize) > 40 ? variables.defaultSize.substring(0, 37) + '...' : variables.defaultSize) +
+        ' is not a Kubernetes quantity of bytes; write ' + [
+          ((variables.defaultSize.matches(r'^\+?([0-9]{1,32}(\.[0-9]{0,32})?|\.[0-9]{1,32})([eE][+-]?[0-9]{1,2}|[KMGTPE]i|[kMGTPEmun])?$') && (!variables.defaultSize.matches('[mun]$') || quantity(variables.defaultSize).isGreaterThan(quantity('4095')))) ? [string(variables.defaultSize)] :
+            [variables.defaultSize.matches(r"^[0-9]{1,3}([,_ '][0-9]{3})+($|[^0-9])") ?
+              variables.defaultSize.findAll("[^,_ ']+").join() : variables.defaultSize.replace(',', '.')]
+            .filter(s, s.matches(r'^[0-9]{1,32}(\.[0-9]{1,32})? *([kmgtpeKMGTPE][iI]?)?([bB]|[bB]ytes?)?$'))
+            .map(s, [s.find('^[0-9.]+')].map(number, [s.upperAscii().replace('BYTE', 'B').find('[KMGTPE]')].map(prefix,
+              prefix == '' ? [number] :
+              s.matches('[iI]') || !s.matches('[bB]') ? [number + prefix + 'i'] :
+              [number + prefix.replace('K', 'k'), number + prefix + 'i'])[0])[0])[?0].orValue([]))
+        ].map(meant, size(meant) > 0 ? meant.join(' or ') : 'one such as 64Mi, 1.5Gi or 500M')[0]
+    - expression: |-
+        !(variables.defaultSize.matches(r'^\+?([0-9]{1,32}(\.[0-9]{0,32})?|\.[0-9]{1,32})([eE][+-]?[0-9]{1,2}|[KMGTPE]i|[kMGTPEmun])?$') && (!variables.defaultSize.matches('[mun]$') || quantity(variables.defaultSize).isGreaterThan(quantity('4095')))) ||
+        !quantity(variables.defaultSize).isLessThan(quantity('1Mi'))
+      message: bulkhead.csi/default-size is below 1Mi, the smallest Disk volume; write a quantity with its unit, such as 10Gi
+    - expression: "!object.metadata.?labels[?'bulkhead.csi/max-size'].hasValue()"
+      message: bulkhead.csi/max-size does nothing as a label; make it an annotation
+    - expression: |-
+        variables.maxSize == '' || (variables.maxSize.matches(r'^\+?([0-9]{1,32}(\.[0-9]{0,32})?|\.[0-9]{1,32})([eE][+-]?[0-9]{1,2}|[KMGTPE]i|[kMGTPEmun])?$') && (!variables.maxSize.matches('[mun]$') || quantity(variables.maxSize).isGreaterThan(quantity('4095'))))
+      messageExpression: |-
+        'bulkhead.csi/max-size is ignored: ' + strings.quote(size(variables.maxSize) > 40 ? variables.maxSize.substring(0, 37) + '...' : variables.maxSize) +
+        ' is not a Kubernetes quantity of bytes; write ' + [
+          ((variables.maxSize.matches(r'^\+?([0-9]{1,32}(\.[0-9]{0,32})?|\.[0-9]{1,32})([eE][+-]?[0-9]{1,2}|[KMGTPE]i|[kMGTPEmun])?$') && (!variables.maxSize.matches('[mun]$') || quantity(variables.maxSize).isGreaterThan(quantity('4095')))) ? [string(variables.maxSize)] :
+            [variables.maxSize.matches(r"^[0-9]{1,3}([,_ '][0-9]{3})+($|[^0-9])") ?
+              variables.maxSize.findAll("[^,_ ']+").join() : variables.maxSize.replace(',', '.')]
+            .filter(s, s.matches(r'^[0-9]{1,32}(\.[0-9]{1,32})? *([kmgtpeKMGTPE][iI]?)?([bB]|[bB]ytes?)?$'))
+            .map(s, [s.find('^[0-9.]+')].map(number, [s.upperAscii().replace('BYTE', 'B').find('[KMGTPE]')].map(prefix,
+              prefix == '' ? [number] :
+              s.matches('[iI]') || !s.matches('[bB]') ? [number + prefix + 'i'] :
+              [number + prefix.replace('K', 'k'), number + prefix + 'i'])[0])[0])[?0].orValue([]))
+        ].map(meant, size(meant) > 0 ? meant.join(' or ') : 'one such as 64Mi, 1.5Gi or 500M')[0]
+    - expression: |-
+        !(variables.maxSize.matches(r'^\+?([0-9]{1,32}(\.[0-9]{0,32})?|\.[0-9]{1,32})([eE][+-]?[0-9]{1,2}|[KMGTPE]i|[kMGTPEmun])?$') && (!variables.maxSize.matches('[mun]$') || quantity(variables.maxSize).isGreaterThan(quantity('4095')))) ||
+        !quantity(variables.maxSize).isLessThan(quantity('1Mi'))
+      message: bulkhead.csi/max-size is below 1Mi, the smallest Disk volume; write a quantity with its unit, such as 10Gi
+---
 # Source: bulkhead/templates/policy-attributes.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -527,4 +729,30 @@ metadata:
     app.kubernetes.io/version: "0.2.0"
 spec:
   policyName: bulkhead-evict-at
+  validationActions: [Warn]
+---
+# Source: bulkhead/templates/policy-max-size.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: bulkhead-max-size
+  labels:
+    app.kubernetes.io/name: bulkhead
+    app.kubernetes.io/instance: "bulkhead"
+    app.kubernetes.io/version: "0.2.0"
+spec:
+  policyName: bulkhead-max-size
+  validationActions: [Deny]
+---
+# Source: bulkhead/templates/policy-namespace.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: bulkhead-namespace
+  labels:
+    app.kubernetes.io/name: bulkhead
+    app.kubernetes.io/instance: "bulkhead"
+    app.kubernetes.io/version: "0.2.0"
+spec:
+  policyName: bulkhead-namespace
   validationActions: [Warn]

@@ -22,10 +22,29 @@ diskBudget: ""
 memoryBudget: ""
 # Refuse a volume that would leave less free: a quantity, or a share of the disk (default 15%).
 minFree: ""
+# Hold this much of the disk for volumes in advance, so that the image cache grows around it: a quantity, or a share.
+setAside: ""
 # The largest single volume (default none).
 maxVolumeSize: ""
 # The size of a Disk volume that names none (by default it is refused).
 defaultDiskSize: ""
+
+unreserved:
+  # Accept `reserve: "false"`: the size is only a ceiling, and the volume takes from the node what it holds.
+  enabled: false
+
+adopt:
+  # Turn the disk emptyDirs of new pods into unreserved volumes, in namespaces with the label <driverName>/adopt.
+  # Needs unreserved.enabled, and Kubernetes 1.34+ with MutatingAdmissionPolicy.
+  enabled: false
+  # For a volume that neither its pod nor its namespace gives a size.
+  defaultSize: 10Gi
+  # Further attributes of adopted volumes: crashSafe, evictAt, mode, nodev, noexec, nosuid or owner.
+  attributes: {}
+  # Names of volumes that are never adopted. GCS FUSE looks for this one among the node's emptyDirs.
+  keepVolumes: [gke-gcsfuse-tmp]
+  # A pod with any other RuntimeClass is left alone.
+  runtimeClasses: [runc, crun, nvidia]
 
 # For a pod over its ephemeral-storage limit or a volume's evictAt: enforce, warn (events only) or off.
 eviction: warn

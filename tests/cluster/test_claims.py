@@ -1,5 +1,7 @@
 """Generic ephemeral volumes, with the real external-provisioner as the chart's sidecar."""
 
+import json
+
 import pytest
 
 from bulkhead.model import GIB, MIB
@@ -7,6 +9,8 @@ from bulkhead.quantity import quantity_bytes
 from tests.cluster.harness import images
 from tests.cluster.harness.commands import eventually
 from tests.cluster.harness.examples import capacity_shown, start_example
+from tests.cluster.harness.manual import snippet
+from tests.cluster.harness.pods import ephemeral, inline
 from tests.support.needs import outside_program
 
 CLASSES = {"disk": "bulkhead-disk", "memory": "bulkhead-memory"}
@@ -25,15 +29,6 @@ def driver(request, release, scratch):
     yield release
     release.wait_until_empty()  # only the sidecar can delete a claim's volume
     eventually(lambda: not volumes_of(release), "the PersistentVolumes to go")
-
-
-def claim(storage_class, size):
-    spec = {
-        "storageClassName": storage_class,
-        "accessModes": ["ReadWriteOnce"],
-        "resources": {"requests": {"storage": size}},
-    }
-    return {"ephemeral": {"volumeClaimTemplate": {"spec": spec}}}
 
 
 def volumes_of(driver):
@@ -65,7 +60,7 @@ def test_a_claim_is_bounded_and_its_space_is_counted_and_comes_back(driver, name
     assert 0.8 * GIB < empty["bulkhead-disk"] <= GIB
     assert empty["bulkhead-memory"] == 512 * MIB
 
-    pod = namespace.create_pod("app", {name: claim(CLASSES[name], "64Mi") for name in CLASSES}).wait_running()
+    pod = namespace.create_pod("app", {name: ephemeral(CLASSES[name], "64Mi") for name in CLASSES}).wait_running()
     assert [pod.mount(f"/{name}")[1] for name in CLASSES] == ["ext4", "tmpfs"]
     for name in CLASSES:
         assert 0.99 * 64 * MIB <= pod.fill(f"/{name}") <= 64 * MIB
@@ -78,13 +73,44 @@ def test_a_claim_is_bounded_and_its_space_is_counted_and_comes_back(driver, name
 
 
 def test_the_scheduler_holds_back_a_claim_that_fits_no_node(namespace):
-    pod = namespace.create_pod("large", {"disk": claim("bulkhead-disk", "2Gi")})
+    pod = namespace.create_pod("large", {"disk": ephemeral("bulkhead-disk", "2Gi")})
     pod.wait_unschedulable("did not have enough free storage")
     assert "nodeName" not in pod.get()["spec"]
 
 
-def test_the_example_succeeds_in_a_volume_of_its_size(namespace):
+def test_the_example_succeeds_and_keeps_its_claim_where_a_finished_pods_inline_volume_goes(driver, namespace):
+    finished = namespace.create_pod("inline", {"v": inline(size="8Mi")}, script="true", restartPolicy="Never")
     assert capacity_shown(start_example(namespace, "claim-template")) == pytest.approx(256 * MIB, rel=0.01)
+    finished.wait_for_phase("Succeeded")
+    eventually(lambda: driver.metric("bulkhead_disk_reserved_bytes") == 264 * MIB, "only the claim to be charged")
+    assert [each["status"]["phase"] for each in namespace.get("persistentvolumeclaims")] == ["Bound"]
+
+
+def test_two_claims_that_fit_only_apart_tie_their_pod_to_the_node(driver, namespace):
+    driver.wait_until_empty()
+    eventually(lambda: capacities(driver)["bulkhead-memory"] == 512 * MIB, "the capacity to come back")
+    pod = namespace.create_pod("two", {name: ephemeral("bulkhead-memory", "300Mi") for name in ("a", "b")})
+
+    def phases():
+        return sorted(each["status"]["phase"] for each in namespace.get("persistentvolumeclaims"))
+
+    eventually(lambda: namespace.events(reason="ProvisioningFailed"), "one claim to be refused")
+    eventually(lambda: phases() == ["Bound", "Pending"], "the other to be bound")
+    assert "nodeName" not in pod.get()["spec"]
+
+
+def test_the_docs_free_the_persistent_volume_of_a_node_that_is_gone(cluster, lab, driver, namespace):
+    pod = namespace.create_pod("app", {"v": ephemeral("bulkhead-memory", "8Mi")}).wait_running()
+    real = cluster.get("persistentvolume", namespace.get("persistentvolumeclaim", "app-v")["spec"]["volumeName"])
+    orphan = json.loads(json.dumps(real).replace(cluster.node, "gone").replace(real["metadata"]["name"], "orphan"))
+    orphan["metadata"] = {field: orphan["metadata"][field] for field in ("name", "annotations", "finalizers")}
+    orphan["spec"]["csi"]["volumeHandle"] = "on-the-node-that-is-gone"
+    del orphan["spec"]["claimRef"]
+    cluster.apply(orphan)
+    assert cluster.kubectl("delete", "persistentvolume", "orphan", "--timeout=2s", check=False).returncode != 0
+    lab.sh(snippet("claims.md", "finalizers").replace("NAME", "orphan"))
+    assert cluster.get("persistentvolume", "orphan") is None
+    pod.delete()
 
 
 def test_the_sidecar_is_refused_nothing_that_it_asks_for(driver):
@@ -92,3 +118,11 @@ def test_the_sidecar_is_refused_nothing_that_it_asks_for(driver):
     log = driver.pod().logs("provisioner")
     assert "Started provisioner controller" in log
     assert [line for line in log.splitlines() if "forbidden" in line and "being terminated" not in line] == []
+
+
+def test_claims_are_served_without_capacity_tracking(driver, namespace):
+    driver.configure(driver.values | {"claims": driver.values["claims"] | {"capacityTracking": False}})
+    eventually(lambda: not capacities(driver), "the old pod's capacities to go")
+    pod = namespace.create_pod("app", {"disk": ephemeral("bulkhead-disk", "8Mi")}).wait_running()
+    assert pod.mount("/disk")[1] == "ext4"
+    assert not capacities(driver)

@@ -1,5 +1,6 @@
 """What an administrator does: install, check, get it wrong, and try the examples."""
 
+import re
 from contextlib import ExitStack
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from bulkhead.model import MIB
 from tests.cluster.harness.commands import eventually
 from tests.cluster.harness.examples import EXAMPLES, capacity_shown, start_example
+from tests.cluster.harness.manual import snippet
 from tests.cluster.harness.pods import inline
 from tests.support.chart import DEPLOY
 
@@ -59,7 +61,8 @@ def example_pods(module_namespace):
 
 
 def test_every_example_is_run():
-    assert {path.stem for path in EXAMPLES.iterdir()} == {*INLINE_EXAMPLES, "claim-template"}  # see test_claims.py
+    elsewhere = {"claim-template", "kyverno-adopt"}  # see test_claims.py and tests/unit/test_kyverno.py
+    assert {path.stem for path in EXAMPLES.iterdir()} == {*INLINE_EXAMPLES, *elsewhere}
 
 
 @pytest.mark.parametrize(("name", "size"), INLINE_EXAMPLES.items())
@@ -71,6 +74,7 @@ def test_doctor_finds_nothing_wrong_under_kubectl_exec(driver):
     report = driver.pod().exec("bulkhead", "doctor").stdout
     for subject in ("loop", "mkfs", "propagat", driver.pod().sh("echo $BULKHEAD_DATA_DIR")):
         assert subject in report
+    assert re.findall(r"^(\w+) +(?:API|rights) ", report, re.MULTILINE) == ["ok", "ok"], report
 
 
 def test_the_api_server_accepts_the_plain_manifests(cluster):
@@ -129,3 +133,16 @@ def test_kubelets_authority_reaches_the_driver(lab, others):
     second = others["second"]
     second.wait_ready()
     assert second.pod().sh('cat "$BULKHEAD_KUBELET_CA_FILE"') == (lab.directory / "tls.crt").read_text().strip()
+
+
+def test_the_uninstall_steps_clear_what_stays_on_a_node(cluster, lab, driver):
+    def leftovers():
+        node = cluster.get("node", cluster.node)
+        return [key for key in [*node["metadata"]["labels"], *node["status"]["capacity"]] if "gone.csi" in key]
+
+    change = '{"metadata": {"labels": {"gone.csi/node": "a"}}, "status": {"capacity": {"gone.csi/disk": "1"}}}'
+    cluster.kubectl("patch", "node", cluster.node, "--subresource=status", f"--patch={change}")
+    assert leftovers() == ["gone.csi/node", "gone.csi/disk"]
+    for _ in range(2):  # the second time there is nothing to clear
+        lab.sh(snippet("install.md", "--subresource=status").replace("bulkhead.csi", "gone.csi"))
+        assert leftovers() == []

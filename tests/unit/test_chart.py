@@ -42,10 +42,11 @@ def defaults():
     return render({})
 
 
-def test_install_yaml_is_current(tmp_path):
+@pytest.mark.parametrize("name", ["install.yaml", "examples/kyverno-adopt.yaml"])
+def test_a_rendered_file_is_current(tmp_path, name):
     need(shutil.which("helm"), "helm is not on PATH")
-    subprocess.run([DEPLOY / "render", tmp_path / "fresh.yaml"], check=True)
-    assert (DEPLOY / "install.yaml").read_text() == (tmp_path / "fresh.yaml").read_text(), "run deploy/render"
+    subprocess.run([DEPLOY / "render", tmp_path], check=True)
+    assert (DEPLOY / name).read_text() == (tmp_path / name).read_text(), "run deploy/render"
 
 
 def test_the_chart_has_the_drivers_version():
@@ -100,7 +101,10 @@ def test_limits_left_empty_are_left_to_the_driver(defaults):
 def test_each_value_reaches_the_driver_as_typed():
     limits = {"diskBudget": "12.5%", "memoryBudget": "0", "minFree": "10Gi", "maxVolumeSize": "8589934592"}
     values = limits | {"defaultDiskSize": "1.5Gi", "eviction": False, "kubeletInsecureTLS": True, **SCHEDULING}
+    values |= {"setAside": "20%", "unreserved": {"enabled": True}}
     expected = {
+        "SET_ASIDE": "20%",
+        "ALLOW_UNRESERVED": "true",
         "DISK_BUDGET": "12.5%",
         "MEMORY_BUDGET": "0",
         "MIN_FREE": "10Gi",

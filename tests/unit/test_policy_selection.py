@@ -7,6 +7,9 @@ from tests.support.chart import helm_template, render
 GROUP = "admissionregistration.k8s.io"
 SCHEDULING = {"scheduling": {"enabled": True}}
 BY_HAND = {"scheduling": {"enabled": True, "addRequests": False}}
+UNCHECKED = {"validation": {"enabled": False}}
+ADOPTING = {"adopt": {"enabled": True}, "unreserved": {"enabled": True}}
+CHECKS = {"attributes", "evict-at", "max-size", "namespace"}
 
 
 def cluster(version, *mutating_versions):
@@ -18,16 +21,17 @@ def cluster(version, *mutating_versions):
     ("values", "flags", "expected"),
     [
         ({}, cluster("1.29.9"), set()),
-        ({}, cluster("1.30.0-eks-1"), {"attributes", "evict-at"}),
-        ({"validation": {"enabled": False}}, cluster("1.36.0"), set()),
-        (SCHEDULING, cluster("1.36.0"), {"attributes", "evict-at", "add-request", "check-request", "own-node"}),
-        (
-            SCHEDULING | {"validation": {"enabled": False}},
-            cluster("1.36.0"),
-            {"add-request", "check-request", "own-node"},
-        ),
-        (BY_HAND, cluster("1.30.0"), {"attributes", "evict-at", "check-request", "own-node"}),
+        ({}, cluster("1.30.0-eks-1"), CHECKS),
+        ({"eviction": "off"}, cluster("1.30.0"), CHECKS),
+        ({"eviction": "enforce"}, cluster("1.30.0"), CHECKS - {"evict-at"}),
+        ({"claims": {"enabled": True}}, cluster("1.30.0"), CHECKS | {"max-claim-size"}),
+        (UNCHECKED, cluster("1.36.0"), set()),
+        (SCHEDULING, cluster("1.36.0"), CHECKS | {"add-request", "check-request", "own-node"}),
+        (SCHEDULING | UNCHECKED, cluster("1.36.0"), {"add-request", "check-request", "own-node"}),
+        (BY_HAND, cluster("1.30.0"), CHECKS | {"check-request", "own-node"}),
         (BY_HAND, cluster("1.29.9"), set()),
+        (ADOPTING, cluster("1.34.0", "v1beta1"), CHECKS | {"adopt", "keep-adopted"}),
+        (ADOPTING | UNCHECKED, cluster("1.36.0"), {"adopt", "keep-adopted", "max-size", "namespace"}),
     ],
 )
 def test_each_policy_that_the_values_and_the_cluster_allow_is_installed_and_bound(values, flags, expected):

@@ -13,7 +13,7 @@
 {{/* The driver exits on these values. Found only then, they would leave nodes without one, and their pods stuck. */}}
 {{- define "bulkhead.checkLimits" -}}
 {{- $bytes := dict -}}
-{{- range $name := list "diskBudget" "memoryBudget" "minFree" "maxVolumeSize" "defaultDiskSize" -}}
+{{- range $name := list "diskBudget" "memoryBudget" "minFree" "setAside" "maxVolumeSize" "defaultDiskSize" -}}
 {{- with include "bulkhead.bytes" (get $.Values $name) -}}
 {{- if ge (float64 .) 9223372036854775808.0 -}}
 {{- fail (printf "%s %s does not fit 64 bits; write a quantity below 8Ei" $name (get $.Values $name)) -}}

@@ -5,14 +5,19 @@
 {{- end -}}
 
 {{/*
-The value `affinity`, narrowed to nodes that are machines. The driver tolerates every taint, so it would otherwise get a
-pod on each Fargate or virtual node, which stays Pending and holds up every upgrade.
+What a node meets that is a machine, as JSON. The driver tolerates every taint, so it would otherwise get a pod on each
+Fargate or virtual node, which stays Pending and holds up every upgrade.
 */}}
+{{- define "bulkhead.machines" -}}
+[
+  {"key": "eks.amazonaws.com/compute-type", "operator": "NotIn", "values": ["fargate"]},
+  {"key": "type", "operator": "NotIn", "values": ["virtual-kubelet"]}
+]
+{{- end -}}
+
+{{/* The value `affinity`, narrowed to machines. */}}
 {{- define "bulkhead.affinity" -}}
-{{- $machines := list
-  (dict "key" "eks.amazonaws.com/compute-type" "operator" "NotIn" "values" (list "fargate"))
-  (dict "key" "type" "operator" "NotIn" "values" (list "virtual-kubelet"))
--}}
+{{- $machines := include "bulkhead.machines" . | fromJsonArray -}}
 {{- $terms := include "bulkhead.nodeTerms" . | fromJsonArray -}}
 {{- range $terms -}}
 {{- $_ := set . "matchExpressions" (concat (.matchExpressions | default list) $machines) -}}

@@ -12,9 +12,14 @@ matchConstraints:
     - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
 {{- end }}
 
-{{/* Whether the pod has a volume that may have a charge. */}}
+{{/* Whether the volume `v` may have a charge. An unreserved one has none, but only where it is allowed at all. */}}
+{{- define "bulkhead.cel.isCounted" -}}
+{{ include "bulkhead.cel.isOwn" . }}
+{{- if (.Values.unreserved).enabled }} && {{ include "bulkhead.cel.stripped" "v.csi.?volumeAttributes.?reserve" }} != 'false'{{ end }}
+{{- end }}
+
 {{- define "bulkhead.cel.hasCountedVolumes" -}}
-object.spec.?volumes.orValue([]).exists(v, {{ include "bulkhead.cel.isOwn" . }})
+object.spec.?volumes.orValue([]).exists(v, {{ include "bulkhead.cel.isCounted" . }})
 {{- end }}
 
 {{/* A count of bytes as a quantity string, which the API server shortens to the largest unit that is exact. */}}
@@ -31,7 +36,8 @@ Policy variables, in bytes:
 */}}
 {{- define "bulkhead.policy.chargeVariables" -}}
 {{- $most := include "bulkhead.cel.mostBytes" . -}}
-{{ include "bulkhead.policy.volumeVariables" (list . "object.spec" list) }}
+{{- $counted := printf "%s.filter(v, %s)" (include "bulkhead.cel.readableVolumes" "object.spec") (include "bulkhead.cel.isCounted" .) -}}
+{{ include "bulkhead.policy.volumeVariables" (list . $counted list) }}
 - name: charge
   expression: |-
     [variables.volumes.map(v, v.size < 0 || v.fs == 'tmpfs' ? 0 : int(v.size) +
@@ -46,7 +52,7 @@ Policy variables, in bytes:
     ].map(containers, containers
       .map(c, string(c.?resources.?requests[?'{{ .Values.driverName }}/disk'].orValue('0')))
       .map(text,
-        !{{ include "bulkhead.cel.isQuantity" "text" }} ||
+        !{{ include "bulkhead.cel.isAnyQuantity" "text" }} ||
         quantity(text).isGreaterThan(quantity('{{ $most }}')) ? {{ $most }} + 1 :
         quantity(text).isInteger() ? quantity(text).asInteger() :
         int(quantity(text).asApproximateFloat() / 1024.0 + 0.5) * 1024))

@@ -60,7 +60,8 @@ strings.quote(size({{ . }}) > 40 ? {{ . }}.substring(0, 37) + '...' : {{ . }})
     [v.attributes.filter(key, {{ $unknown }}).min()]
     .map(key, 'unknown attribute ' + {{ include "bulkhead.cel.quoted" "key" }} + '; use ' + [
         ['fs.?type', 'csi.fsType'], ['k8s.*size', 'csi.storage.k8s.io/size'], ['evic', 'evictAt'], ['inod', 'inodes'],
-        ['siz|capac|storage|limit', 'size'], ['med|type', 'medium'], ['mod', 'mode'], ['exe', 'noexec'], ['crash|safe', 'crashSafe']
+        ['siz|capac|storage|limit', 'size'], ['med|type', 'medium'], ['mod', 'mode'], ['exe', 'noexec'], ['crash|safe', 'crashSafe'],
+        ['suid', 'nosuid'], ['dev', 'nodev'], ['own|uid|user', 'owner'], ['reserv', 'reserve']
       ].filter(hint, key.lowerAscii().matches(hint[0])).map(hint, '`' + hint[1] + '`')[?0]
       .orValue('one of {{ join ", " $keys }}'))[0]
 
@@ -74,14 +75,21 @@ strings.quote(size({{ . }}) > 40 ? {{ . }}.substring(0, 37) + '...' : {{ . }})
 - refuse: "v.typed.medium.lowerAscii() == (v.fs == 'tmpfs' ? 'disk' : 'memory')"
   message: |-
     'fsType: "' + v.fs + '" contradicts medium ' + v.typed.medium + '; remove one of the two'
-{{- range list "crashSafe" "noexec" }}
+{{- range list "crashSafe" "reserve" "noexec" "nosuid" "nodev" }}
 - refuse: "!(v.typed.{{ . }} in ['', 'true', 'false'])"
   message: |-
     {{ include "bulkhead.cel.about" . }} + ' is not a boolean; write "true" or "false"'
 {{- end }}
-- refuse: v.typed.crashSafe != '' && v.fs != 'ext4'
+{{- range list "crashSafe" "reserve" }}
+- refuse: v.typed.{{ . }} != '' && v.fs != 'ext4'
   message: |-
-    'crashSafe: "' + v.typed.crashSafe + '" applies only to Disk with ext4, not to ' + v.fs + '; remove it'
+    '{{ . }}: "' + v.typed.{{ . }} + '" applies only to Disk with ext4, not to ' + v.fs + '; remove it'
+{{- end }}
+{{- if not (.Values.unreserved).enabled }}
+- refuse: v.typed.reserve == 'false'
+  message: |-
+    'reserve: "false" is not allowed on this cluster; remove it, or have the chart value unreserved.enabled turned on'
+{{- end }}
 
 - refuse: v.typed.bytes != '' && v.typed.size != ''
   message: "'csi.storage.k8s.io/size and size are both set; keep one'"
@@ -117,24 +125,37 @@ strings.quote(size({{ . }}) > 40 ? {{ . }}.substring(0, 37) + '...' : {{ . }})
     {{- include "bulkhead.cel.aboutSize" . | nindent 4 }} + (quantity(v.sizeText).isGreaterThan(quantity({{ quote . }})) ? '' : ', rounded up to 4Ki,') +
     ' is above the largest size on offer; ask for at most {{ . }}'
 {{- end }}
+- refuse: v.typed.reserve == 'false' && v.size > {{ include "bulkhead.table.largestUnreservedSize" . }}
+  message: |-
+    'reserve: "false" allows at most ' + {{ include "bulkhead.table.largestUnreservedSizeText" . }} + ', not ' + v.sizeText + '; lower the size'
 
 - refuse: v.typed.inodes != '' && v.fs == 'xfs'
   message: |-
     {{ include "bulkhead.cel.about" "inodes" }} +
     ' cannot be enforced on xfs; remove it, or use fsType ext4'
-- refuse: v.typed.inodes != '' && (!v.typed.inodes.matches('^[0-9]{1,18}$') || int(v.typed.inodes) < {{ $fewestInodes }})
+- refuse: "!(v.typed.inodes in ['', 'max']) && (!v.typed.inodes.matches('^[0-9]{1,18}$') || int(v.typed.inodes) < {{ $fewestInodes }})"
   message: |-
     {{ include "bulkhead.cel.about" "inodes" }} +
     ' is not a whole number of at least {{ $fewestInodes }}; write one such as "10000"'
-{{- $mostInodes := printf "[[%s, int(v.size) / 4096].max(), %s].min()" (include "bulkhead.table.alwaysAllowedInodes" .) (include "bulkhead.table.mostInodes" .) }}
-- refuse: v.typed.inodes != '' && v.size >= 0 && int(v.typed.inodes) > {{ $mostInodes }}
+{{- $dense := "v.fs == 'tmpfs' || v.typed.reserve == 'false'" }}
+{{- $each := printf "(%s ? %s : %s)" $dense (include "bulkhead.table.leastBytesPerInode" .) (include "bulkhead.table.bytesPerInode" .) }}
+{{- $mostInodes := printf "[[%s, int(v.size) / %s].max(), %s].min()" (include "bulkhead.table.alwaysAllowedInodes" .) $each (include "bulkhead.table.mostInodes" .) }}
+- refuse: |-
+    !(v.typed.inodes in ['', 'max']) && v.size >= 0 && int(v.typed.inodes) > {{ $mostInodes }}
   message: |-
-    'inodes: "' + v.typed.inodes + '" is more than one per 4Ki of the size; write at most ' +
+    'inodes: "' + v.typed.inodes + '" is more than one per ' +
+    ({{ $dense }} ? {{ include "bulkhead.table.leastBytesPerInodeText" . }} : {{ include "bulkhead.table.bytesPerInodeText" . }}) + ' of the size; write at most ' +
     string({{ $mostInodes }})
 - refuse: "!v.typed.mode.matches('^(0?[0-7]{3,4})?$')"
   message: |-
     {{ include "bulkhead.cel.about" "mode" }} +
     ' is not an octal mode; write one such as "0770" or "1777", in quotes'
+- refuse: |-
+    v.typed.owner != '' && !(v.typed.owner.matches('^[0-9]{1,10}(:[0-9]{1,10})?$') &&
+      v.typed.owner.split(':').all(id, int(id) <= {{ include "bulkhead.table.largestId" . }}))
+  message: |-
+    {{ include "bulkhead.cel.about" "owner" }} +
+    ' is not a UID or UID:GID; write numbers such as "999" or "999:999", in quotes'
 
 - refuse: |-
     v.typed.evictAt.endsWith('%') && !(v.typed.evictAt.matches(r'^[0-9]{1,3}(\.[0-9]{1,6})?%$') &&
@@ -150,13 +171,13 @@ strings.quote(size({{ . }}) > 40 ? {{ . }}.substring(0, 37) + '...' : {{ . }})
     {{ include "bulkhead.cel.about" "evictAt" }} +
     {{- include "bulkhead.cel.notAQuantity" "v.typed.evictAt" | nindent 4 }}
 - refuse: |-
-    {{ include "bulkhead.cel.isQuantity" "v.typed.evictAt" }} &&
+    {{ $inBytes }} && {{ include "bulkhead.cel.isAnyQuantity" "v.typed.evictAt" }} &&
     !quantity(v.typed.evictAt).isGreaterThan(quantity('4095'))
   message: |-
     {{ include "bulkhead.cel.about" "evictAt" }} +
     ' counts bytes, and is below 4Ki; write a share such as 90%, or a quantity'
 - refuse: |-
-    {{ include "bulkhead.cel.isQuantity" "v.typed.evictAt" }} &&
+    {{ $inBytes }} && {{ include "bulkhead.cel.isAnyQuantity" "v.typed.evictAt" }} &&
     quantity(v.typed.evictAt).isGreaterThan(quantity(v.size >= 0 && v.size < {{ $most }} ? string(v.size) : '9223372036854771712'))
   message: |-
     {{ include "bulkhead.cel.about" "evictAt" }} +

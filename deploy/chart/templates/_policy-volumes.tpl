@@ -13,10 +13,15 @@ templates stand in for them, and `[VALUE].map(NAME, ...)[0]` gives a value a nam
 has(v.csi) && v.csi.driver == {{ .Values.driverName | squote }}
 {{- end }}
 
-{{/* The driver's volumes in a pod spec. Takes (list $ SPEC). */}}
+{{/* The volumes in a pod spec, or none if they are too many. */}}
+{{- define "bulkhead.cel.readableVolumes" -}}
+[{{ . }}.?volumes.orValue([])]
+.map(volumes, size(volumes) > {{ include "bulkhead.cel.mostVolumes" . }} ? [] : volumes)[0]
+{{- end }}
+
+{{/* The driver's among those. Takes (list $ SPEC). */}}
 {{- define "bulkhead.cel.volumesIn" -}}
-[{{ last . }}.?volumes.orValue([])]
-.map(volumes, size(volumes) > {{ include "bulkhead.cel.mostVolumes" . }} ? [] : volumes)[0].filter(v, {{ include "bulkhead.cel.isOwn" (first .) }})
+{{ include "bulkhead.cel.readableVolumes" (last .) }}.filter(v, {{ include "bulkhead.cel.isOwn" (first .) }})
 {{- end }}
 
 {{/* An optional string without the space around it. CEL's trim() would also take Unicode's spaces; the driver does not. */}}
@@ -24,9 +29,15 @@ has(v.csi) && v.csi.driver == {{ .Values.driverName | squote }}
 {{ . }}.orValue('').find(r'(?s)[^ \t-\r](.*[^ \t-\r])?')
 {{- end }}
 
-{{/* Whether the driver takes a string as a quantity. The bounds keep quantity() from working for minutes on 1e999999999. */}}
+{{/* Whether a string is a quantity, and not negative. The bounds keep quantity() from working for minutes on 1e999999999. */}}
+{{- define "bulkhead.cel.isAnyQuantity" -}}
+{{ . }}.matches(r'^\+?([0-9]{1,32}(\.[0-9]{0,32})?|\.[0-9]{1,32})([eE][+-]?[0-9]{1,2}|[KMGTPE]i|[kMGTPEmun])?$')
+{{- end }}
+
+{{/* Whether the driver takes it as bytes. The API server spells 1.2Gi as 1288490188800m, but 500m is a slip for 500Mi. */}}
 {{- define "bulkhead.cel.isQuantity" -}}
-{{ . }}.matches(r'^\+?([0-9]{1,32}(\.[0-9]{0,32})?|\.[0-9]{1,32})([eE][+-]?[0-9]{1,2}|[KMGTPE]i|[kMGTPE])?$')
+{{- $smallest := (include "bulkhead.table.smallestSize" . | fromJson).tmpfs -}}
+({{ include "bulkhead.cel.isAnyQuantity" . }} && (!{{ . }}.matches('[mun]$') || quantity({{ . }}).isGreaterThan(quantity('{{ sub $smallest 1 }}'))))
 {{- end }}
 
 {{/* The most bytes that are counted: 8Pi. The API server mistakes a request a little larger than this for a fraction. */}}
@@ -46,7 +57,8 @@ asInteger() fails on 1.5Gi, so a float finds the nearest multiple and an exact c
 {{- end }}
 
 {{/*
-Policy variables, ending in `volumes`. Takes (list $ SPEC KEYS), where KEYS are further attributes to read.
+Policy variables, ending in `volumes`. Takes (list $ VOLUMES KEYS): some of the driver's volumes, and further attributes
+to read.
 Each volume has its `name`, its raw `attributes`, the stripped values as `typed`, its `fs`, the `sizeText` that counts,
 and its `size` in bytes: -1 if that is missing or malformed.
 */}}
@@ -54,7 +66,7 @@ and its `size` in bytes: -1 if that is missing or malformed.
 {{- $root := first . -}}
 - name: typed
   expression: |-
-    {{ include "bulkhead.cel.volumesIn" (initial .) | indent 4 | trim }}.map(v, {
+    {{ index . 1 | indent 4 | trim }}.map(v, {
       'name': dyn(v.name),
       'attributes': dyn(v.csi.?volumeAttributes.orValue({})),
       'typed': dyn({

@@ -6,18 +6,26 @@
   request.kind.kind == 'CronJob' ? dyn({{ . }}).spec.jobTemplate.spec.template : dyn({{ . }}).spec.template).spec
 {{- end }}
 
-{{/* Objects with one of the driver's volumes. An update counts only if it changes one, so a finalizer can always go. */}}
+{{- define "bulkhead.policy.workloadRules" -}}
+- {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+- {apiGroups: [apps], apiVersions: [v1], resources: [deployments, statefulsets, daemonsets], operations: [CREATE, UPDATE]}
+- {apiGroups: [batch], apiVersions: [v1], resources: [jobs, cronjobs], operations: [CREATE, UPDATE]}
+{{- end }}
+
+{{/* Whether the object has one of the driver's volumes. An update counts only if it changes one, so a finalizer can go. */}}
+{{- define "bulkhead.cel.hasChangedVolumes" -}}
+[
+  {{- include "bulkhead.cel.volumesIn" (list . (include "bulkhead.cel.podSpec" "object")) | nindent 2 }}
+].all(own, size(own) > 0 && (oldObject == null || own !=
+  {{- include "bulkhead.cel.volumesIn" (list . (include "bulkhead.cel.podSpec" "oldObject")) | nindent 2 }}))
+{{- end }}
+
 {{- define "bulkhead.policy.matchChangedVolumes" -}}
 matchConstraints:
   resourceRules:
-    - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
-    - {apiGroups: [apps], apiVersions: [v1], resources: [deployments, statefulsets, daemonsets], operations: [CREATE, UPDATE]}
-    - {apiGroups: [batch], apiVersions: [v1], resources: [jobs, cronjobs], operations: [CREATE, UPDATE]}
+    {{- include "bulkhead.policy.workloadRules" . | nindent 4 }}
 matchConditions:
   - name: has-new-or-changed-volumes
     expression: |-
-      [
-        {{- include "bulkhead.cel.volumesIn" (list . (include "bulkhead.cel.podSpec" "object")) | nindent 8 }}
-      ].all(own, size(own) > 0 && (oldObject == null || own !=
-        {{- include "bulkhead.cel.volumesIn" (list . (include "bulkhead.cel.podSpec" "oldObject")) | nindent 8 }}))
+      {{- include "bulkhead.cel.hasChangedVolumes" . | nindent 6 }}
 {{- end }}

@@ -8,6 +8,7 @@ Empty where the cluster has no ValidatingAdmissionPolicy. Before 1.30 its CEL la
 {{- if semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version }}true{{ end }}
 {{- end }}
 
+{{/* Empty where the cluster has no MutatingAdmissionPolicy. */}}
 {{- define "bulkhead.policy.mutatingApiVersion" -}}
 {{- $served := list }}
 {{- range list "v1" "v1beta1" "v1alpha1" }}
@@ -19,8 +20,6 @@ Empty where the cluster has no ValidatingAdmissionPolicy. Before 1.30 its CEL la
 admissionregistration.k8s.io/{{ first $served }}
 {{- else if semverCompare ">=1.36.0-0" .Capabilities.KubeVersion.Version -}}
 admissionregistration.k8s.io/v1
-{{- else }}
-{{- fail (printf "scheduling.enabled needs the MutatingAdmissionPolicy API, which this cluster (%s) does not serve. It is on from Kubernetes 1.36, and behind a feature gate from 1.32. Turn it on, or set scheduling.addRequests=false and have pods request %s/disk themselves: see docs/scheduling.md" .Capabilities.KubeVersion.Version .Values.driverName) }}
 {{- end }}
 {{- end }}
 
@@ -40,4 +39,13 @@ kind: ValidatingAdmissionPolicyBinding
 spec:
   policyName: {{ include "bulkhead.fullname" (first .) }}-{{ last . }}
   validationActions: [{{ index . 1 }}]
+{{- end }}
+
+{{/* The binding of a MutatingAdmissionPolicy. Takes (list $ NAME). */}}
+{{- define "bulkhead.policy.mutatingBinding" -}}
+apiVersion: {{ include "bulkhead.policy.mutatingApiVersion" (first .) }}
+kind: MutatingAdmissionPolicyBinding
+{{ include "bulkhead.policy.metadata" . }}
+spec:
+  policyName: {{ include "bulkhead.fullname" (first .) }}-{{ last . }}
 {{- end }}

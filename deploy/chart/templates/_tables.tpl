@@ -9,3 +9,10 @@
 {{- define "bulkhead.table.fewestInodes" }}16{{ end }}
 {{- define "bulkhead.table.alwaysAllowedInodes" }}256{{ end }}
 {{- define "bulkhead.table.mostInodes" }}2147483648{{ end }}
+{{- define "bulkhead.table.bytesPerInode" }}4096{{ end }}
+{{- define "bulkhead.table.bytesPerInodeText" }}"4Ki"{{ end }}
+{{- define "bulkhead.table.leastBytesPerInode" }}1024{{ end }}
+{{- define "bulkhead.table.leastBytesPerInodeText" }}"1Ki"{{ end }}
+{{- define "bulkhead.table.largestUnreservedSize" }}4398046511104{{ end }}
+{{- define "bulkhead.table.largestUnreservedSizeText" }}"4Ti"{{ end }}
+{{- define "bulkhead.table.largestId" }}4294967294{{ end }}

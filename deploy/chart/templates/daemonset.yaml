@@ -12,6 +12,8 @@
   "MIN_FREE" .Values.minFree
   "MAX_VOLUME_SIZE" .Values.maxVolumeSize
   "DEFAULT_DISK_SIZE" .Values.defaultDiskSize
+  "ALLOW_UNRESERVED" (.Values.unreserved).enabled
+  "SET_ASIDE" .Values.setAside
   "EVICTION" (include "bulkhead.eviction" .)
   "KUBELET_CA_FILE" (and .Values.kubeletCA "/etc/bulkhead/kubelet-ca.crt")
   "KUBELET_INSECURE_TLS" .Values.kubeletInsecureTLS

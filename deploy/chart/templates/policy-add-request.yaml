@@ -1,5 +1,8 @@
 {{- if and .Values.scheduling.enabled .Values.scheduling.addRequests }}
 {{- $apiVersion := include "bulkhead.policy.mutatingApiVersion" . }}
+{{- if not $apiVersion }}
+{{- fail (printf "scheduling.enabled needs the MutatingAdmissionPolicy API, which this cluster (%s) does not serve. It is on from Kubernetes 1.36, and behind a feature gate from 1.32. Turn it on, or set scheduling.addRequests=false and have pods request %s/disk themselves: see docs/scheduling.md" .Capabilities.KubeVersion.Version .Values.driverName) }}
+{{- end }}
 {{- $resource := printf "%s/disk" .Values.driverName }}
 # Raises the first container's request until the pod requests what its Disk volumes are charged.
 apiVersion: {{ $apiVersion }}
@@ -34,9 +37,5 @@ spec:
               JSONPatch{op: 'add', path: '/spec/containers/0/resources/' + field, value: {'{{ $resource }}': raised}}
           ))[0]{{ repeat (len $variables) ")[0]" }}
 ---
-apiVersion: {{ $apiVersion }}
-kind: MutatingAdmissionPolicyBinding
-{{ include "bulkhead.policy.metadata" (list . "add-request") }}
-spec:
-  policyName: {{ include "bulkhead.fullname" . }}-add-request
+{{ include "bulkhead.policy.mutatingBinding" (list . "add-request") }}
 {{- end }}

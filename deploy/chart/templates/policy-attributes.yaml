@@ -1,5 +1,5 @@
 {{- if and .Values.validation.enabled (include "bulkhead.policy.canValidate" .) }}
-{{- $spec := include "bulkhead.cel.podSpec" "object" }}
+{{- $volumes := include "bulkhead.cel.volumesIn" (list . (include "bulkhead.cel.podSpec" "object")) }}
 # Refuses at `kubectl apply` the volumes that the driver would refuse on the node.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -13,7 +13,7 @@ spec:
       expression: "['pod.name', 'pod.namespace', 'pod.uid', 'serviceAccount.name', 'ephemeral'].map(key, 'csi.storage.k8s.io/' + key)"
     - name: smallest
       expression: {{ include "bulkhead.table.smallestSize" . | squote }}
-    {{- include "bulkhead.policy.volumeVariables" (list . $spec (include "bulkhead.table.keys" . | fromJsonArray)) | nindent 4 }}
+    {{- include "bulkhead.policy.volumeVariables" (list . $volumes (include "bulkhead.table.keys" . | fromJsonArray)) | nindent 4 }}
   validations:
     {{- range include "bulkhead.policy.attributeRules" . | fromYamlArray }}
     - expression: |-

@@ -15,6 +15,7 @@ from tests.cluster.harness.commands import eventually, run
 class Reply:
     status: int
     text: str
+    warnings: str = ""  # what kubectl would print, with its quotes escaped
 
     def json(self):
         return json.loads(self.text)
@@ -61,7 +62,7 @@ class Cluster:
         try:
             self._connection.request(method, path, None if body is None else json.dumps(body), headers)
             response = self._connection.getresponse()
-            return Reply(response.status, response.read().decode())
+            return Reply(response.status, response.read().decode(), response.getheader("Warning", ""))
         except BaseException:
             self._connection.close()  # the next call opens a new one
             raise

@@ -17,6 +17,18 @@ def inline(attributes=None, *, driver=DEFAULT_DRIVER_NAME, fs_type=None, **more_
     return {"csi": source | ({"fsType": fs_type} if fs_type else {})}
 
 
+def claim(storage_class, size):
+    """A PersistentVolumeClaim named `data`."""
+    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": size}}}
+    named = {"storageClassName": storage_class} if storage_class else {}
+    return {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data"}, "spec": spec | named}
+
+
+def ephemeral(storage_class, size):
+    """The source of a volume whose claim is made from a template."""
+    return {"ephemeral": {"volumeClaimTemplate": {"spec": claim(storage_class, size)["spec"]}}}
+
+
 def pod_manifest(name, volumes=None, *, script=IDLE, container=None, labels=None, **spec):
     """A pod whose container `main` has each volume of `{name: source}` at /<name>.
 
@@ -178,11 +190,11 @@ class Namespace:
 
 
 @contextmanager
-def throwaway_namespace(cluster):
-    """Its deletion is begun at the end, but not waited for."""
+def throwaway_namespace(cluster, **metadata):
+    """Takes its `labels` and `annotations`. Its deletion is begun at the end, but not waited for."""
     name = f"bulkhead-test-{secrets.token_hex(4)}"
     path = f"/api/v1/namespaces/{name}"
-    reply = cluster.request("POST", "/api/v1/namespaces", {"metadata": {"name": name}})
+    reply = cluster.request("POST", "/api/v1/namespaces", {"metadata": {"name": name, **metadata}})
     assert reply.status == 201, reply.text
     try:
         eventually(lambda: cluster.read(f"{path}/serviceaccounts/default"), "a service account", interval=0.05)

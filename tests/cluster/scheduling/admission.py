@@ -1,9 +1,10 @@
-"""Asking the API server what it makes of an object, without storing it."""
+"""Releases with scheduling on, and the requests that their policies give a pod."""
 
 from contextlib import contextmanager
 
 from bulkhead.model import DEFAULT_DRIVER_NAME, MIB
 from bulkhead.quantity import quantity_bytes
+from tests.cluster.harness.admission import admitted, denial, dry_run
 from tests.cluster.harness.commands import eventually
 from tests.cluster.harness.pods import inline, pod_manifest
 from tests.cluster.harness.release import Release
@@ -11,38 +12,16 @@ from tests.cluster.harness.release import Release
 RESOURCE = f"{DEFAULT_DRIVER_NAME}/disk"
 BUDGET = 256 * MIB
 OPT_OUT_LABEL = "bulkhead-test/uncounted"
-# One set for every module here, since each change restarts the driver.
+# One set for every module here and for those of adoption, since each change restarts the driver.
 SCHEDULING_VALUES = {
     "diskBudget": str(BUDGET),
+    "unreserved": {"enabled": True},
+    "adopt": {"enabled": True},
     "scheduling": {
         "enabled": True,
         "namespaceSelector": {"matchExpressions": [{"key": OPT_OUT_LABEL, "operator": "DoesNotExist"}]},
     },
 }
-
-
-def dry_run(namespace, manifest):
-    return namespace.cluster.request("POST", f"{collection(namespace, manifest)}?dryRun=All", manifest)
-
-
-def collection(namespace, manifest):
-    root = "api" if manifest["apiVersion"] == "v1" else "apis"
-    return f"/{root}/{manifest['apiVersion']}/namespaces/{namespace.name}/{manifest['kind'].lower()}s"
-
-
-def admitted(namespace, manifest):
-    """The object as it would be stored."""
-    reply = dry_run(namespace, manifest)
-    assert reply.status == 201, reply.text
-    return reply.json()
-
-
-def denial(reply):
-    """The message of the policy that refused."""
-    assert reply.status in (403, 422), reply.text[:1000]
-    _, denied, message = reply.json()["message"].partition("denied request: ")
-    assert denied, reply.text
-    return message
 
 
 def requests_of(pod, resource=RESOURCE):
@@ -59,7 +38,10 @@ def wait_for_policies(namespace, release):
 
     def in_force():
         resource = f"{release.driver_name}/disk"
-        denial(dry_run(namespace, pod("1MB")))
+        if release.values.get("validation", {}).get("enabled", True):
+            denial(dry_run(namespace, pod("1MB")))
+        if not release.values["scheduling"]["enabled"]:
+            return True
         denial(dry_run(namespace, pod("1Mi", resources={"limits": {resource: str(2**64)}})))
         if release.values["scheduling"].get("addRequests", True):
             admitted(namespace, pod("1Mi"))
@@ -81,5 +63,5 @@ def second_release(namespace, first, name, values):
 
 
 def policies_only(namespace, first, name, values):
-    """A second release whose driver runs on no node."""
-    return second_release(namespace, first, name, values | {"nodeSelector": {"bulkhead-test/no-node": "has-this"}})
+    """A second release whose driver gets no pod."""
+    return second_release(namespace, first, name, values | {"priorityClassName": "bulkhead-test-no-such-class"})

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from tests.support.sizes import SIZE_CASES
 
 BYTES = "csi.storage.k8s.io/size"
+BOOLEANS = ["noexec", "crashSafe", "nosuid", "nodev", "reserve"]
 
 
 @dataclass(frozen=True)
 class Case:
     attributes: dict
     fs_type: str = ""
-    fix: str | None = None  # what both refusals must offer; None if the chart's defaults accept the volume
+    fix: str | None = None  # what both refusals must offer; None if the volume is accepted
 
     def __str__(self):
         return f"{self.attributes!a:.200} fsType={self.fs_type!a}"
@@ -40,6 +41,12 @@ SIZES = [
     *(good(size=size) for size in ["1048575.5", "1048577", "1e+07", "1000000000e-2", "\t\v\f 64Mi\r\n", "1.1Pi"]),
     good(size="1." + "0" * 31 + "1Mi"),
     good(size="4194303.999999999999Ki"),
+    *(good(size=size) for size in ["1288490188800m", "1048575001m", "1048576000000u", "1073741824000000001n"]),
+    good(size="4095001m", medium="Memory"),
+    bad("write 4095000Mi", size="4095000m", medium="Memory"),
+    bad("1048576 (1Mi)", size="1048575000m"),
+    *(bad("such as 64Mi", size=size) for size in ["500u", "4095000000000n"]),
+    bad('write "1288490189"', {BYTES: "1288490188800m"}),
     good(size="9223372036854771712"),
     good({BYTES: "9007199254736895"}),
     good({BYTES: "0" * 25 + "1048576"}),
@@ -92,22 +99,46 @@ OPTIONS = [
     good(size="1Gi", fs_type="xfs", inodes="", mode="", noexec="", crashSafe=" ", evictAt=""),
     good(size="1Mi", inodes="256"),
     good(size="4096", medium="Memory", inodes="256"),
+    good(size="128Mi", medium="Memory", inodes="131072"),
+    good(size="128Mi", reserve="false", inodes="131072"),
+    *(good(size="64Mi", medium=medium, inodes=" max ") for medium in ["Disk", "Memory"]),
+    good(medium="Memory", inodes="max"),
+    bad("at most 131072", size="128Mi", medium="Memory", inodes="131073"),
+    bad("one per 1Ki", size="128Mi", reserve="false", inodes="131073"),
+    bad("one per 4Ki", size="128Mi", reserve="true", inodes="32769"),
+    bad("use fsType ext4", size="1Gi", fs_type="xfs", inodes="max"),
     good(size="67104769", inodes="16384"),
     good(size="16Ti", inodes="2147483648"),
     good(medium="Memory", inodes="9" * 18, evictAt="1Ti"),
     bad("at most 256", size="1Mi", inodes="257"),
     bad("at most 16384", size="64Mi", inodes="16385"),
     bad("at most 2147483648", size="16Ti", inodes="2147483649"),
-    *(bad("at least 16", size="64Mi", inodes=inodes) for inodes in ["15", "10k", "+16", "9" * 19]),
+    *(bad("at least 16", size="64Mi", inodes=inodes) for inodes in ["15", "Max", "10k", "+16", "9" * 19]),
     bad("use fsType ext4", size="1Gi", fs_type="xfs", inodes="1000"),
     *(good(size="64Mi", mode=mode) for mode in ["000", "0770", "07777"]),
     *(bad('"0770"', size="64Mi", mode=mode) for mode in ["77", "0778", "17777", "0o777", "u+rwx"]),
-    *(bad('"true" or "false"', {key: "True"}, size="64Mi") for key in ["noexec", "crashSafe"]),
+    *(bad('"true" or "false"', {key: "False"}, size="64Mi") for key in BOOLEANS),
+    *(good({key: value}, size="64Mi") for key in BOOLEANS for value in ["true", " false\n", ""]),
+    *(good(size="1Gi", fs_type=fs_type, nosuid="false", nodev="false", owner="5") for fs_type in ["xfs", "tmpfs"]),
+    *(good(size="64Mi", owner=owner) for owner in ["0", " 999:999 ", "0000000001:08", "4294967294:4294967294"]),
+    *(
+        bad('"999:999"', size="64Mi", owner=owner)
+        for owner in ["postgres", "999:", ":999", "1:2:3", "-1", "1e3", "1.2"]
+    ),
+    *(bad('"999:999"', size="64Mi", owner=owner) for owner in ["4294967295", "1:4294967295", "9" * 30, "\u0661"]),
+    good(size="4Ti", reserve="false", crashSafe="false", fs_type="ext4"),
+    bad("at most 4Ti", size="4398046511105", reserve="false"),
+    bad('"true" or "false"', size="64Mi", reserve="false\u00a0"),
+    bad("remove it", size="64Mi", medium="Memory", reserve="false"),
+    bad("remove it", size="1Gi", fs_type="xfs", reserve="false"),
+    bad("remove it", size="1Gi", fs_type="xfs", reserve="true"),
     bad("remove it", size="64Mi", medium="Memory", crashSafe="true"),
     bad("remove it", size="1Gi", fs_type="xfs", crashSafe="false"),
     *(good(size="64Mi", evictAt=share) for share in ["100%", "100.000000%", "0.000001%", "4095.5", "64Mi", "1.5Mi"]),
     good(size="67104769", evictAt="64Mi"),
     *(bad("90%", size="64Mi", evictAt=share) for share in ["0%", "100.000001%", "90 %", "%", "90", "4095", "67108865"]),
+    good(size="2Gi", evictAt="1288490188800m"),
+    bad("90%", size="1Gi", evictAt="1288490188800m"),
     bad("write 10Mi", size="64Mi", evictAt="10m"),
     bad("such as 64Mi", size="64Mi", evictAt="1e999999999"),
     bad("write", medium="Memory", evictAt="1e99"),
@@ -128,13 +159,17 @@ KEYS = [
     bad("use `noexec`", size="64Mi", noExec="true"),
     bad("use `crashSafe`", size="64Mi", crashsafe="false"),
     bad("use `evictAt`", size="64Mi", evict_at="90%"),
+    bad("use `nosuid`", size="64Mi", noSuid="false"),
+    bad("use `nodev`", size="64Mi", noDev="false"),
+    *(bad("use `owner`", {key: "999"}, size="64Mi") for key in ["Owner", "uid", "user", "chown"]),
+    bad("use `reserve`", size="64Mi", reserved="false"),
     bad("`csi.fsType`", size="1Gi", fsType="xfs"),
-    *(bad("use one of", {key: ""}, size="64Mi") for key in ["", "uid", 'a"\n\\b', "q" * 5000]),
+    *(bad("use one of", {key: ""}, size="64Mi") for key in ["", "zzz", 'a"\n\\b', "q" * 5000]),
 ]
 
 CASES = [*map(from_size_table, SIZE_CASES), *SIZES, *MEDIA, *OPTIONS, *KEYS]
 
-# Neither figure is a multiple of 4 KiB.
+# Neither figure is a multiple of 4 KiB. Unreserved volumes are not allowed, as by default.
 LIMITS = {"defaultDiskSize": "100M", "maxVolumeSize": "1G"}
 CASES_UNDER_LIMITS = [
     good(),
@@ -150,4 +185,7 @@ CASES_UNDER_LIMITS = [
     bad("at most", {BYTES: "1073741824"}),
     bad("at most", size="1Gi", medium="Memory"),
     bad("write 10Mi", size="10MiB"),
+    good(reserve="true"),
+    bad("unreserved.enabled", reserve="false"),
+    bad("unreserved.enabled", size="64Mi", reserve=" false\n"),
 ]

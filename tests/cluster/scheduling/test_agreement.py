@@ -9,9 +9,10 @@ from bulkhead.model import DEFAULT_DRIVER_NAME, Medium
 from bulkhead.quantity import quantity_bytes
 from bulkhead.volumes.charges import charge
 from bulkhead.volumes.request.attributes import parse_attributes
-from bulkhead.volumes.request.size_limits import size_asked
+from bulkhead.volumes.request.size_limits import check_reservation, size_asked
+from tests.cluster.harness.admission import denial, dry_run
 from tests.cluster.harness.pods import inline, pod_manifest
-from tests.cluster.scheduling.admission import SCHEDULING_VALUES, denial, dry_run, policies_only, requests_of
+from tests.cluster.scheduling.admission import SCHEDULING_VALUES, policies_only, requests_of
 from tests.cluster.scheduling.cases import BYTES, CASES, CASES_UNDER_LIMITS, LIMITS, Case
 
 CHART_VALUES = SCHEDULING_VALUES
@@ -23,14 +24,17 @@ FROM_KUBELET = {
 }
 
 
-def by_driver(case, default_disk_size=None, largest=None):
+def by_driver(case, default_disk_size=None, largest=None, *, allow_unreserved=True):
     """The disk charge, or the refusal."""
     try:
         attributes = parse_attributes(case.attributes | FROM_KUBELET, case.fs_type)
+        check_reservation(attributes, allow_unreserved=allow_unreserved)
         size = size_asked(attributes, default_disk_size, largest)
     except BulkheadError as error:
         return str(error)
-    return min(charge(attributes.fs_type, size), LARGEST_REQUEST) if attributes.fs_type.medium is Medium.DISK else 0
+    if attributes.fs_type.medium is Medium.MEMORY or not attributes.reserve:
+        return 0
+    return min(charge(attributes.fs_type, size), LARGEST_REQUEST)
 
 
 def by_policies(namespace, case, driver_name=DEFAULT_DRIVER_NAME):
@@ -68,7 +72,8 @@ def test_policies_and_driver_give_the_same_charge_or_the_same_fix(policed, case)
 @pytest.mark.parametrize("case", CASES_UNDER_LIMITS, ids=str)
 def test_they_agree_on_the_default_and_the_largest_size(policed, limited, case):
     default, largest = (quantity_bytes(LIMITS[name]) for name in ("defaultDiskSize", "maxVolumeSize"))
-    check(case, by_driver(case, default, largest), by_policies(policed, case, limited.driver_name))
+    driver = by_driver(case, default, largest, allow_unreserved=False)
+    check(case, driver, by_policies(policed, case, limited.driver_name))
 
 
 digits = st.text("0123456789", min_size=1, max_size=20)
@@ -76,7 +81,7 @@ quantities = st.builds(
     "{}{}{}".format,
     digits,
     st.just("") | digits.map(".{}".format),
-    st.sampled_from(["", "k", "Ki", "M", "Mi", "G", "Gi", "Ti", "P", "Pi", "E", "m", "e6", "E+09", "e-12"]),
+    st.sampled_from(["", "k", "Ki", "M", "Mi", "G", "Gi", "Ti", "P", "Pi", "E", "m", "u", "n", "e6", "E+09", "e-12"]),
 )
 
 

@@ -2,8 +2,9 @@
 
 import pytest
 
+from tests.cluster.harness.admission import denial
 from tests.cluster.harness.commands import eventually
-from tests.cluster.scheduling.admission import RESOURCE, SCHEDULING_VALUES, denial
+from tests.cluster.scheduling.admission import RESOURCE, SCHEDULING_VALUES
 from tests.cluster.scheduling.nodes import made_up_node, patch_status
 
 CHART_VALUES = SCHEDULING_VALUES

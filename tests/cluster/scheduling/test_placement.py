@@ -3,9 +3,10 @@
 import pytest
 
 from bulkhead.model import MIB
+from tests.cluster.harness.admission import admitted
 from tests.cluster.harness.commands import eventually
 from tests.cluster.harness.pods import inline, pod_manifest
-from tests.cluster.scheduling.admission import BUDGET, OPT_OUT_LABEL, RESOURCE, SCHEDULING_VALUES, admitted, requests_of
+from tests.cluster.scheduling.admission import BUDGET, OPT_OUT_LABEL, RESOURCE, SCHEDULING_VALUES, requests_of
 from tests.cluster.scheduling.nodes import made_up_node, offer, patch_status
 
 CHART_VALUES = SCHEDULING_VALUES

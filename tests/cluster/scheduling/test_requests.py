@@ -1,20 +1,14 @@
 """The request that a pod gets for its volumes, and cannot do without."""
 
 import pytest
+import yaml
 
 from bulkhead.model import GIB, MIB
+from tests.cluster.harness.admission import admitted, denial, dry_run
 from tests.cluster.harness.commands import eventually
-from tests.cluster.harness.pods import BUSYBOX, inline, pod_manifest
-from tests.cluster.scheduling.admission import (
-    OPT_OUT_LABEL,
-    RESOURCE,
-    SCHEDULING_VALUES,
-    admitted,
-    denial,
-    dry_run,
-    policies_only,
-    requests_of,
-)
+from tests.cluster.harness.manual import snippet
+from tests.cluster.harness.pods import BUSYBOX, claim, inline, pod_manifest
+from tests.cluster.scheduling.admission import OPT_OUT_LABEL, RESOURCE, SCHEDULING_VALUES, policies_only, requests_of
 
 CHART_VALUES = SCHEDULING_VALUES
 CHARGE = 72 * MIB  # of the volume in `pod_requesting`
@@ -158,3 +152,25 @@ def test_a_quota_refuses_the_pod_that_would_pass_it(policed, namespace):
     refused = dry_run(namespace, pod_manifest("too-much", {"scratch": inline(size=str(20 * MIB + 1))}))
     assert refused.status == 403
     assert f"exceeded quota: disk, requested: requests.{RESOURCE}=28676Ki" in refused.json()["message"]
+
+
+def test_the_quota_of_the_docs_binds_inline_volumes_and_claims_of_each_class(policed, namespace):
+    namespace.apply(yaml.safe_load(snippet("scheduling.md", "ResourceQuota")))
+    eventually(lambda: namespace.get("resourcequota", "scratch")["status"].get("used"), "the quota to be in force")
+    for size, status in {"1Gi": 201, "1Ti": 403}.items():
+        claims = [claim(f"bulkhead-{medium}", size) for medium in ("disk", "memory")]
+        for manifest in (pod_manifest("pod", {"v": inline(size=size)}), *claims):
+            assert dry_run(namespace, manifest).status == status, manifest
+
+
+def test_an_unreserved_volume_adds_nothing_to_the_request(policed):
+    unreserved = {"large": inline(size="4Ti", reserve="false")}
+    assert admitted(policed, pod_manifest("pod", unreserved))["spec"]["containers"][0]["resources"] == {}
+    assert requests_of(admitted(policed, pod_manifest("pod", unreserved | {"small": inline(size="64Mi")}))) == [CHARGE]
+
+
+def test_where_unreserved_volumes_are_off_asking_for_one_makes_nothing_cheaper(policed, driver):
+    """With no check of the attributes, the request is all that the API server asks for."""
+    with policies_only(policed, driver, "reserving", {"validation": {"enabled": False}}) as release:
+        pod = pod_manifest("pod", {"v": inline(size="64Mi", reserve="false", driver=release.driver_name)})
+        assert requests_of(admitted(policed, pod), f"{release.driver_name}/disk") == [CHARGE]

@@ -6,6 +6,7 @@ import pytest
 
 from bulkhead.model import BLOCK, MIB
 from tests.cluster.harness.commands import eventually
+from tests.cluster.harness.disks import free_bytes, small_disk
 from tests.cluster.harness.pods import inline
 from tests.cluster.scheduling.admission import SCHEDULING_VALUES, requests_of, second_release
 from tests.cluster.scheduling.nodes import offer
@@ -23,8 +24,7 @@ OTHER_USE = f"{DISK}/other-use"
 def small(lab, driver, module_namespace):
     """A second driver, with a disk of its own that is partly in other use."""
     with ExitStack() as undo:
-        lab.sh(f"truncate -s 768M {DISK}.img; mkfs.ext4 -q {DISK}.img; mkdir {DISK}; mount -o loop {DISK}.img {DISK}")
-        undo.callback(lab.sh, f"umount --recursive {DISK}; rmdir {DISK}; rm {DISK}.img")
+        undo.enter_context(small_disk(lab, DISK, 768 * MIB))
         lab.sh(f"fallocate --length 128M {OTHER_USE}")
         values = {"dataDir": DISK, "diskBudget": "100%", "minFree": str(FLOOR)}
         release = undo.enter_context(second_release(module_namespace, driver, "small", values))
@@ -49,26 +49,22 @@ def fill_node(cluster, small, namespace):
     small.wait_until_empty()
 
 
-def free_bytes(lab):
-    return int(lab.sh(f"df --block-size=1 --output=avail {DISK}").split()[-1])
-
-
 def test_many_small_volumes_start_on_a_node_filled_to_its_offer(lab, fill_node):
     pod = fill_node(small_volumes=40)
     assert pod.sh("grep -c ^/dev/loop.*nosuid /proc/mounts") == "41"
     assert not [event for event in pod.events("FailedMount") if "ResourceExhausted" in event["message"]]
-    assert free_bytes(lab) >= FLOOR
+    assert free_bytes(lab, DISK) >= FLOOR
 
 
 def test_the_offer_fits_one_large_volume_then_follows_the_disk_but_still_covers_it(cluster, lab, fill_node):
     pod = fill_node(small_volumes=0)
     (requested,) = requests_of(pod.get(), RESOURCE)
-    assert free_bytes(lab) >= FLOOR
+    assert free_bytes(lab, DISK) >= FLOOR
 
     lab.sh(f"rm {OTHER_USE}")
     eventually(lambda: offer(cluster, RESOURCE) > requested + 64 * MIB, "the offer to grow")
 
-    lab.sh(f"fallocate --length {free_bytes(lab) - FLOOR // 2} {OTHER_USE}")
+    lab.sh(f"fallocate --length {free_bytes(lab, DISK) - FLOOR // 2} {OTHER_USE}")
     eventually(lambda: offer(cluster, RESOURCE) == requested, "the offer to shrink to what the pod requests")
 
     pod.delete()

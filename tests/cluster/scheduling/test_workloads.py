@@ -2,35 +2,16 @@
 
 import pytest
 
-from tests.cluster.harness.pods import inline, pod_manifest
-from tests.cluster.scheduling.admission import SCHEDULING_VALUES, admitted, collection, denial, dry_run, policies_only
+from tests.cluster.harness.admission import admitted, collection, denial, dry_run
+from tests.cluster.harness.commands import eventually
+from tests.cluster.harness.pods import inline
+from tests.cluster.harness.workloads import KINDS, TEMPLATED, workload
+from tests.cluster.scheduling.admission import SCHEDULING_VALUES, policies_only
 
 CHART_VALUES = SCHEDULING_VALUES
 
-TEMPLATED = ["Deployment", "StatefulSet", "DaemonSet", "Job", "CronJob"]
-KINDS = ["Pod", *TEMPLATED]
 LATE_DRIVER = "late.csi"
 FINALIZER = "bulkhead-test/hold"
-
-
-def workload(kind, source):
-    """An object of that kind that never runs a pod."""
-    labels = {"app": kind.lower()}
-    pod = pod_manifest("app", {"scratch": source}, labels=labels, nodeSelector={"bulkhead-test/no-node": "has-this"})
-    if kind == "Pod":
-        return pod
-    template = {"metadata": {"labels": labels}, "spec": pod["spec"]}
-    job = {"suspend": True, "template": template | {"spec": pod["spec"] | {"restartPolicy": "Never"}}}
-    daemons = {"selector": {"matchLabels": labels}, "template": template}
-    spec = {
-        "Deployment": daemons | {"replicas": 0},
-        "StatefulSet": daemons | {"replicas": 0, "serviceName": "app"},
-        "DaemonSet": daemons,
-        "Job": job,
-        "CronJob": {"schedule": "0 0 1 1 *", "suspend": True, "jobTemplate": {"spec": job}},
-    }[kind]
-    group = "batch" if kind.endswith("Job") else "apps"
-    return {"apiVersion": f"{group}/v1", "kind": kind, "metadata": {"name": "app"}, "spec": spec}
 
 
 def pod_spec(kind):
@@ -93,3 +74,16 @@ def test_an_update_is_checked_when_it_changes_one_of_the_drivers_volumes(change_
     assert change_old(kind, "add", f"{volumes}/-", {"name": "cache", "emptyDir": {}}).status == 200
     assert change_old(kind, "replace", f"{volumes}/0/csi/volumeAttributes/size", "10Mi").status == 200
     assert "write 20Mi" in denial(change_old(kind, "replace", f"{volumes}/0/csi/volumeAttributes/size", "20MiB"))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_evict_at_gets_a_warning_where_it_would_evict_nothing(policed, kind):
+    def warnings(**attributes):
+        reply = dry_run(policed, workload(kind, inline(size="8Mi", **attributes)) | {"metadata": {"name": "new"}})
+        assert reply.status == 201, reply.text
+        return reply.warnings
+
+    warning = eventually(lambda: warnings(evictAt="90%"), "the policy to be in force")
+    assert "evictAt only gives an event, because the chart's value eviction is warn" in warning
+    assert "eviction=enforce" in warning
+    assert warnings() == warnings(evictAt=" ") == ""

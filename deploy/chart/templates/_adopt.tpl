@@ -1,0 +1,75 @@
+{{/* The settings of adoption, checked so that no volume made from them can be refused. */}}
+
+{{/* Empty where adoption is off. */}}
+{{- define "bulkhead.adopts" -}}
+{{- if (.Values.adopt).enabled }}true{{ end }}
+{{- end }}
+
+{{/* The value `adopt` as JSON. `helm upgrade --reuse-values` from a release without it brings none of its defaults. */}}
+{{- define "bulkhead.adopt.values" -}}
+{{- $values := dict "defaultSize" "10Gi" "attributes" dict "keepVolumes" (list "gke-gcsfuse-tmp") "runtimeClasses" (list "runc" "crun" "nvidia") -}}
+{{- range $name, $value := .Values.adopt -}}
+{{- $_ := set $values $name $value -}}
+{{- end -}}
+{{- toJson $values -}}
+{{- end }}
+
+{{- define "bulkhead.adopt.apiVersion" -}}
+{{- $apiVersion := include "bulkhead.policy.mutatingApiVersion" . -}}
+{{- if or (not $apiVersion) (semverCompare "<1.34.0-0" .Capabilities.KubeVersion.Version) -}}
+{{- fail (printf "adopt.enabled needs Kubernetes 1.34 or later with the MutatingAdmissionPolicy API, which this cluster (%s) does not offer. The API is on from 1.36, and behind a feature gate before. Turn it on, or leave adopt.enabled off and use deploy/examples/kyverno-adopt.yaml: see docs/emptydir.md" .Capabilities.KubeVersion.Version) -}}
+{{- end -}}
+{{- $apiVersion -}}
+{{- end }}
+
+{{/* The most bytes that the driver takes for an unreserved volume. */}}
+{{- define "bulkhead.adopt.largestSize" -}}
+{{- $largest := include "bulkhead.table.largestUnreservedSize" . | float64 -}}
+{{- with include "bulkhead.bytes" .Values.maxVolumeSize -}}
+{{- $largest = divf . 4096 | floor | mulf 4096 | minf $largest -}}
+{{- end -}}
+{{- int64 $largest -}}
+{{- end }}
+
+{{/* What every adopted volume has beside its size, as JSON. The first four make it as free as an emptyDir. */}}
+{{- define "bulkhead.adopt.attributes" -}}
+{{- $attributes := dict "reserve" "false" "nosuid" "false" "nodev" "false" "inodes" "max" -}}
+{{- $boolean := list "^(true|false)$" "true or false" -}}
+{{- /* A number of inodes or of bytes is left out, since it would be too large for some volume. */ -}}
+{{- $forms := dict
+  "crashSafe" $boolean "noexec" $boolean "nosuid" $boolean "nodev" $boolean
+  "mode" (list "^0?[0-7]{3,4}$" "an octal mode such as \"1777\"")
+  "owner" (list "^[0-9]{1,10}(:[0-9]{1,10})?$" "UID or UID:GID, such as \"1000:1000\"")
+  "evictAt" (list `^(100(\.0{1,6})?|[1-9][0-9]?(\.[0-9]{1,6})?)%$` "a share from 1% to 100%")
+-}}
+{{- range $key, $value := (include "bulkhead.adopt.values" . | fromJson).attributes -}}
+{{- $form := get $forms $key -}}
+{{- $text := toString $value | trim -}}
+{{- if not $form -}}
+{{- fail (printf "adopt.attributes.%s cannot be given to every adopted volume; use only %s" $key (keys $forms | sortAlpha | join ", ")) -}}
+{{- else if not (regexMatch (first $form) $text) -}}
+{{- fail (printf "adopt.attributes.%s %q would get pods refused; write %s" $key $text (last $form)) -}}
+{{- end -}}
+{{- $_ := set $attributes $key $text -}}
+{{- end -}}
+{{- $largestId := include "bulkhead.table.largestId" . -}}
+{{- range get $attributes "owner" | splitList ":" -}}
+{{- if gt (float64 .) (float64 $largestId) -}}
+{{- fail (printf "adopt.attributes.owner %q would get pods refused; write ids of at most %s" $attributes.owner $largestId) -}}
+{{- end -}}
+{{- end -}}
+{{- toJson $attributes -}}
+{{- end }}
+
+{{- define "bulkhead.adopt.check" -}}
+{{- $smallest := (include "bulkhead.table.smallestSize" . | fromJson).ext4 -}}
+{{- $smallestText := (include "bulkhead.table.smallestSizeText" . | fromJson).ext4 -}}
+{{- $default := (include "bulkhead.adopt.values" . | fromJson).defaultSize -}}
+{{- if not (.Values.unreserved).enabled -}}
+{{- fail "adopt.enabled turns emptyDirs into unreserved volumes; set unreserved.enabled=true too" -}}
+{{- else if lt (include "bulkhead.bytes" $default | float64) $smallest -}}
+{{- fail (printf "adopt.defaultSize %q is below the smallest Disk volume; write at least %s" $default $smallestText) -}}
+{{- else if lt (include "bulkhead.adopt.largestSize" . | float64) $smallest -}}
+{{- fail (printf "maxVolumeSize %s leaves no room for an adopted volume; write at least %s, or turn adopt.enabled off" .Values.maxVolumeSize $smallestText) -}}
+{{- end -}}
+{{- end }}

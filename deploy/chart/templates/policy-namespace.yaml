@@ -1,0 +1,47 @@
+{{- if include "bulkhead.policy.readsNamespaces" . }}
+{{- $driver := .Values.driverName }}
+{{- $smallest := (include "bulkhead.table.smallestSizeText" . | fromJson).ext4 }}
+# Warns whoever gives a namespace a label or an annotation that will not do what they meant.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+{{ include "bulkhead.policy.metadata" (list . "namespace") }}
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [namespaces], operations: [CREATE, UPDATE]}
+  variables:
+    - name: adopt
+      expression: object.metadata.?labels[?'{{ $driver }}/adopt'].orValue('none')
+    {{- range list "default" "max" }}
+    - name: {{ . }}Size
+      expression: {{ include "bulkhead.cel.stripped" (printf "object.metadata.?annotations[?'%s/%s-size']" $driver .) }}
+    {{- end }}
+  validations:
+    - expression: variables.adopt in ['all', 'sized', 'none']
+      messageExpression: |-
+        '{{ $driver }}/adopt: "' + variables.adopt + '" adopts nothing; write all or sized'
+    - expression: "!object.metadata.?annotations[?'{{ $driver }}/adopt'].hasValue()"
+      message: {{ $driver }}/adopt does nothing as an annotation; make it a label
+    {{- if not (include "bulkhead.adopts" .) }}
+    - expression: "!(variables.adopt in ['all', 'sized'])"
+      message: the chart adopts nothing, since adopt.enabled is off; turn it on, unless the Kyverno policy is installed
+    {{- end }}
+    {{- range $kind := list "default" "max" }}
+    {{- $key := printf "%s/%s-size" $driver $kind }}
+    {{- $text := printf "variables.%sSize" $kind }}
+    - expression: "!object.metadata.?labels[?'{{ $key }}'].hasValue()"
+      message: {{ $key }} does nothing as a label; make it an annotation
+    - expression: |-
+        {{ $text }} == '' || {{ include "bulkhead.cel.isQuantity" $text }}
+      messageExpression: |-
+        '{{ $key }} is ignored: ' + {{ include "bulkhead.cel.quoted" $text }} +
+        {{- include "bulkhead.cel.notAQuantity" $text | nindent 8 }}
+    - expression: |-
+        !{{ include "bulkhead.cel.isQuantity" $text }} ||
+        !quantity({{ $text }}).isLessThan(quantity('{{ $smallest }}'))
+      message: {{ $key }} is below {{ $smallest }}, the smallest Disk volume; write a quantity with its unit, such as 10Gi
+    {{- end }}
+---
+{{ include "bulkhead.policy.binding" (list . "Warn" "namespace") }}
+{{- end }}
