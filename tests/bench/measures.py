@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 
-from tests.bench import burst, crowd, cycles, eviction, footprint, lab_node, runaway, steps, throughput
+from tests.bench import admission, burst, crowd, cycles, eviction, footprint, lab_node, runaway, steps, throughput
 from tests.bench.results import Row
 
 
@@ -29,6 +29,7 @@ MEASURES = {
     "io": Measure("I/O", throughput.input_and_output),
     "runaway": Measure("A runaway pod", runaway.runaway_pods, needs_lab=True),
     "eviction": Measure("Until a pod is evicted", eviction.eviction_delay, needs_lab=True),
+    "admission": Measure("Admitting a pod", admission.cost_of_admission, needs_lab=True),
     "footprint": Measure("Cost to the node", footprint.memory_and_idle_cpu, needs_lab=True),
 }
 FAILED = "failed"
