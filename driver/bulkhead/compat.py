@@ -53,6 +53,7 @@ MOVED = {
     "media.readings:usage": "cli.legacy:usage",
     "media.teardown": "backends.image.teardown",
     "media.teardown:thaw": "linux.fs_control:thaw_if_possible",
+    "media.teardown:thaw_unreachable": "backends.image.teardown:free_unreachable",
     "media.xfs": "backends.image.xfs",
     "metrics.series:Metrics": "cli.legacy:Metrics",
     "volumes.attributes": "volumes.request.attributes",

@@ -43,3 +43,7 @@ class Unavailable(BulkheadError):
 
 class NotFound(BulkheadError):
     """No such volume, or not at that path."""
+
+
+class StillInUse(Unavailable):
+    """The volume is unmounted, but something else on the node keeps its file system alive."""

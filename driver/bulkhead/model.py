@@ -161,6 +161,7 @@ class DiskRoom:
     free: int
     floor: int
     inline_images: int  # what the images of inline volumes occupy
+    usable: bool = True  # False on a node that cannot make Disk volumes
 
 
 @dataclass(frozen=True, slots=True)

@@ -72,8 +72,8 @@ def sweeping_driver(make_driver):
 def on_own_disk(make_driver):
     """Makes a driver whose data dir is a small file system of its own."""
 
-    def make(size, *flags, fs_type="ext4", sector=512):
-        driver = make_driver("--controller", "--disk-budget=100%", *flags)
+    def make(size, *flags, fs_type="ext4", sector=512, **options):
+        driver = make_driver("--controller", "--disk-budget=100%", *flags, **options)
         disk = driver.root / "disk"
         disk.touch()
         os.truncate(disk, size)

@@ -12,13 +12,19 @@ import signal
 import threading
 import time
 
+import grpc
+
+from bulkhead.concurrency.timeouts import Timeouts
 from bulkhead.linux import programs, syscalls
+from bulkhead.linux.reaper import Reaper
 from bulkhead.volumes.manager import Manager
+from tests.support.driver import wait_until
 
 KILL = "kill"
 HANG = "hang"
 
 _OS_CALLS = ("open", "write", "fsync", "mkdir", "rmdir", "rename", "unlink", "fchmod", "fchown", "ftruncate")
+_OS_CALLS += ("chmod", "chown")
 _WRAPPED = [
     *((os, name) for name in _OS_CALLS),
     (fcntl, "ioctl"),
@@ -49,11 +55,65 @@ def release(driver):
     (driver.root / "hanging").unlink()
 
 
+def slow_down_the_reaper(driver):
+    """The blocks of each image that is deleted from now on stay taken for a second."""
+    (driver.root / "slow-reaper").touch()
+
+
+def past_recovery(call, code="ABORTED"):
+    """Retry a call while it gets `code`. ABORTED is what a call gets that meets the reconciliation of its volume."""
+
+    def attempt():
+        try:
+            call()
+        except grpc.RpcError as error:
+            if error.code().name != code:
+                raise
+            return False
+        return True
+
+    wait_until(attempt, f"the call gets no {code}")
+
+
 def install(root):
+    deferring = Reaper.deferring
+
+    def slowly(reaper, path):
+        if (root / "slow-reaper").exists():
+            reaper._thread.submit(time.sleep, 1)
+        return deferring(reaper, path)
+
+    Reaper.deferring = slowly
+    Timeouts.run = _with_the_callers_plan(Timeouts.run)
+    if (root / "no-tmpfs-ids").exists():
+        os.statvfs, os.fstatvfs = _without_id(os.statvfs), _without_id(os.fstatvfs)
     for module, name in _WRAPPED:
         setattr(module, name, _as_step(getattr(module, name), name, root))
     for name in _OPERATIONS:
         setattr(Manager, name, _as_operation(getattr(Manager, name), root))
+
+
+def _with_the_callers_plan(run):
+    """A call with a time limit runs on another thread, and its steps count too."""
+
+    def wrapped(timeouts, key, call, what):
+        callers = dict(vars(_current))
+
+        def planned():
+            vars(_current).update(callers)
+            try:
+                return call()
+            finally:
+                vars(_current).clear()
+
+        return run(timeouts, key, planned, what)
+
+    return wrapped
+
+
+def _without_id(statvfs):
+    """As before Linux 5.13, where every tmpfs has the id 0."""
+    return lambda place: os.statvfs_result((*statvfs(place), 0))
 
 
 def _as_operation(operation, root):
@@ -94,7 +154,7 @@ def _step(label, root):
     _current.steps.append(label)
     if wanted not in (index, label):
         return
-    _current.plan = [None, None]
+    _current.plan[:] = [None, None]
     if fault == KILL:
         os.kill(os.getpid(), signal.SIGKILL)
     elif fault == HANG:

@@ -96,7 +96,7 @@ def test_the_inode_cap_holds_and_is_reported(driver, fs_type, asked, cap):
 
 @pytest.mark.parametrize("fs_type", ["tmpfs", "ext4"])
 def test_the_default_inode_cap_grows_with_the_size(driver, fs_type):
-    for size, cap in ((MIB, 256), (60 * MIB, 15360), (1536 * MIB, 393216)):
+    for size, cap in ((MIB, 256), (60 * MIB, 15360), (256 * MIB, 65536)):
         assert cap <= inline(driver, fs_type, size).publish().stats().usage[1].total < cap * 1.03
 
 

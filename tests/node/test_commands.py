@@ -1,30 +1,15 @@
 """`bulkhead volumes`, `doctor` and `demo`."""
 
-import json
 import os
 import re
 import subprocess
-import sys
 
 import pytest
 
+from tests.node.commands import bulkhead, doctor, listed
 from tests.node.kubelet import MIB, Claim, inline
 from tests.node.workload import fill, run
-from tests.support.driver import clean_environment
 from tests.support.needs import need
-
-
-def bulkhead(*arguments, before=(), **environment):
-    command = [*before, sys.executable, "-m", "bulkhead", *map(str, arguments)]
-    return subprocess.run(command, env=clean_environment() | environment, capture_output=True, text=True, timeout=120)
-
-
-def doctor(driver, *flags, **options):
-    result = bulkhead(
-        "doctor", "--kubelet-dir", driver.kubelet_dir, "--data-dir", driver.data_dir, "--min-free=0", *flags, **options
-    )
-    rows = [re.split(r" {2,}", line, maxsplit=2) for line in result.stdout.splitlines()]
-    return result.returncode, {name: (verdict, finding) for verdict, name, finding in rows}
 
 
 def files_in(directory):
@@ -46,9 +31,7 @@ def test_volumes_lists_each_volume_beside_a_running_driver_and_changes_nothing(d
             ["team", lost.pod_name, "scratch", "inline", "Memory", "8Mi", "-", "unmounted"],
         ]
     )
-    rows = {
-        row["id"]: row for row in json.loads(bulkhead("volumes", "-o", "json", "--data-dir", driver.data_dir).stdout)
-    }
+    rows = {row["id"]: row for row in listed(driver)}
     assert rows[disk.id] == {
         "id": disk.id,
         "kind": "inline",

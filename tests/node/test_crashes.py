@@ -9,27 +9,13 @@ import pytest
 
 from bulkhead.volumes.store.keys import claim_id
 from tests.node import faults
+from tests.node.faults import past_recovery
 from tests.node.kubelet import FS_TYPES, SMALL, Claim, inline
 from tests.node.workload import available, save
 from tests.support.driver import wait_until
 
 # After any other code, kubelet and the provisioner send no call to clean up.
 NOT_FINAL = {"UNAVAILABLE", "RESOURCE_EXHAUSTED", "ABORTED"}
-
-
-def eventually(call):
-    """ABORTED is what a call gets that meets the start-up reconciliation."""
-
-    def attempt():
-        try:
-            call()
-        except grpc.RpcError as error:
-            if error.code().name != "ABORTED":
-                raise
-            return False
-        return True
-
-    wait_until(attempt, "the call is not aborted")
 
 
 class Scenario:
@@ -46,7 +32,7 @@ class Scenario:
         self.files = ["file"]
 
     def check_in_use(self):
-        eventually(self.volume.publish)
+        past_recovery(self.volume.publish)
         assert os.listdir(self.volume.target) == self.files
         assert available(self.volume.target) == SMALL[self.fs_type] - 4096 * len(self.files)
         assert (self.volume.target.stat().st_mode & 0o7777, self.volume.target.stat().st_gid) == (0o2777, 2000)
@@ -54,7 +40,7 @@ class Scenario:
         assert sum(entry.path == str(self.volume.target) for entry in self.driver.mounts()) == 1
 
     def retry(self):
-        eventually(self.call)
+        past_recovery(self.call)
         if not self.ends_volume:
             self.check_in_use()
             self.end()
@@ -67,7 +53,7 @@ class Publish(Scenario):
         self.call = self.volume.publish
 
     def end(self):
-        eventually(self.volume.unpublish)
+        past_recovery(self.volume.unpublish)
 
     def abandon(self):
         """The pod goes with no further call. Kubelet removes its directory as soon as nothing is mounted there."""
@@ -113,8 +99,8 @@ class Create(Scenario):
         self.call = self.claim.create
 
     def end(self):
-        eventually(self.volume.unpublish)
-        eventually(self.claim.delete)
+        past_recovery(self.volume.unpublish)
+        past_recovery(self.claim.delete)
 
     def abandon(self):
         """A finished claim stays for whoever deletes it, and anything less goes by itself."""
@@ -143,7 +129,7 @@ class UnpublishClaim(Create):
     def __init__(self, driver, fs_type):
         super().__init__(driver, fs_type)
         self.claim.create()
-        self.volume.publish()
+        past_recovery(self.volume.publish)
         self.write()
         self.call = self.volume.unpublish
 
@@ -153,7 +139,7 @@ class Delete(UnpublishClaim):
 
     def __init__(self, driver, fs_type):
         super().__init__(driver, fs_type)
-        eventually(self.volume.unpublish)
+        past_recovery(self.volume.unpublish)
         self.call = self.claim.delete
 
     def check_in_use(self):

@@ -1,14 +1,18 @@
 """What is reclaimed, what never is, and what happens when records or images are damaged."""
 
+import contextlib
+import itertools
 import json
 import os
 import shutil
 import threading
 
+import grpc
 import pytest
 
 from bulkhead.linux import loop
 from bulkhead.linux.loop_pool import LoopPool
+from tests.node import faults
 from tests.node.kubelet import DISK_FS_TYPES, FS_TYPES, MIB, SMALL, Claim, inline, refused
 from tests.node.workload import available, container, is_allocated, run, save, takes
 from tests.support.driver import wait_until
@@ -170,6 +174,62 @@ def test_a_repaired_image_keeps_its_data_and_shows_no_lost_and_found(driver):
     assert is_allocated(volume.image)
     assert available(volume.target) == SMALL["ext4"] - 4096
     assert not volume.stats().volume_condition.abnormal
+
+
+LOST_AND_FOUND = {
+    "file": lambda path: save(path, b"the pod's"),
+    "empty directory": lambda path: path.mkdir(0o700),
+    "link": lambda path: path.symlink_to("elsewhere"),
+}
+
+
+@pytest.mark.parametrize("damaged", [False, True])
+@pytest.mark.parametrize("kind", LOST_AND_FOUND)
+def test_a_pods_own_lost_and_found_is_kept_and_blocks_no_repair(driver, kind, damaged):
+    volumes = [inline(driver).publish(), Claim(driver).create().in_pod().publish()]
+    made = {}
+    for volume in volumes:
+        LOST_AND_FOUND[kind](volume.target / "lost+found")
+        made[volume] = (volume.target / "lost+found").lstat()
+    driver.reboot()
+    for volume in volumes:
+        if damaged:
+            run("debugfs", "-w", "-R", "ssv state 3", volume.image)
+        assert os.listdir(volume.publish().target) == ["lost+found"]
+        assert (volume.target / "lost+found").lstat()[:2] == made[volume][:2]
+        assert "with errors" not in run("dumpe2fs", "-h", volume.image)
+
+
+def test_a_kill_at_any_step_of_a_repair_keeps_the_pods_lost_and_found(driver):
+    volume = inline(driver).publish()
+    save(volume.target / "lost+found", b"the pod's")
+    for step in itertools.count():
+        driver.drop_mounts()
+        run("debugfs", "-w", "-R", "ssv state 3", volume.image)
+        faults.plan(driver, step, faults.KILL)
+        with contextlib.suppress(grpc.RpcError):
+            volume.publish()
+            break
+        driver.restart()
+        assert os.listdir(volume.publish().target) == ["lost+found"]
+        assert (volume.target / "lost+found").read_bytes() == b"the pod's"
+    assert faults.steps(driver).count("rename") == 2
+
+
+def test_a_claim_whose_pod_went_during_a_reboot_forgets_it_and_is_not_unreadable(sweeping_driver):
+    driver, claim = sweeping_driver, Claim(sweeping_driver).create()
+    gone, waiting = claim.in_pod().publish(), claim.in_pod().publish()
+
+    def recorded():
+        return [each["pod"]["name"] for each in json.loads((gone.home / "record.json").read_text())["publications"]]
+
+    driver.reboot()
+    gone.remove_pod_dir()
+    wait_until(lambda: recorded() == [waiting.pod_name], "the pod that is gone is forgotten")
+    assert driver.metric("bulkhead_volumes_unreadable") == 1
+    waiting.remove_pod_dir()
+    wait_until(lambda: driver.metric("bulkhead_volumes_unreadable") == 0, "no pod waits for the claim")
+    assert recorded() == []
 
 
 @pytest.mark.parametrize("fs_type", DISK_FS_TYPES)

@@ -1,6 +1,7 @@
 """A disk volume's space is its own, and the node is never overcommitted."""
 
 import os
+import random
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -102,6 +103,34 @@ def test_the_loop_device_has_direct_io_and_autoclear_on_either_sector_size(on_ow
     assert "WARNING" not in driver.log
 
 
+@pytest.mark.parametrize("fs_type", DISK_FS_TYPES)
+@pytest.mark.parametrize("sector", [512, 4096])
+def test_direct_io_takes_the_data_disks_sector_also_after_a_reboot(on_own_disk, fs_type, sector):
+    driver = on_own_disk(1024 * MIB, sector=sector)
+    volumes = [inline(driver, fs_type), Claim(driver, fs_type).create().in_pod()]
+    for _ in range(2):
+        for volume in volumes:
+            run("dd", "if=/dev/zero", f"of={volume.publish().target}/file", f"bs={sector}", "count=9", "oflag=direct")
+        assert {run("blockdev", "--getss", device.path) for device in driver.loop_devices()} == {f"{sector}\n"}
+        driver.reboot()
+
+
+@pytest.mark.parametrize("attributes", [{}, {"crashSafe": "false"}])
+def test_random_writes_to_a_preallocated_file_log_no_error_in_the_kernel(driver, attributes):
+    volume, chance = inline(driver, size=64 * MIB, **attributes).publish(), random.Random(1)
+    with opened("/dev/kmsg", os.O_RDONLY | os.O_NONBLOCK) as kernel_log:
+        os.lseek(kernel_log, 0, os.SEEK_END)
+        with opened(volume.target / "file", os.O_RDWR | os.O_CREAT) as file:
+            os.posix_fallocate(file, 0, 8 * MIB)
+            for _ in range(20):
+                for block in chance.sample(range(2048), 25):
+                    os.pwrite(file, b"x" * 4096, block * 4096)
+                os.fsync(file)
+        with open(kernel_log, "rb", buffering=0, closefd=False) as lines:
+            logged = b"".join(iter(lambda: lines.read(8192), None)).decode()
+    assert f"error, dev {Path(volume.mount().source).name}," not in logged
+
+
 def test_on_another_file_system_the_bound_holds_and_the_log_warns(make_driver):
     driver = make_driver()
     driver.data_dir.mkdir()
@@ -150,6 +179,20 @@ def test_the_refusal_gives_the_figures_and_an_unpublish_makes_room(driver):
         second.publish()
     first.unpublish()
     second.publish()
+
+
+def test_a_volume_that_can_never_fit_is_not_told_to_wait(on_own_disk):
+    driver = on_own_disk(128 * MIB, "--disk-budget=40Mi", "--memory-budget=4Mi")
+    for call, *phrases in (
+        (inline(driver, size=33 * MIB).publish, "whole budget is 40Mi", "chart value diskBudget"),
+        (Claim(driver, size=33 * MIB).create, "whole budget is 40Mi", "chart value diskBudget"),
+        (Claim(driver, "tmpfs").create, "whole budget is 4Mi", "chart value memoryBudget"),
+    ):
+        with refused("RESOURCE_EXHAUSTED", "can never fit", *phrases):
+            call()
+    with refused("RESOURCE_EXHAUSTED", "can never fit", "chart value minFree"):
+        inline(driver.restart("--disk-budget=1Gi"), size=128 * MIB).publish()
+    assert "wait" not in driver.log
 
 
 def test_a_share_is_of_the_data_dirs_file_system(on_own_disk):

@@ -21,7 +21,7 @@ from bulkhead.rpc.generated import csi_pb2 as csi
 from bulkhead.rpc.generated import registration_pb2 as registration
 from bulkhead.rpc.generated.registration_pb2_grpc import RegistrationStub
 from tests.node import faults
-from tests.node.kubelet import inline, refused
+from tests.node.kubelet import Claim, inline, refused
 from tests.node.workload import run
 from tests.support.driver import start_command, wait_until
 
@@ -206,9 +206,9 @@ def test_loop_devices_work_where_dev_is_a_snapshot(make_driver):
     volume = inline(driver).publish()
     (volume.target / "file").touch()
     driver.restart()
-    assert volume.stats().usage[1].used == 1
+    wait_until(lambda: volume.stats().usage[1].used == 1, "it is read within the time limit")
     volume.unpublish()
-    assert not driver.leftovers()
+    wait_until(lambda: not driver.homes() and not driver.leftovers(), "the first driver's namespace has let go of it")
 
 
 @pytest.mark.parametrize(
@@ -216,13 +216,19 @@ def test_loop_devices_work_where_dev_is_a_snapshot(make_driver):
     [
         ("mount --bind -o nodev /dev/loop-control /dev/loop-control", "modprobe loop"),
         ("mount -o remount,bind,ro /sys", "/sys is read-only"),
+        ("mount -t tmpfs none /usr/sbin && PATH=/usr/bin", "install e2fsprogs"),
     ],
 )
 def test_a_node_that_cannot_bound_a_disk_volume_says_why_and_still_serves_memory(make_driver, script, advice):
-    driver = make_driver(spawn=in_container(script)).start()
+    driver = make_driver("--controller", spawn=in_container(script)).start()
     with refused("FAILED_PRECONDITION", advice):
         inline(driver).publish()
+    with refused("RESOURCE_EXHAUSTED", advice):  # after which the claim is scheduled again
+        Claim(driver).create()
     assert not driver.leftovers()
+    for medium, has_room in (("Disk", False), ("Memory", True)):
+        room = driver.client.controller.GetCapacity(csi.GetCapacityRequest(parameters={"medium": medium}))
+        assert (room.available_capacity > 0, room.maximum_volume_size.value > 0) == (has_room, has_room)
     assert inline(driver, "tmpfs").publish().mount()
 
 

@@ -10,7 +10,7 @@ import pytest
 from bulkhead.rpc.generated import csi_pb2 as csi
 from bulkhead.volumes.store import record as records
 from tests.node.kubelet import MIB, Mode, capability
-from tests.node.workload import available
+from tests.node.workload import available, run
 
 SAMPLES = Path(__file__).with_name("stored")
 SIZE, EPHEMERAL = "csi.storage.k8s.io/size", "csi.storage.k8s.io/ephemeral"
@@ -62,6 +62,7 @@ def test_every_stored_volume_opens_whole(make_driver, sample):
         else:
             assert (target / "file").read_text() == "written by format 1\n"
             assert available(target) == size - 4096
+    assert {run("blockdev", "--getss", device.path) for device in driver.loop_devices()} == {"4096\n"}
 
 
 def test_records_are_still_written_as_the_samples_were():

@@ -10,7 +10,7 @@ from bulkhead.linux.files import opened
 from bulkhead.rpc.generated import csi_pb2 as csi
 from tests.node import faults
 from tests.node.kubelet import DISK_FS_TYPES, FS_TYPES, MIB, Claim, inline, refused
-from tests.node.workload import container, run, shut_down
+from tests.node.workload import run, shut_down
 
 
 @pytest.mark.parametrize("fs_type", ["tmpfs", "ext4"])
@@ -77,36 +77,32 @@ def test_a_busy_volume_keeps_its_unwritten_data_and_its_charge(driver, fs_type):
     assert not driver.leftovers()
 
 
-def test_an_image_stays_while_a_container_has_it_mounted(driver):
-    volume = inline(driver).publish()
-    with container(volume.target, driver.root / "in-container") as inside:
-        with refused("UNAVAILABLE", "still in use"):
-            volume.unpublish()
-        (inside / "file").write_text("still works")
-        assert volume.image.exists()
-        assert driver.metric("bulkhead_disk_reserved_bytes") == 16 * MIB
-    volume.unpublish()
-    assert not driver.leftovers()
+@pytest.fixture
+def discarding_driver(make_driver):
+    """One that finds any amount worth discarding, since how much is still unwritten depends on the machine."""
+    return make_driver(constants={"bulkhead.backends.image.teardown._WORTH_DISCARDING": 0}).start()
 
 
-def test_unwritten_data_is_kept_while_the_volume_is_bound_elsewhere(driver):
-    volume = inline(driver, size=512 * MIB).publish()
+def test_unwritten_data_is_kept_while_the_volume_is_bound_elsewhere(discarding_driver):
+    volume = inline(discarding_driver).publish()
     sub_path = volume.pod_dir / "volume-subpaths"
     for directory in (sub_path, volume.target / "sub"):
         directory.mkdir()
     run("mount", "--bind", volume.target / "sub", sub_path)
-    (sub_path / "file").write_bytes(bytes(100 * MIB))
-    with refused("UNAVAILABLE", "still in use"):
-        volume.unpublish()
+    (sub_path / "file").write_bytes(bytes(MIB))
+    volume.unpublish()
     run("sync", sub_path / "file")
+    assert volume.image.exists()
 
 
-def test_unwritten_data_is_discarded_only_after_the_unmount(driver):
-    volume = inline(driver, size=512 * MIB).publish()
-    (volume.target / "file").write_bytes(b"x" * 100 * MIB)
+@pytest.mark.parametrize(("which", "discarded"), [("discarding_driver", True), ("driver", False)])
+def test_unwritten_data_is_discarded_after_the_unmount_if_there_is_much(request, which, discarded):
+    driver = request.getfixturevalue(which)
+    volume = inline(driver).publish()
+    (volume.target / "file").write_bytes(b"x" * MIB)
     os.link(volume.image, driver.root / "image")
     volume.unpublish()
-    assert "needs_recovery" in run("dumpe2fs", "-h", driver.root / "image")
+    assert ("needs_recovery" in run("dumpe2fs", "-h", driver.root / "image")) == discarded
     assert not driver.leftovers()
 
 
@@ -168,6 +164,25 @@ def test_what_took_a_volumes_place_is_left_alone(driver, fs_type, intruder):
     volume.unpublish()
     assert os.listdir(volume.target) == ["kept"]
     assert driver.homes() == [neighbour.home]
+
+
+def test_another_tmpfs_of_the_same_size_is_left_alone_where_they_have_no_ids(make_driver):
+    driver = make_driver()
+    (driver.root / "no-tmpfs-ids").touch()
+    volume = inline(driver.start(), "tmpfs").publish()
+    device = volume.mount().device
+    assert not volume.stats().volume_condition.abnormal
+    run("umount", volume.target)
+    # Other tests free device numbers too, so take them until the volume's comes round.
+    for _ in range(50):
+        run("mount", "-t", "tmpfs", "-o", "size=8m", "somebody", volume.target)
+        if volume.target.stat().st_dev >= device:
+            break
+    (volume.target / "kept").touch()
+    assert volume.stats().volume_condition.abnormal
+    assert not driver.samples("bulkhead_volume_used_bytes")
+    volume.unpublish()
+    assert os.listdir(volume.target) == ["kept"]
 
 
 @pytest.mark.parametrize("fs_type", FS_TYPES)

@@ -19,7 +19,7 @@ _OFFERS = {
     "50GB": ["write 50G or 50Gi"],
     "1gi": ["write 1Gi"],
     "1,5Gi": ["write 1.5Gi"],
-    "1Pi": ["for 1Pi", "is left"],
+    "1Pi": ["for 1Pi", "can never fit"],
     "64Mi": ['"sizeLimit"', "use `size`"],
 }
 

@@ -2,11 +2,27 @@ import psutil
 
 from bulkhead.backends.builtin import backends
 from bulkhead.backends.image import files
+from bulkhead.backends.own_mounts import OwnMounts
+from bulkhead.errors import NotPossible
+from bulkhead.linux import loop
 from bulkhead.linux.loop_pool import LoopPool
 from bulkhead.model import MIB, FsType, Kind, Spec, Volume
 from bulkhead.volumes.budget import Budget, Limits
+from bulkhead.volumes.charges import inline_capacity
+from bulkhead.volumes.stats import StatsReader
 from bulkhead.volumes.store.index import Store
 from bulkhead.volumes.store.keys import key_for
+
+
+def test_a_node_that_cannot_make_disk_volumes_offers_nothing(tmp_path, monkeypatch):
+    def load():
+        raise NotPossible("no loop devices")
+
+    store = Store(tmp_path, backends(LoopPool(str(tmp_path))))
+    budget = Budget(Limits(disk_budget=MIB), store)
+    monkeypatch.setattr(loop, "load", load)
+    assert inline_capacity(budget.disk_room()) == MIB
+    assert inline_capacity(StatsReader(store, budget, OwnMounts()).disk_room()) == 0
 
 
 def test_an_image_deleted_while_the_room_is_read_does_not_count_twice(tmp_path, monkeypatch):

@@ -57,6 +57,11 @@ FIRING = {
         NODE,
         "The driver on worker-1 cannot read its data dir's disk.",
     ),
+    "BulkheadVolumeHeld": (
+        [("bulkhead_volumes_held", NODE, "1x30")],
+        NODE,
+        "Volumes of pods that have ended are still in use on worker-1.",
+    ),
     "BulkheadVolumeNearlyFull": (volume_bytes("95x30"), VOLUME, "Volume scratch of ci/build is 95% full."),
     "BulkheadVolumeNearlyOutOfInodes": (
         volume_inodes("99x30"),
@@ -73,6 +78,7 @@ FIRING = {
 }
 
 QUIET = {
+    "a volume that is held for a moment": [("bulkhead_volumes_held", NODE, "0x10 1x5 0x13")],
     "a volume that hangs for a moment": [("bulkhead_volume_abnormal", VOLUME, "0x10 1 0x18")],
     "a driver that restarts": target("bulkhead", "1x10 0x2 1x17"),
     "another program that is down": target("pods", "0x30"),

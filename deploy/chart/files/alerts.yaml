@@ -78,3 +78,11 @@ groups:
         annotations:
           summary: The driver on {{ or $labels.node $labels.instance }} cannot read its data dir's disk.
           description: New Disk volumes fail there. Read the driver's log and the node's kernel log.
+      - alert: BulkheadVolumeHeld
+        expr: bulkhead_volumes_held > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Volumes of pods that have ended are still in use on {{ or $labels.node $labels.instance }}.
+          description: They keep their space until they are free. `bulkhead volumes` there lists them as held.

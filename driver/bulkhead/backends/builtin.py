@@ -13,5 +13,5 @@ def backends(loops: LoopPool) -> dict[FsType, Backend]:
     return {
         FsType.EXT4: ImageBackend(Ext4(), loops),
         FsType.XFS: ImageBackend(Xfs(), loops),
-        FsType.TMPFS: TmpfsBackend(),
+        FsType.TMPFS: TmpfsBackend(loops),
     }

@@ -61,6 +61,9 @@ class Backend(Protocol):
     A `volume` of None is one whose record is lost. `root` is a handle on one of the volume's mounts.
     """
 
+    def check_node(self) -> None:
+        """Raise `NotPossible` if this node cannot make such volumes at all."""
+
     def footprint(self, spec: Spec) -> int:
         """What `allocate` takes from the node's disk."""
 
@@ -87,13 +90,13 @@ class Backend(Protocol):
         """Whether anything on the node has the volume mounted or open."""
 
     def unmounting(self, volume: Volume | None, root: int) -> AbstractContextManager[Callable[[], None] | None]:
-        """Wraps the unmount of a volume that is to be deleted.
+        """Wraps the unmount by a volume's last pod, and undoes what that pod left that would keep the volume alive.
 
-        May yield a function that drops the unwritten data, to be called once the last mount is gone.
+        For an inline volume it may yield a function that drops the unwritten data, to be called after the unmount.
         """
 
     def release(self, home: Home) -> None:
-        """Wait a moment for the kernel to let go of an unmounted volume. Raises `Unavailable` if it does not."""
+        """Wait a moment for the kernel to let go of an unmounted volume. Raises `StillInUse` if it does not."""
 
     def destroy(self, home: Home, reaper: Reaper) -> None:
         """Delete the data of a volume that is released. Can be repeated."""

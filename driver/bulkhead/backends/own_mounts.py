@@ -28,6 +28,7 @@ class OwnMounts:
     def __init__(self) -> None:
         # Spares a search of the mount table. Device numbers are reused, so the file system's id and size go with them.
         self._seen: dict[str, tuple[int, int, int]] = {}
+        self._sources = mount_table.Sources()
 
     def survey(self) -> None:
         """Learn of every tmpfs that an earlier process mounted, in one pass. Loop devices are quick to ask singly."""
@@ -51,7 +52,7 @@ class OwnMounts:
 
     def counters(self, label: str, path: Path | str) -> os.statvfs_result | None:
         """Those of the volume's mount at `path`. This is read often, so the usual case is one system call."""
-        if seen := self._seen.get(label):
+        if (seen := self._seen.get(label)) and seen[1]:
             counters = os.statvfs(path)
             if (counters.f_fsid, counters.f_blocks) == seen[1:]:
                 return counters
@@ -98,10 +99,13 @@ class OwnMounts:
             return _is_mount_root(fd) and _label_of(mount_table.entry_of(fd)) == label
         if not placement.is_mount_root:
             return False
-        seen = self._seen.get(label)
-        if seen and seen[0] == placement.device and seen == _fingerprint(fd, placement.device):
-            return True
-        if (_loop_label(placement.device) or _label_of(mount_table.entry_of(fd))) != label:
+        if loop.device_for(placement.device):  # always asked, since XFS's id is only its device's number
+            if _loop_label(placement.device) != label:
+                return False
+        elif (seen := self._seen.get(label)) and seen[0] == placement.device and seen == _fingerprint(fd, seen[0]):
+            # Before Linux 5.13 every tmpfs has the id 0.
+            return bool(seen[1]) or self._sources.of(placement.device) == label
+        elif _label_of(mount_table.entry_of(fd)) != label:
             return False
         self.remember(label, fd)
         return True

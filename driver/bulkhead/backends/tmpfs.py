@@ -6,8 +6,9 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from bulkhead.backends import statfs
 from bulkhead.backends.interface import Home, ReadyMount, with_group
-from bulkhead.backends.own_mounts import is_tmpfs_anywhere
+from bulkhead.backends.own_mounts import device_of, is_tmpfs_anywhere
 from bulkhead.linux import mounts
+from bulkhead.linux.loop_pool import LoopPool
 from bulkhead.linux.reaper import Reaper
 from bulkhead.model import Spec, Usage, Volume
 
@@ -16,6 +17,12 @@ OWN_INODES = 1  # the root
 
 class TmpfsBackend:
     """Implements `Backend`. It keeps nothing on disk, and the kernel frees a volume with its last mount."""
+
+    def __init__(self, loops: LoopPool | None = None) -> None:
+        self._loops = loops
+
+    def check_node(self) -> None:
+        """Every kernel that runs Kubernetes has tmpfs."""
 
     def footprint(self, spec: Spec) -> int:
         return 0
@@ -56,6 +63,8 @@ class TmpfsBackend:
     in_use = recognises
 
     def unmounting(self, volume: Volume | None, root: int) -> AbstractContextManager[Callable[[], None] | None]:
+        if self._loops:
+            self._loops.detach_stacked_on(device_of(root))
         return nullcontext()
 
     def release(self, home: Home) -> None:

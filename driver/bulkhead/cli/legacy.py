@@ -21,6 +21,7 @@ from bulkhead.volumes.budget import Budget, Limits
 from bulkhead.volumes.kubelet_dir import KubeletDir
 from bulkhead.volumes.lifecycle import VolumeLifecycle
 from bulkhead.volumes.manager import Manager
+from bulkhead.volumes.notices import Notices
 from bulkhead.volumes.recovery import Reconciler
 from bulkhead.volumes.stats import StatsReader
 from bulkhead.volumes.store import index
@@ -94,7 +95,7 @@ class Store(index.Store):
 class Lifecycle(VolumeLifecycle):
     def __init__(self, store: Store, budget: Budget, own_mounts: OwnMounts, loops: LoopPool) -> None:
         store.backends = backends(loops)
-        super().__init__(store, budget, own_mounts)
+        super().__init__(store, budget, own_mounts, Notices())
 
 
 class Recovery(Reconciler):

@@ -1,6 +1,5 @@
 """What `doctor` checks on the node itself. It makes real volumes, which it never attaches."""
 
-import errno
 import os
 import platform
 import re
@@ -27,6 +26,7 @@ from bulkhead.volumes.request.attributes import SMALLEST_SIZE, parse_attributes
 from bulkhead.volumes.store.index import Store
 
 _OLDEST_KERNEL = (5, 8)
+_OLDEST_MAINTAINED_KERNEL = (5, 10)
 
 
 class Drawback(BulkheadError):
@@ -51,8 +51,11 @@ def node_checks(settings: Settings) -> dict[str, Callable[[], str]]:
 
 def check_kernel() -> str:
     release = platform.release()
-    if tuple(map(int, re.findall(r"\d+", release)[:2])) < _OLDEST_KERNEL:
-        raise NotPossible(f"Linux {release} is too old; upgrade the node to 5.8 or later")
+    version, fix = tuple(map(int, re.findall(r"\d+", release)[:2])), "upgrade the node to a maintained 5.10 or later"
+    if version < _OLDEST_KERNEL:
+        raise NotPossible(f"Linux {release} is too old; {fix}")
+    if version < _OLDEST_MAINTAINED_KERNEL:
+        raise Drawback(f"Linux {release} can leak the mounts of a publish that fails; {fix}")
     return f"Linux {release}"
 
 
@@ -70,6 +73,12 @@ class _Node:
         finding = f"{self._dir} is on {mount_table.entry_under(self._dir).fs_type}"
         if not files.reserves_space(self._dir):
             raise Drawback(f"{finding}, so Disk volumes are bounded but not reserved; set --data-dir to ext4 or XFS")
+        images = (entry.home.image for entry in self._store().entries() if entry.shortfall)
+        if holed := [image for image in images if image.exists()]:
+            raise Drawback(
+                f"{finding}, but {len(holed)} of its images, such as {holed[0]}, have holes and so are not reserved; "
+                "each is allocated again when it is next mounted, if the disk has room"
+            )
         return finding
 
     def propagation(self) -> str:
@@ -83,7 +92,7 @@ class _Node:
         return f"mounts in {self._kubelet.pods} reach the node"
 
     def room(self) -> str:
-        room = Budget(self._limits, Store(self._dir, backends(LoopPool(str(self._dir))))).disk_room()
+        room = Budget(self._limits, self._store()).disk_room()
         spare = spare_capacity(room)
         finding = (
             f"{format_bytes(spare)} for new Disk volumes: {format_bytes(room.reserved)} of a "
@@ -111,21 +120,20 @@ class _Node:
         size = SMALLEST_SIZE[fs_type]
         volume = Volume("doctor", Kind.INLINE, parse_attributes({}, fs_type).spec(size), "", 0)
         with self._scratch() as (home, loops):
-            # Sparse, so that a check never takes space that the node is short of.
             backend = backends(loops)[fs_type]
+            backend.check_node()
+            # Sparse, so that a check never takes space that the node is short of.
             with opened(home.image, os.O_RDWR | os.O_CREAT) as image:
                 os.ftruncate(image, backend.footprint(volume.spec))
-            try:
-                with backend.create(home, volume, ["nosuid", "nodev"]) as mount:
-                    available = os.fstatvfs(mount.fd).f_bavail * os.fstatvfs(mount.fd).f_frsize
-                    with reopened_directory(mount.fd) as root:
-                        if fs_type is not FsType.TMPFS and fs_control.can_trim(root):
-                            raise Drawback(TRIM_WARNING)
-            except OSError as error:
-                if error.errno == errno.ENODEV:
-                    raise NotPossible(f"the kernel lacks {fs_type}; run `modprobe {fs_type}` on the node") from None
-                raise
+            with backend.create(home, volume, ["nosuid", "nodev"]) as mount:
+                available = os.fstatvfs(mount.fd).f_bavail * os.fstatvfs(mount.fd).f_frsize
+                with reopened_directory(mount.fd) as root:
+                    if fs_type is not FsType.TMPFS and fs_control.can_trim(root):
+                        raise Drawback(TRIM_WARNING)
         return f"made and mounted a volume of {format_bytes(available)}"
+
+    def _store(self) -> Store:
+        return Store(self._dir, backends(LoopPool(str(self._dir))))
 
     @contextmanager
     def _scratch(self) -> Iterator[tuple[Home, LoopPool]]:

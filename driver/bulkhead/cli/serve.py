@@ -5,15 +5,15 @@ import os
 import resource
 import signal
 from contextlib import ExitStack, suppress
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bulkhead import __version__
 from bulkhead.backends.builtin import backends
 from bulkhead.backends.image.files import reserves_space
+from bulkhead.cli.cluster_options import WITHOUT_API, cluster_options
 from bulkhead.cli.settings import Settings
 from bulkhead.concurrency.periodic import repeating
-from bulkhead.errors import InvalidRequest, NotPossible
+from bulkhead.errors import NotPossible
 from bulkhead.linux.loop_pool import LoopPool
 from bulkhead.metrics.endpoint import serve_http
 from bulkhead.metrics.series import Series
@@ -27,8 +27,6 @@ if TYPE_CHECKING:
     from bulkhead.cluster.agent import ClusterAgent
 
 log = logging.getLogger(__name__)
-
-_SERVICE_ACCOUNT_TOKEN = Path("/var/run/secrets/kubernetes.io/serviceaccount/token")
 
 
 def execute(settings: Settings) -> int:
@@ -59,6 +57,7 @@ def execute(settings: Settings) -> int:
         running.enter_context(repeating("reconcile the volumes", volumes.reconciler.step))
         if agent:
             volumes.consult(agent)
+            volumes.notices.sink = agent.warn
             agent.start()
             running.callback(agent.stop)
         server = serve_csi(settings.endpoint, plugin, volumes, metrics.observe_call)
@@ -91,23 +90,9 @@ def _catch_stop_signals() -> int:
 
 
 def _cluster_agent(settings: Settings, volumes: Manager) -> "ClusterAgent | None":
-    in_pod = "KUBERNETES_SERVICE_HOST" in os.environ and _SERVICE_ACCOUNT_TOKEN.exists()
-    if not (settings.kubeconfig or in_pod):
-        if settings.advertise_capacity or settings.eviction == "enforce":
-            raise InvalidRequest(
-                "--advertise-capacity and --eviction enforce need the API; set --kubeconfig, or run in a pod"
-            )
-        log.info("no API access: Memory volumes need a size, and there are no events or evictions")
+    if (options := cluster_options(settings)) is None:
+        log.info("no API access: %s", WITHOUT_API)
         return None
-    from bulkhead.cluster.agent import ClusterAgent, ClusterOptions  # costs time and memory, so only when needed
+    from bulkhead.cluster.agent import ClusterAgent  # costs time and memory, so only when needed
 
-    options = ClusterOptions(
-        node_name=settings.node_id,
-        driver_name=settings.driver_name,
-        kubeconfig=settings.kubeconfig,
-        eviction=settings.eviction,
-        advertise_capacity=settings.advertise_capacity,
-        kubelet_insecure_tls=settings.kubelet_insecure_tls,
-        kubelet_ca_file=settings.kubelet_ca_file,
-    )
     return ClusterAgent(options, volumes.stats)

@@ -12,7 +12,7 @@ from bulkhead.linux.loop_pool import LoopPool
 from bulkhead.model import Usage
 from bulkhead.quantity import format_bytes
 from bulkhead.volumes.budget import Budget, Limits
-from bulkhead.volumes.stats import StatsReader
+from bulkhead.volumes.stats import StatsReader, is_held
 from bulkhead.volumes.store.index import Entry, Store
 
 _BAR_WIDTH = 20
@@ -43,7 +43,7 @@ def _describe(entry: Entry, usage: Usage | None) -> dict[str, Any]:
     return {
         "id": volume and volume.id,
         "kind": entry.kind,
-        "state": "pending" if entry.pending else "damaged" if not volume else "ready" if usage else "unmounted",
+        "state": _state(entry, usage),
         "directory": str(entry.home.path),
         "medium": volume and volume.spec.medium,
         "fsType": volume and volume.spec.fs_type,
@@ -64,6 +64,12 @@ def _describe(entry: Entry, usage: Usage | None) -> dict[str, Any]:
             for each in (volume.publications if volume else ())
         ],
     }
+
+
+def _state(entry: Entry, usage: Usage | None) -> str:
+    if entry.pending:
+        return "held" if is_held(entry) else "pending"
+    return "damaged" if not entry.volume else "ready" if usage else "unmounted"
 
 
 def _cells(row: dict[str, Any]) -> tuple[str, ...]:

@@ -97,6 +97,9 @@ class ClusterAgent:
         if self._options.eviction != "off":
             self._monitor.published(volume)
 
+    def warn(self, pod: PodRef, reason: str, message: str) -> None:
+        self._events.warn(pod, reason, message)
+
     def evictions(self) -> Mapping[str, int]:
         return self._evictor.counts()
 

@@ -12,6 +12,7 @@ from bulkhead.errors import Unavailable
 _T = TypeVar("_T")
 
 _MOST_IDLE_THREADS = 4
+_STALL = 0.05  # with no result for this long, more threads take the calls that are waiting
 
 
 def no_answer(what: str) -> Unavailable:
@@ -19,39 +20,39 @@ def no_answer(what: str) -> Unavailable:
 
 
 class _Batch(Generic[_T]):
-    """Calls that one thread takes from `waiting`, until none is left or the thread is given up on."""
+    """Calls that one or more threads take from `waiting`, until none is left."""
 
     def __init__(self, waiting: deque[tuple[str, Callable[[], _T]]]) -> None:
-        self._waiting = waiting
-        self.handover = threading.Lock()
-        self.done = threading.Event()
-        self.abandoned = False
-        self.key: str | None = None
-        self.since = time.monotonic()
+        self.waiting = waiting
+        self.running: set[str] = set()
         self.results: dict[str, _T | Exception] = {}
+        self.progressed_at = time.monotonic()
+        self.lock = threading.Lock()
+        self.done = threading.Event()
 
     def run(self) -> None:
         while True:
-            with self.handover:
-                if self.abandoned or not self._waiting:
+            with self.lock:
+                if not self.waiting:
                     return
-                key, call = self._waiting.popleft()
-                self.key, self.since = key, time.monotonic()
+                key, call = self.waiting.popleft()
+                self.running.add(key)
             result: _T | Exception
             try:
                 result = call()
             except Exception as error:
                 result = error
-            with self.handover:
-                self.results[key], self.key = result, None
+            with self.lock:
+                self.results[key], self.progressed_at = result, time.monotonic()
+                self.running.remove(key)
 
 
 class Timeouts:
-    """Runs calls on a thread that can be left behind. A key is skipped while its call hangs, so threads stay few."""
+    """Runs calls on threads that can be left behind. A key is skipped while its call hangs, so threads stay few."""
 
     def __init__(self, timeout: float) -> None:
         self._timeout = timeout
-        self._hung: dict[str, threading.Event] = {}
+        self._hung: dict[str, _Batch[Any]] = {}
         self._idle: list[SimpleQueue[_Batch[Any]]] = []  # not an executor, whose hung threads would block the exit
 
     def run(self, key: str, call: Callable[[], _T], what: str) -> _T:
@@ -63,23 +64,22 @@ class Timeouts:
         return result
 
     def run_all(self, calls: Mapping[str, Callable[[], _T]]) -> dict[str, _T | Exception]:
-        """Each call's result or exception, in turn on one thread. Those that hang are left out."""
-        for key, done in self._hung.copy().items():
-            if done.is_set():
+        """Each call's result or exception. Those that hang are left out, and are waited for together."""
+        for key, earlier in self._hung.copy().items():
+            if key not in earlier.running:
                 self._hung.pop(key, None)
-        waiting = deque((key, call) for key, call in calls.items() if key not in self._hung)
-        results: dict[str, _T | Exception] = {}
-        while waiting:
-            batch = _Batch(waiting)
-            self._idle_thread().put(batch)
-            while not batch.done.is_set() and (left := batch.since + self._timeout - time.monotonic()) > 0:
-                batch.done.wait(left)
-            with batch.handover:
-                batch.abandoned = True
-                results |= batch.results
-                if batch.key is not None:
-                    self._hung[batch.key] = batch.done
-        return results
+        batch = _Batch(deque((key, call) for key, call in calls.items() if key not in self._hung))
+        if not batch.waiting:
+            return {}
+        self._idle_thread().put(batch)
+        while not batch.done.wait(_STALL) and (stalled := time.monotonic() - batch.progressed_at) < self._timeout:
+            if stalled >= _STALL:
+                for _ in range(min(len(batch.running), len(batch.waiting))):
+                    self._idle_thread().put(batch)
+        with batch.lock:
+            batch.waiting.clear()
+            self._hung.update(dict.fromkeys(batch.running, batch))
+            return dict(batch.results)
 
     def _idle_thread(self) -> SimpleQueue[_Batch[Any]]:
         try:
@@ -96,4 +96,5 @@ class Timeouts:
             batch.run()
             if stays := len(self._idle) < _MOST_IDLE_THREADS:
                 self._idle.append(inbox)
-            batch.done.set()
+            if not batch.running:
+                batch.done.set()

@@ -37,22 +37,31 @@ def sync(path: Path) -> None:
 
 
 def remove_tree(path: Path) -> None:
-    """Follows no symlink. Unlike `shutil.rmtree` it takes any depth, by moving each directory up to the top."""
-    flags = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+    """Follows no symlink. Unlike `shutil.rmtree` it takes a tree of any size and depth in the same memory.
+
+    Each directory is moved up to the top, under a number, and emptied in its turn.
+    """
+    flags, prefix = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, os.urandom(16).hex()
     with opened(path, flags) as top:
-        waiting = ["."]
-        while waiting:
-            name = waiting.pop()
-            with closing(os.open(name, flags, dir_fd=top)) as directory:
-                for child in os.listdir(directory):
+        moved = emptied = 0
+        while emptied <= moved:
+            name = f"{prefix}{emptied}" if emptied else "."
+            with closing(os.open(name, flags, dir_fd=top)) as directory, os.scandir(directory) as children:
+                for child in (each.name for each in children if not each.name.startswith(prefix)):
                     try:
                         os.unlink(child, dir_fd=directory)
                     except IsADirectoryError:
-                        waiting.append(os.urandom(16).hex())
-                        os.rename(child, waiting[-1], src_dir_fd=directory, dst_dir_fd=top)
-            if name != ".":
+                        moved += 1
+                        os.rename(child, f"{prefix}{moved}", src_dir_fd=directory, dst_dir_fd=top)
+            if emptied:
                 os.rmdir(name, dir_fd=top)
+            emptied += 1
     os.rmdir(path)
+
+
+def is_empty(directory: Path) -> bool:
+    with os.scandir(directory) as children:
+        return next(children, None) is None
 
 
 def read_setting(path: str) -> str:
@@ -69,7 +78,17 @@ def write_setting(path: str, value: object) -> None:
     except OSError as error:
         if error.errno != errno.EROFS:
             raise
-        top = "/" + path.split("/")[1]
-        raise NotPossible(
-            f"{top} is read-only; run the driver privileged, and `mount -o remount,rw {top}` first, as the chart does"
-        ) from None
+        raise _read_only(path) from None
+
+
+def require_writable(settings: str) -> None:
+    """Check ahead that `write_setting` can work in a directory."""
+    if os.statvfs(settings).f_flag & os.ST_RDONLY:
+        raise _read_only(settings)
+
+
+def _read_only(path: str) -> NotPossible:
+    top = "/" + path.split("/")[1]
+    return NotPossible(
+        f"{top} is read-only; run the driver privileged, and `mount -o remount,rw {top}` first, as the chart does"
+    )

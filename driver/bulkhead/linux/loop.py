@@ -4,10 +4,11 @@ import contextlib
 import errno
 import fcntl
 import functools
+import glob
 import os
 import stat
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
@@ -16,10 +17,11 @@ from bulkhead.linux.files import opened, read_setting, write_setting
 
 _MAJOR = 7
 _CONTROL_DEVICE = os.makedev(10, 237)
-_LOOP_GET_STATUS64, _LOOP_CONFIGURE, _LOOP_CTL_ADD, _LOOP_CTL_REMOVE = 0x4C05, 0x4C0A, 0x4C80, 0x4C81
+_LOOP_CLR_FD, _LOOP_GET_STATUS64, _LOOP_CONFIGURE = 0x4C01, 0x4C05, 0x4C0A
+_LOOP_CTL_ADD, _LOOP_CTL_REMOVE = 0x4C80, 0x4C81
 _AUTOCLEAR, _DIRECT_IO = 0x4, 0x10
-_INFO = struct.Struct("=QQ24x8xII64s112x")  # of loop_info64: device, inode, key size, flags, file name
-SECTOR = 4096  # direct I/O then works on disks with either sector size
+_INFO = struct.Struct("=QQQ16x8xII64s112x")  # of loop_info64: device, inode, block device, key size, flags, file name
+LARGEST_SECTOR = 4096  # direct I/O then works on a disk with any sector size
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +29,7 @@ class Status:
     backing_file: tuple[int, int]  # device and inode, which hold through renames and mount namespaces
     label: str
     direct_io: bool
+    backing_device: int = 0  # if the file is a block device, that device
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,9 +60,8 @@ class LoopDevice:
             return opened(self.path, flags)
         except FileNotFoundError:
             # A container's /dev is a snapshot, and lacks the devices made since.
-            major, minor = read_setting(f"/sys/block/{self.name}/dev").split(":")
             with contextlib.suppress(FileExistsError):
-                os.mknod(self.path, stat.S_IFBLK | 0o600, os.makedev(int(major), int(minor)))
+                os.mknod(self.path, stat.S_IFBLK | 0o600, _number_in(f"/sys/block/{self.name}/dev"))
             return opened(self.path, flags)
 
     def status(self) -> Status | None:
@@ -81,6 +83,11 @@ class LoopDevice:
                 return ""
             raise
 
+    def with_partitions(self) -> set[int]:
+        """The device numbers of it and its partitions."""
+        directory = f"/sys/block/{self.name}"
+        return set(map(_number_in, [f"{directory}/dev", *glob.glob(f"{directory}/{self.name}p*/dev")]))
+
     def refuse_discards(self) -> None:
         """A discard would punch a hole in the file and give its space away. The setting lasts until `remove`."""
         setting = f"/sys/block/{self.name}/queue/discard_max_bytes"
@@ -88,16 +95,50 @@ class LoopDevice:
             write_setting(setting, 0)
 
 
-def configure(device: int, backing: int, label: str) -> None:
+def configure(device: int, backing: int, label: str, sector_size: int = LARGEST_SECTOR) -> None:
     """Attach a file. The kernel detaches it when the device's last mount and descriptor are gone."""
     # Before Linux 5.19 `refuse_discards` has no effect. Up to 5.15 a key size, with no cipher, does its job.
-    info = _INFO.pack(0, 0, 1, _AUTOCLEAR | _DIRECT_IO, label.encode())
-    fcntl.ioctl(device, _LOOP_CONFIGURE, struct.pack("=II", backing, SECTOR) + info + bytes(64))
+    info = _INFO.pack(0, 0, 0, 1, _AUTOCLEAR | _DIRECT_IO, label.encode())
+    fcntl.ioctl(device, _LOOP_CONFIGURE, struct.pack("=II", backing, sector_size) + info + bytes(64))
 
 
 def status(device: int) -> Status:
-    backing_device, inode, _, flags, label = _INFO.unpack(fcntl.ioctl(device, _LOOP_GET_STATUS64, bytes(_INFO.size)))
-    return Status((backing_device, inode), os.fsdecode(label.rstrip(b"\0")), bool(flags & _DIRECT_IO))
+    holder, inode, itself, _, flags, label = _INFO.unpack(fcntl.ioctl(device, _LOOP_GET_STATUS64, bytes(_INFO.size)))
+    return Status((holder, inode), os.fsdecode(label.rstrip(b"\0")), bool(flags & _DIRECT_IO), itself)
+
+
+def detach_stacked_on(device: int, among: Iterable[LoopDevice]) -> None:
+    """Detach the devices whose files are on `device`, and those on them in turn. One in use goes with its last user."""
+    attached, below = {each for each in among if each.backing_path()}, {device}
+    while stacked := {each for each in attached if _detach_if_on(each, below)}:
+        attached -= stacked
+
+
+def _detach_if_on(candidate: LoopDevice, below: set[int]) -> bool:
+    """Adds the candidate to `below` if it was. It is held open, so that it cannot pass to another file meanwhile."""
+    with contextlib.suppress(OSError), candidate.open() as fd:  # it has gone, or its file is on a failed disk
+        found = status(fd)
+        if below & {found.backing_file[0], found.backing_device}:
+            below |= candidate.with_partitions()
+            fcntl.ioctl(fd, _LOOP_CLR_FD)
+            return True
+    return False
+
+
+def sector_size_for(backing: int) -> int:
+    """The smallest sector with which a device can do direct I/O on a file: that of the disk which holds the file."""
+    holder = os.fstat(backing).st_dev
+    for queue in ("queue", "../queue"):  # a partition has its disk's
+        with contextlib.suppress(FileNotFoundError):
+            setting = f"/sys/dev/block/{os.major(holder)}:{os.minor(holder)}/{queue}/logical_block_size"
+            return min(int(read_setting(setting)), LARGEST_SECTOR)
+    return LARGEST_SECTOR
+
+
+def load() -> None:
+    """Load the module if need be. Until then its `max_part`, on which device numbers depend, cannot be read."""
+    with _control():
+        pass
 
 
 def devices() -> Iterator[LoopDevice]:
@@ -111,6 +152,10 @@ def device_for(dev: int) -> LoopDevice | None:
 
 def number_limit() -> int:
     return 1 << (20 - _partition_bits())
+
+
+def _number_in(setting: str) -> int:
+    return os.makedev(*map(int, read_setting(setting).split(":")))
 
 
 def _partition_bits() -> int:

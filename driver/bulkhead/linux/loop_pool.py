@@ -42,15 +42,18 @@ class LoopPool:
         self._survey_due = 0.0
 
     @contextlib.contextmanager
-    def attach(self, backing: int, label: str) -> Iterator[tuple[LoopDevice, loop.Status]]:
+    def attach(
+        self, backing: int, label: str, sector_size: int = loop.LARGEST_SECTOR
+    ) -> Iterator[tuple[LoopDevice, loop.Status]]:
         """Attach a file. It stays attached after the block only if something has mounted it."""
+        loop.load()
         numbers = self.numbers()
         for _ in numbers:
             with contextlib.ExitStack() as stack:
                 try:
                     device = self._take(numbers)
                     fd = stack.enter_context(device.open(os.O_RDWR))
-                    loop.configure(fd, backing, label)
+                    loop.configure(fd, backing, label, sector_size)
                 except OSError as error:
                     if error.errno in _TAKEN_OR_GONE:
                         continue
@@ -67,6 +70,12 @@ class LoopPool:
         with self._lock:
             if device := self._attached.pop(label, None):
                 self._idle_since[device] = time.monotonic()
+
+    def detach_stacked_on(self, device: int) -> None:
+        """Detach what somebody else attached to files on `device`. Ours are skipped, since there can be thousands."""
+        with self._lock:
+            ours = {each.number for each in self._attached.values()}
+        loop.detach_stacked_on(device, (each for each in loop.devices() if each.number not in ours))
 
     def sweep(self) -> float:
         """A periodic step that removes the idle devices."""
@@ -93,7 +102,8 @@ class LoopPool:
                 if not device.backing_path():
                     with self._lock:
                         self._idle_since.setdefault(device, time.monotonic())
-                elif device not in known and (status := device.status()):
+                elif device not in known and (status := device.status()) and "/" not in status.label:
+                    # `losetup` can take an idle device of ours, and labels it with the file's path.
                     with self._lock:
                         self._attached[status.label] = device
 

@@ -3,6 +3,8 @@
 import errno
 import os
 import re
+import select
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +23,23 @@ class MountEntry:
     shared: bool
     fs_type: str
     source: str
+
+
+class Sources:
+    """The source of each mounted device. The table is read again only when the kernel says that it has changed."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._changes = select.poll()
+        self._by_device: dict[int, str] | None = None
+
+    def of(self, device: int) -> str | None:
+        with self._lock:
+            if self._by_device is None:
+                self._changes.register(os.open(_MOUNTINFO, os.O_RDONLY), select.POLLPRI)
+            if self._changes.poll(0) or self._by_device is None:
+                self._by_device = {entry.device: entry.source for entry in entries()}
+            return self._by_device.get(device)
 
 
 def entries() -> Iterator[MountEntry]:

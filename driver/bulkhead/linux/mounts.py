@@ -54,6 +54,17 @@ def detached(
         yield mount
 
 
+def is_supported(fs_type: str) -> bool:
+    """Whether the kernel has a file system, or can load it."""
+    try:
+        os.close(syscalls.call("fsopen", fs_type, _CLOEXEC))
+    except OSError as error:
+        if error.errno != errno.ENODEV:
+            raise
+        return False
+    return True
+
+
 def clone(root: int) -> AbstractContextManager[int]:
     """A detached copy of a mount. It keeps the file system alive without making the original busy."""
     return closing(syscalls.call("open_tree", root, "", _OPEN_TREE_CLONE | _AT_EMPTY_PATH | os.O_CLOEXEC))

@@ -13,7 +13,9 @@ _BY_NUMBER = {"open_tree": 428, "move_mount": 429, "fsopen": 430, "fsconfig": 43
 _AT_EMPTY_PATH = 0x1000
 _AT_STATX_DONT_SYNC = 0x4000
 _STATX_ATTR_MOUNT_ROOT = 0x2000
-_FALLOC_FL_ZERO_RANGE = 0x10
+_FALLOC_FL_PUNCH_HOLE, _FALLOC_FL_ZERO_RANGE = 0x3, 0x10
+# One call for terabytes would outlive even SIGKILL by a minute.
+_MOST_AT_ONCE = 2**30
 
 
 def call(name: str, *arguments: int | str | ctypes.Array[ctypes.c_char] | None) -> int:
@@ -33,7 +35,12 @@ def call(name: str, *arguments: int | str | ctypes.Array[ctypes.c_char] | None) 
 
 def fallocate(fd: int, size: int, *, zero: bool = False) -> None:
     """Unlike `os.posix_fallocate`, fails where the file system cannot, rather than writing every block."""
-    call("fallocate", fd, _FALLOC_FL_ZERO_RANGE if zero else 0, 0, size)
+    for offset in range(0, size, _MOST_AT_ONCE):
+        call("fallocate", fd, _FALLOC_FL_ZERO_RANGE if zero else 0, offset, min(_MOST_AT_ONCE, size - offset))
+
+
+def punch_hole(fd: int, offset: int, length: int) -> None:
+    call("fallocate", fd, _FALLOC_FL_PUNCH_HOLE, offset, length)
 
 
 @dataclass(frozen=True, slots=True)

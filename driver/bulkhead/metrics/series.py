@@ -86,7 +86,7 @@ class Series(Collector):
         yield GaugeMetricFamily(
             "bulkhead_volumes_unreadable",
             "Volumes that are missing from the other series: unmounted, hung, or without a readable record.",
-            value=len(volumes) - len(usage) + self._stats.damaged(),
+            value=self._stats.unreadable(volumes, usage),
         )
 
     def _health(self) -> Iterator[Metric]:
@@ -104,6 +104,10 @@ class Series(Collector):
         yield _bytes("disk_reserved", "What the Disk volumes are charged.", disk.reserved)
         yield _bytes("disk_free", "Free space on the data dir's file system.", disk.free)
         yield _bytes("disk_min_free", "The free space below which no Disk volume is made.", disk.floor)
+        meaning = (
+            "Volumes whose pod has ended, and which keep their space because something else on the node uses them."
+        )
+        yield GaugeMetricFamily("bulkhead_volumes_held", meaning, value=self._stats.held())
 
     def _memory(self) -> Iterator[Metric]:
         budget, reserved = self._stats.memory_room()

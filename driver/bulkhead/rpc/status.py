@@ -17,7 +17,6 @@ CallObserver = Callable[[str, str, float], None]  # method, code, seconds
 
 _CODES: dict[type[BaseException], StatusCode] = {
     errors.InvalidRequest: StatusCode.INVALID_ARGUMENT,
-    errors.UnsupportedOption: StatusCode.INVALID_ARGUMENT,
     errors.OutOfRange: StatusCode.OUT_OF_RANGE,
     errors.NoRoom: StatusCode.RESOURCE_EXHAUSTED,
     errors.Conflict: StatusCode.ALREADY_EXISTS,
@@ -32,8 +31,8 @@ _LONGEST_MESSAGE = 1000  # clients drop a status whose headers are too large
 
 
 def status_of(error: Exception) -> tuple[StatusCode, str]:
-    if type(error) in _CODES:
-        code, message = _CODES[type(error)], str(error)
+    if known := next((kind for kind in type(error).__mro__ if kind in _CODES), None):
+        code, message = _CODES[known], str(error)
     elif not isinstance(error, OSError):
         code, message = StatusCode.INTERNAL, f"{type(error).__name__} in the driver; report this with the driver's log"
     elif error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):

@@ -18,7 +18,7 @@ def charge(fs_type: FsType, size: int) -> int:
 def inline_capacity(room: DiskRoom) -> int:
     """The sum of charges, existing inline volumes included, that is sure to fit both the budget and the disk."""
     on_disk = int((room.free + room.inline_images - room.floor) / IMAGE_PER_CHARGE)
-    return max(0, min(room.budget - room.claimed, on_disk))
+    return max(0, min(room.budget - room.claimed, on_disk)) if room.usable else 0
 
 
 def spare_capacity(room: DiskRoom) -> int:

@@ -2,20 +2,20 @@
 
 import contextlib
 import os
-import stat
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from bulkhead.backends.interface import Home, with_group
+from bulkhead.backends.interface import Home
 from bulkhead.backends.own_mounts import OwnMounts, places_of
 from bulkhead.concurrency.timeouts import Timeouts
-from bulkhead.errors import Conflict, NotFound, NotPossible, Unavailable
-from bulkhead.linux import fs_control, mounts
-from bulkhead.linux.files import pinned_directory, reopened_directory
-from bulkhead.model import Access, ClaimRequest, Kind, Medium, Publication, PublishRequest, Volume
+from bulkhead.errors import Conflict, NoRoom, NotFound, NotPossible, Unavailable
+from bulkhead.linux import mounts
+from bulkhead.linux.files import pinned_directory
+from bulkhead.model import Access, ClaimRequest, FsType, Kind, Medium, Publication, PublishRequest, Volume
 from bulkhead.volumes import charges, targets
 from bulkhead.volumes.budget import Budget
+from bulkhead.volumes.fs_group import give_to_group
 from bulkhead.volumes.lifecycle import VolumeLifecycle
 from bulkhead.volumes.request.attributes import SMALLEST_SIZE, request_digest
 from bulkhead.volumes.request.mount_flags import flags_for, same_use
@@ -60,6 +60,8 @@ class Claims:
         check_largest(size, self._budget.limits.max_volume_size)
         volume = Volume(volume_id, Kind.CLAIM, attributes.spec(size), digest, charges.charge(attributes.fs_type, size))
         home = self._store.home(Kind.CLAIM, key_for(volume_id))
+        if obstacle := self._obstacle(attributes.fs_type):
+            raise NoRoom(obstacle)  # the one code after which the claim is scheduled again
         with self._lifecycle.turn(volume.spec.medium):
             return self._lifecycle.create(volume, home.mountpoint, flags_for(volume.spec))
 
@@ -104,17 +106,17 @@ class Claims:
             raise NotPossible(f"the volume is in use at {live[0].target}, and its access mode allows one target only")
         others = tuple(each for each in volume.publications if each.target != wanted.target)
         new = len(others) == len(volume.publications)
+        if new and self._mounts.is_at(home.label, target):  # it was published while the disk was full
+            self._store.amend(entry, replace(volume, publications=(*others, wanted)))
+            return
         (self._targets.check if new else self._targets.check_again)(target)
         self._mount_home(entry, volume, live)
         entry, volume = self.find(key)
         flags = flags_for(volume.spec, wanted)
-        if new and request.group not in (None, volume.group) and "ro" not in flags:
-            self._timeouts.run(key, lambda: _give_to_group(home, request.group), "the volume")
-            volume = replace(volume, group=request.group)
+        if new and request.group is not None and "ro" not in flags:
+            entry, volume = self._give_to_group(entry, volume, request.group)
         if volume != entry.volume or wanted not in volume.publications:
-            # On a full disk an unpublish leaves its target in the record. Its directory is gone, so drop it now.
-            kept = (each for each in others if os.path.lexists(each.target))
-            self._store.commit(entry, replace(volume, publications=(*kept, wanted)))
+            self._store.amend(entry, replace(volume, publications=(*others, wanted)))
         try:
             with targets.made(target), pinned_directory(home.mountpoint) as source:
                 self._bind(home, source, target, flags)
@@ -128,11 +130,11 @@ class Claims:
         recorded = any(Path(each.target) == target for each in publications)
         if not recorded and not (self._targets.accepts(target) and self._mounts.is_at(entry.home.label, target)):
             return
-        if len(self._live(entry)) <= 1:
+        with contextlib.ExitStack() as stack:
             with self._mounts.root(entry.home.label, target) as root:
-                if root is not None:
-                    fs_control.thaw_if_possible(root)  # no other pod is left to thaw it
-        self._mounts.unmount(entry.home.label, target)
+                if root is not None and all(Path(each.target) == target for each in self._live(entry)):
+                    stack.enter_context(entry.backend.unmounting(entry.volume, root))
+            self._mounts.unmount(entry.home.label, target)
         targets.remove(target, with_contents=recorded)
         if recorded:
             self._forget_target(entry.key, target)
@@ -146,18 +148,33 @@ class Claims:
             budget, reserved = self._budget.memory_room()
             spare = budget - reserved
         available = round_down(spare - charges.FIXED_OVERHEAD[chosen])
-        if available < SMALLEST_SIZE[chosen]:
+        if available < SMALLEST_SIZE[chosen] or self._obstacle(chosen):
             available = 0
         largest = min(available, round_down(self._budget.limits.max_volume_size or available))
         return available, largest, SMALLEST_SIZE[chosen]
+
+    def _obstacle(self, fs_type: FsType) -> str | None:
+        try:
+            self._store.backends[fs_type].check_node()
+        except (NotPossible, OSError) as error:
+            return str(error)
+        return None
+
+    def _give_to_group(self, entry: Entry, volume: Volume, group: int) -> tuple[Entry, Volume]:
+        """The record names a group only while every file has it, so a change that is cut short is made again."""
+        if volume.group != group or os.lstat(entry.home.mountpoint).st_gid != group:
+            if volume.group is not None:
+                entry = self._store.amend(entry, replace(volume, group=None))
+            give_to_group(entry.home.mountpoint, group, self._timeouts)
+        return entry, replace(volume, group=group)
 
     def _forget_target(self, key: str, target: Path) -> None:
         entry = self._store.get(key)
         if entry and (volume := entry.finished) and not self._mounts.is_at(entry.home.label, target):
             others = tuple(each for each in volume.publications if Path(each.target) != target)
-            # The mounts are the truth, so a stale line does no harm, and a full disk must not hold the pod.
+            # The mounts are the truth, so a stale line does no harm, and a failed disk must not hold the pod.
             with contextlib.suppress(OSError):
-                self._store.commit(entry, replace(volume, publications=others))
+                self._store.amend(entry, replace(volume, publications=others))
 
     def _live(self, entry: Entry) -> list[Publication]:
         publications = entry.volume.publications if entry.volume else ()
@@ -188,10 +205,3 @@ def _readable(entry: Entry) -> Volume:
             "delete the pod and its claim to start afresh"
         )
     return entry.volume
-
-
-def _give_to_group(home: Home, group: int | None) -> None:
-    with pinned_directory(home.mountpoint) as handle, reopened_directory(handle) as root:
-        os.fchown(root, -1, -1 if group is None else group)
-        os.fchmod(root, with_group(stat.S_IMODE(os.fstat(root).st_mode), group))
-        os.fsync(root)

@@ -12,25 +12,32 @@ from pathlib import Path
 from bulkhead.backends.interface import Home
 from bulkhead.backends.own_mounts import OwnMounts, device_of, places_of_device
 from bulkhead.concurrency.throttle import Throttle
-from bulkhead.errors import BulkheadError, Unavailable
+from bulkhead.errors import BulkheadError, StillInUse, Unavailable
 from bulkhead.linux import mounts
 from bulkhead.model import Kind, Medium, Volume
 from bulkhead.volumes import targets
 from bulkhead.volumes.budget import Budget
+from bulkhead.volumes.notices import Notices
 from bulkhead.volumes.store.index import DISK_FAILURES, Entry, Store
 from bulkhead.volumes.store.keys import key_for
 
 log = logging.getLogger(__name__)
 
+FORMAT_TURN = 0.25
+CHECK_TURN = 30.0
+
 
 class VolumeLifecycle:
     """Owns the order of the steps on a volume's record, its backend and its mount, and how each is undone."""
 
-    def __init__(self, store: Store, budget: Budget, own_mounts: OwnMounts) -> None:
+    def __init__(self, store: Store, budget: Budget, own_mounts: OwnMounts, notices: Notices) -> None:
         self._store = store
         self._budget = budget
         self._mounts = own_mounts
-        self._formatting = Throttle(width=2, turn=0.25)
+        self._notices = notices
+        self._formatting = Throttle(width=2, turn=FORMAT_TURN)
+        # After a reboot every volume is asked for at once, and each check takes memory in the driver's container.
+        self._checking = Throttle(width=2, turn=CHECK_TURN)
 
     def current(self, key: str) -> Entry | None:
         """The volume's entry, after clearing away what an interrupted call left."""
@@ -65,7 +72,8 @@ class VolumeLifecycle:
     def restore(self, entry: Entry, volume: Volume, path: Path, flags: Collection[str]) -> None:
         """Mount a finished volume again. If that fails, its data stays as it is."""
         try:
-            with targets.made(path), entry.backend.reopen(entry.home, volume, flags) as mount:
+            turn = self._checking.enter() if entry.medium is Medium.DISK else nullcontext()
+            with turn, targets.made(path), entry.backend.reopen(entry.home, volume, flags) as mount:
                 if mount.recorded_in(volume) != volume:  # it was formatted anew, by another mkfs
                     self._store.commit(entry, mount.recorded_in(volume))
                 self._attach(entry.home, mount.fd, path)
@@ -82,15 +90,18 @@ class VolumeLifecycle:
         self._delete(entry)
 
     def destroy_for_pod(self, entry: Entry, target: Path) -> None:
-        """The same, but a failed data disk does not hold the pod, or the node could never be drained."""
+        """The same, but only the unmount has to succeed, or a node could never be drained. Recovery does the rest."""
         self._take_down(entry, target)
         try:
+            self._store.retire(entry)
             self._delete(entry)
-        except OSError as error:
-            if error.errno not in DISK_FAILURES:
+        except (StillInUse, OSError) as error:
+            if isinstance(error, OSError) and error.errno not in DISK_FAILURES:
                 raise
             self._store.leave_to_recovery(entry)
             log.warning("cannot delete %s yet: %s", entry.home.path, error)
+            if entry.volume and isinstance(error, StillInUse):
+                self._notices.warn(entry.volume, "VolumeStillInUse", f"keeps its space on the node: {error}.")
 
     def _take_down(self, entry: Entry, path: Path | None) -> None:
         if entry.kind is Kind.CLAIM:

@@ -1,23 +1,21 @@
 """The node's volumes as the rest of the driver sees them. Every change goes through here, under the volume's lock."""
 
 import logging
-import os
 from collections.abc import Mapping
 from pathlib import Path
 
 from bulkhead.backends.interface import Backends
 from bulkhead.backends.own_mounts import OwnMounts
 from bulkhead.concurrency.keyed_lock import KeyedLock
-from bulkhead.concurrency.timeouts import Timeouts
-from bulkhead.errors import BulkheadError, InvalidRequest, NotPossible, Unavailable
-from bulkhead.linux import fs_control
-from bulkhead.linux.files import opened
+from bulkhead.errors import InvalidRequest
 from bulkhead.model import ClaimRequest, Kind, PodAdvisor, PublishRequest, Volume
 from bulkhead.volumes.budget import Budget, Limits
 from bulkhead.volumes.claims import Claims
+from bulkhead.volumes.health import DataDirHealth
 from bulkhead.volumes.inline import InlineVolumes
 from bulkhead.volumes.kubelet_dir import KubeletDir
 from bulkhead.volumes.lifecycle import VolumeLifecycle
+from bulkhead.volumes.notices import Notices
 from bulkhead.volumes.recovery import Reconciler
 from bulkhead.volumes.stats import StatsReader
 from bulkhead.volumes.store.index import Store
@@ -26,8 +24,6 @@ from bulkhead.volumes.targets import Targets
 
 log = logging.getLogger(__name__)
 
-_HEALTH_TIMEOUT = 5
-
 
 class Manager:
     """Owns the data dir and the volumes' locks, and passes each call to the kind of volume that it is for."""
@@ -35,11 +31,11 @@ class Manager:
     def __init__(self, data_dir: Path, kubelet: KubeletDir | None, limits: Limits, backends: Backends) -> None:
         """Take over the data dir, and what an earlier process left mounted."""
         self._store = store = Store(data_dir, backends, own=True)
-        self._identity = None if store.failure else os.stat(data_dir)
+        self._health = DataDirHealth(store)
         self._locks = KeyedLock()
-        self._timeouts = Timeouts(_HEALTH_TIMEOUT)
+        self.notices = Notices()
         own_mounts, budget, targets = OwnMounts(), Budget(limits, store), Targets(kubelet, data_dir)
-        lifecycle = VolumeLifecycle(store, budget, own_mounts)
+        lifecycle = VolumeLifecycle(store, budget, own_mounts, self.notices)
         self._inline = InlineVolumes(store, budget, lifecycle, own_mounts, targets)
         self._claims = Claims(store, budget, lifecycle, own_mounts, targets)
         self.stats = StatsReader(store, budget, own_mounts)
@@ -89,26 +85,4 @@ class Manager:
         return self._claims.room(parameters, fs_type)
 
     def check_health(self, *, only_curable: bool = False) -> None:
-        """Raise if the data dir is unusable. A full one is not: volumes must still be deleted from it.
-
-        A restart cannot cure a failed disk, and pods need the driver in order to leave that node.
-        """
-        root = self._store.root
-        try:
-            self._timeouts.run("health", self._check_data_dir, "its file system")
-        except (BulkheadError, OSError) as error:
-            if not only_curable or isinstance(error, NotPossible | FileNotFoundError):
-                raise NotPossible(
-                    f"the data dir {root} is unusable: {error}; mend it, and restart the driver"
-                ) from error
-
-    def _check_data_dir(self) -> None:
-        with opened(self._store.root, os.O_RDONLY) as directory:
-            if fault := fs_control.shutdown_error(directory):
-                raise fault
-            if os.fstatvfs(directory).f_flag & os.ST_RDONLY:
-                raise Unavailable("it is read-only")
-            if self._identity is None:
-                raise NotPossible(f"it failed at start ({self._store.failure})")
-            if not os.path.samestat(os.fstat(directory), self._identity):
-                raise NotPossible("it was replaced")
+        self._health.check(only_curable=only_curable)

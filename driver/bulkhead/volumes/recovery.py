@@ -3,7 +3,10 @@
 import contextlib
 import functools
 import logging
-from collections.abc import Callable
+import os
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from bulkhead.backends.own_mounts import OwnMounts
@@ -19,6 +22,7 @@ log = logging.getLogger(__name__)
 
 
 RECONCILE_PERIOD = 60.0
+_PENDING_PERIOD = 5.0
 
 
 class Reconciler:
@@ -37,15 +41,24 @@ class Reconciler:
         self._locks = locks
         self._mounts = own_mounts
         self._kubelet = kubelet
+        self._pass_due = 0.0
 
     def step(self) -> float:
-        self.reconcile()
-        return RECONCILE_PERIOD
+        """A whole pass now and then. In between, only the volumes that wait for their last user are looked at."""
+        if time.monotonic() >= self._pass_due:
+            self._pass_due = time.monotonic() + RECONCILE_PERIOD
+            self.reconcile()
+        else:
+            self._reconcile(filter(_is_free_to_delete, self._store.entries()))
+        return min(RECONCILE_PERIOD, _PENDING_PERIOD)
 
     def reconcile(self) -> None:
         """One pass. What fails is logged, and tried again in the next."""
+        self._reconcile(self._store.entries())
+
+    def _reconcile(self, entries: Iterable[Entry]) -> None:
         wanted_keys = functools.cache(self._wanted_keys)
-        for entry in self._store.entries():
+        for entry in entries:
             try:
                 # Looked at before taking the lock too, so that no call on a healthy volume is turned away.
                 if self._remedy(entry, wanted_keys):
@@ -60,8 +73,15 @@ class Reconciler:
             return functools.partial(self._reclaim, entry, reason)
         if entry.kind is Kind.CLAIM and self._mounts.is_at(entry.home.label, entry.home.remount_point):
             return functools.partial(self._mounts.unmount, entry.home.label, entry.home.remount_point)
-        if entry.volume and self._store.has_lost_record(entry):
-            return functools.partial(self._store.rewrite, entry, entry.volume)
+        if (volume := entry.volume) is None:
+            return None
+        if self._store.has_lost_record(entry):
+            return functools.partial(self._store.rewrite, entry, volume)
+        if entry.kind is Kind.CLAIM:
+            # A pod that goes during a reboot gets no unpublish.
+            present = tuple(each for each in volume.publications if not _is_missing(each.target))
+            if entry.unsaved or present != volume.publications:
+                return functools.partial(self._store.amend, entry, replace(volume, publications=present))
         return None
 
     def _reclaim(self, entry: Entry, reason: str) -> None:
@@ -86,3 +106,17 @@ class Reconciler:
             return None
         ids = self._kubelet.inline_volume_ids()
         return None if ids is None else set(map(key_for, ids))
+
+
+def _is_free_to_delete(entry: Entry) -> bool:
+    with contextlib.suppress(OSError):  # a failed disk is reported by the whole pass
+        return entry.pending and not entry.backend.in_use(entry.home)
+    return False
+
+
+def _is_missing(path: str) -> bool:
+    try:
+        os.lstat(path)
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    return False

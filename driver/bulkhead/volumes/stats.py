@@ -3,13 +3,13 @@
 import functools
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bulkhead.backends.own_mounts import OwnMounts
 from bulkhead.concurrency.timeouts import Timeouts, no_answer
-from bulkhead.errors import NotFound, Unavailable
-from bulkhead.model import DiskRoom, Kind, Usage, Volume
+from bulkhead.errors import NotFound, NotPossible, Unavailable
+from bulkhead.model import DiskRoom, FsType, Kind, Usage, Volume
 from bulkhead.volumes.budget import Budget
 from bulkhead.volumes.store.index import Entry, Store
 from bulkhead.volumes.store.keys import key_for
@@ -45,6 +45,10 @@ class StatsReader:
         return {volume_id: str(fault) for volume_id, fault in found.items() if fault}
 
     def disk_room(self) -> DiskRoom:
+        try:
+            self._store.backends[FsType.EXT4].check_node()
+        except (NotPossible, OSError):
+            return replace(self._budget.disk_room(), usable=False)
         return self._budget.disk_room()
 
     def memory_room(self) -> tuple[int, int]:
@@ -54,13 +58,22 @@ class StatsReader:
         """How many volumes have no readable record."""
         return sum(entry.volume is None and not entry.pending for entry in self._store.entries())
 
+    def unreadable(self, volumes: Sequence[Volume], usage: Mapping[str, Usage]) -> int:
+        """How many volumes lack a reading. A claim that no pod has used since a reboot is not expected to have one."""
+        return self.damaged() + sum(bool(volume.publications) and volume.id not in usage for volume in volumes)
+
+    def held(self) -> int:
+        return sum(map(is_held, self._store.entries()))
+
     def stats(self, volume_id: str, path: str) -> Stats:
         key = key_for(volume_id)
         entry = self._store.get(key)
         volume = entry.finished if entry else None
         published = volume is not None and os.path.normpath(path) in (each.target for each in volume.publications)
         not_found = NotFound("no such volume is published at that path; check the id and the path")
-        if not published and (volume or not path.startswith("/") or "\0" in path):
+        # A claim's record can lack a target that was published while the disk was full.
+        is_inline = volume is not None and volume.kind is Kind.INLINE
+        if not published and (is_inline or not path.startswith("/") or "\0" in path):
             raise not_found
         try:
             stats = self._timeouts.run(
@@ -71,7 +84,7 @@ class StatsReader:
             stats, fault = None, str(error)
         if stats:
             return stats
-        if volume is None:
+        if volume is None or not published:
             raise not_found
         return Stats(Usage(volume.spec.size, 0, 0, volume.spec.inodes or 0, 0), fault)
 
@@ -94,6 +107,14 @@ class StatsReader:
         if fault is None and entry.finished is None:
             fault = "the volume works, but its record is lost; it will not survive a reboot"
         return Stats(usage, fault)
+
+
+def is_held(entry: Entry) -> bool:
+    """Whether its pod has ended, and something else on the node keeps it from being deleted."""
+    publications = entry.volume.publications if entry.volume else ()
+    if not entry.pending or entry.kind is Kind.CLAIM or any(os.path.lexists(each.target) for each in publications):
+        return False
+    return entry.backend.in_use(entry.home)
 
 
 def _mount_path(entry: Entry, volume: Volume) -> Path | str:

@@ -9,7 +9,7 @@ from pathlib import Path
 from bulkhead.backends.own_mounts import is_mountpoint
 from bulkhead.errors import InvalidRequest, NotPossible, Unavailable
 from bulkhead.linux import mount_table
-from bulkhead.linux.files import opened, remove_tree
+from bulkhead.linux.files import is_empty, opened, remove_tree
 from bulkhead.volumes.kubelet_dir import WRONG_DIRECTORY_HINT, KubeletDir, require_propagation
 
 
@@ -44,7 +44,7 @@ class Targets:
         if os.path.lexists(target):
             if is_mountpoint(target):
                 raise NotPossible(f"something else is mounted at {target}; unmount it, or use another target")
-            if target.is_symlink() or not target.is_dir() or (must_be_empty and os.listdir(target)):
+            if target.is_symlink() or not target.is_dir() or (must_be_empty and not is_empty(target)):
                 raise NotPossible(f"{target} exists and is not an empty directory; remove it, or use another target")
 
     def accepts(self, target: Path) -> bool:

@@ -14,9 +14,10 @@ from bulkhead.backends import statfs
 from bulkhead.backends.image import ext4, files, teardown
 from bulkhead.backends.image.file_system import FileSystem
 from bulkhead.backends.interface import Home, ReadyMount, with_group
-from bulkhead.errors import Unavailable
-from bulkhead.linux import fs_control, loop, mounts, syscalls
-from bulkhead.linux.files import opened, reopened_directory
+from bulkhead.backends.own_mounts import device_of
+from bulkhead.errors import NotPossible, StillInUse, Unavailable
+from bulkhead.linux import fs_control, loop, mounts, programs, syscalls
+from bulkhead.linux.files import opened, reopened_directory, require_writable
 from bulkhead.linux.loop import LoopDevice
 from bulkhead.linux.loop_pool import LoopPool
 from bulkhead.linux.reaper import Reaper
@@ -37,6 +38,13 @@ class ImageBackend:
         self._fs = file_system
         self._loops = loops
 
+    def check_node(self) -> None:
+        loop.load()
+        require_writable("/sys/block")
+        programs.locate(f"mkfs.{self._fs.name}", self._fs.package)
+        if not mounts.is_supported(self._fs.name):
+            raise NotPossible(f"the kernel lacks {self._fs.name}; run `modprobe {self._fs.name}` on the node")
+
     def footprint(self, spec: Spec) -> int:
         return self._fs.image_size(spec)
 
@@ -48,13 +56,14 @@ class ImageBackend:
         with opened(home.image, os.O_RDWR | os.O_NOFOLLOW) as image:
             if not files.lock(image, patience=1):
                 raise Unavailable("another process has locked the new image")
-            with self._formatted(image, home, volume, flags) as mount:
+            with self._formatted(image, home, volume, flags, loop.sector_size_for(image)) as mount:
                 yield mount
 
     @contextmanager
     def reopen(self, home: Home, volume: Volume, flags: Collection[str]) -> Iterator[ReadyMount]:
         with ExitStack() as stack:
             image = stack.enter_context(opened(home.image, os.O_RDWR | os.O_NOFOLLOW))
+            sector_size = volume.sector_size or loop.LARGEST_SECTOR
             if foreign := files.foreign_device(home.image):
                 raise Unavailable(f"somebody attached its image to {foreign.path}; detach that first")
             if not files.lock(image):
@@ -63,15 +72,19 @@ class ImageBackend:
                 if device is None:
                     raise Unavailable("another process has locked its image; this passes when that process ends")
             elif volume.spec.crash_safe:
-                self._fs.check(image)
-                device = stack.enter_context(self._attached(image, home))
+                files.allocate_again(image)
+                damaged = self._fs.needs_check(image)
+                device = stack.enter_context(self._attached(image, home, sector_size))
+                if damaged:
+                    self._repair(device, volume.spec)
             else:
                 # With no journal and no flushes, nothing in the image can be trusted.
                 files.wipe(image, volume.image_size or self.footprint(volume.spec))
-                yield stack.enter_context(self._formatted(image, home, volume, flags))
+                yield stack.enter_context(self._formatted(image, home, volume, flags, sector_size))
                 return
             with self._mounted(device, volume.spec, _writable(flags)) as mount, reopened_directory(mount) as root:
-                self._fs.tidy(root)
+                self._fs.tune(device)
+                self._fs.restore_clashes(root)
                 self._fs.withhold(device, root, volume.withheld_blocks)
                 final = stack.enter_context(self._mounted(device, volume.spec, flags))
             yield ReadyMount(final, volume.withheld_blocks, volume.image_size, volume.sector_size)
@@ -87,6 +100,11 @@ class ImageBackend:
             return fault
         if volume and not os.path.exists(home.image):
             return f"the volume works, but {home.image} was deleted; it will not survive a reboot"
+        if volume and files.has_lost_space(home.image):
+            return (
+                f"the volume works, but its space is no longer reserved, as {home.image} has holes; "
+                "free some of the node's disk, and replace the pod"
+            )
         return None
 
     def occupied(self, home: Home) -> int:
@@ -98,6 +116,7 @@ class ImageBackend:
     @contextmanager
     def unmounting(self, volume: Volume | None, root: int) -> Iterator[Callable[[], None] | None]:
         fs_control.thaw_if_possible(root)
+        self._loops.detach_stacked_on(device_of(root))
         # A mount in another namespace cannot be seen from here. Kubelet unpublishes only once the pod's containers
         # have ended, but nothing says as much of a claim. And node monitors take a shutdown of XFS for a failure.
         may_discard = volume and volume.kind is Kind.INLINE and volume.spec.fs_type is FsType.EXT4
@@ -106,11 +125,11 @@ class ImageBackend:
 
     def release(self, home: Home) -> None:
         if files.in_use(home.image, patience=_DETACH_PATIENCE):
-            teardown.thaw_unreachable(home.image)
+            teardown.free_unreachable(home.image)
             if files.in_use(home.image, patience=_DETACH_PATIENCE):
-                raise Unavailable(
-                    f"{home.image} is still in use, by a mount elsewhere or in a container; "
-                    "this passes when that ends (`losetup -j` names the device)"
+                raise StillInUse(
+                    f"{home.image} is still in use, by a mount elsewhere, a container or a swap file; "
+                    "it is deleted when that ends (`losetup -j` names the device)"
                 )
 
     def destroy(self, home: Home, reaper: Reaper) -> None:
@@ -119,15 +138,19 @@ class ImageBackend:
         self._loops.release(home.label)
 
     @contextmanager
-    def _formatted(self, image: int, home: Home, volume: Volume, flags: Collection[str]) -> Iterator[ReadyMount]:
+    def _formatted(
+        self, image: int, home: Home, volume: Volume, flags: Collection[str], sector_size: int
+    ) -> Iterator[ReadyMount]:
         spec = volume.spec
         outcome = self._fs.format(image, spec, FORMAT_TIMEOUT)
         if outcome.status:
             raise Unavailable(f"mkfs.{self._fs.name} failed ({outcome}); run `bulkhead doctor` on this node")
+        files.free_zeros_in_memory(image)
         with ExitStack() as stack:
-            device = stack.enter_context(self._attached(image, home))
+            device = stack.enter_context(self._attached(image, home, sector_size))
             mount = stack.enter_context(self._mounted(device, spec, _writable(flags)))
             with reopened_directory(mount) as root:
+                self._fs.tune(device)
                 self._fs.tidy(root)
                 if fs_control.can_trim(root):
                     log.warning("%s: %s", device.path, TRIM_WARNING)
@@ -138,7 +161,16 @@ class ImageBackend:
                     os.fsync(root)
             if "ro" in flags:
                 mount = stack.enter_context(self._mounted(device, spec, flags))
-            yield ReadyMount(mount, withheld, os.fstat(image).st_size, loop.SECTOR)
+            yield ReadyMount(mount, withheld, os.fstat(image).st_size, sector_size)
+
+    def _repair(self, device: LoopDevice, spec: Spec) -> None:
+        # A file system that is too damaged to mount may still be repaired.
+        with suppress(OSError), self._mounted(device, spec, ()) as mount, reopened_directory(mount) as root:
+            self._fs.hide_clashes(root)
+        with device.open(os.O_RDWR) as unmounted:
+            self._fs.check(unmounted)
+        with self._mounted(device, spec, ()) as mount, reopened_directory(mount) as root:
+            self._fs.tidy(root)
 
     def _make_exact(self, device: LoopDevice, root: int, size: int) -> int:
         withheld = self._fs.withheld(device, root) + os.fstatvfs(root).f_bavail - size // BLOCK
@@ -149,8 +181,8 @@ class ImageBackend:
         return withheld
 
     @contextmanager
-    def _attached(self, image: int, home: Home) -> Iterator[LoopDevice]:
-        with self._loops.attach(image, home.label) as (device, status):
+    def _attached(self, image: int, home: Home, sector_size: int) -> Iterator[LoopDevice]:
+        with self._loops.attach(image, home.label, sector_size) as (device, status):
             if not status.direct_io:
                 log.warning(
                     "%s uses buffered I/O, which caches each page twice: the data dir has no direct I/O", device.path

@@ -20,6 +20,9 @@ _INODES_PER_BLOCK = BLOCK // _INODE_SIZE
 _GROUP_BLOCKS = 8 * BLOCK
 _MIB_BLOCKS = MIB // BLOCK
 _CHECK_TIMEOUT = 600
+_STATE_OFFSET, _CLEAN = 1024 + 58, b"\1\0"  # s_state in the superblock
+_LOST = "lost+found"
+_HIDDEN = "lost+found.hidden-from-e2fsck-by-bulkhead"
 
 # Listed in full, so that neither mke2fs.conf nor a newer mke2fs adds one that an old kernel lacks.
 _FEATURES = (
@@ -60,6 +63,7 @@ def geometry(spec: Spec) -> Geometry:
 
 class Ext4:
     name = "ext4"
+    package = "e2fsprogs"
     own_inodes = OWN_INODES
 
     def image_size(self, spec: Spec) -> int:
@@ -71,7 +75,7 @@ class Ext4:
         extended = "nodiscard,lazy_itable_init=1,lazy_journal_init=1"
         if self._version >= (1, 47):
             extended += ",assume_storage_prezeroed=1"
-        command = [programs.locate("mkfs.ext4", "e2fsprogs"), "-q", "-F", "-F", "-m", "0", "-E", extended]
+        command = [programs.locate("mkfs.ext4", self.package), "-q", "-F", "-F", "-m", "0", "-E", extended]
         command += ["-b", str(BLOCK), "-I", str(_INODE_SIZE), "-N", str(shape.inodes)]
         if shape.journal_mib:
             command += ["-O", f"{_FEATURES},has_journal", "-J", f"size={shape.journal_mib}"]
@@ -88,23 +92,37 @@ class Ext4:
         # dioread_nolock makes a second metadata update for each write, to hide stale blocks after a crash.
         return options if spec.crash_safe else {**options, "nobarrier": None, "nodioread_nolock": None}
 
+    def tune(self, device: LoopDevice) -> None:
+        # ext4 would have the device zero short gaps, which it cannot. The kernel logs each try as an I/O error.
+        write_setting(f"/sys/fs/ext4/{device.name}/extent_max_zeroout_kb", 0)
+
+    def needs_check(self, image: int) -> bool:
+        self._fsck(image, "journal_only,nodiscard")
+        return os.pread(image, len(_CLEAN), _STATE_OFFSET) != _CLEAN
+
     def check(self, image: int) -> None:
-        """Replay the journal, and repair what is safe to repair unattended."""
-        command = [programs.locate("e2fsck", "e2fsprogs"), "-p", "-E", "nodiscard"]
-        outcome = programs.run(command, on_file=image, timeout=_CHECK_TIMEOUT)
-        if outcome.status not in (0, 1, 2):  # clean, or repaired
-            raise Unavailable(f"e2fsck cannot repair it ({outcome})")
+        self._fsck(image, "nodiscard")
+
+    def hide_clashes(self, root: int) -> None:
+        if _status(root, _LOST) and not _status(root, _HIDDEN):
+            os.rename(_LOST, _HIDDEN, src_dir_fd=root, dst_dir_fd=root)
 
     def tidy(self, root: int) -> None:
         """mkfs and e2fsck make `lost+found`, and databases refuse a directory that is not empty."""
         # Never opened: another thread's child could inherit it, and its blocks would come free only after the count.
-        try:
-            found = os.stat("lost+found", dir_fd=root, follow_symlinks=False)
-            if (found.st_uid, found.st_mode) == (0, stat.S_IFDIR | 0o700):
-                os.rmdir("lost+found", dir_fd=root)
-        except OSError as error:
-            if error.errno not in (errno.ENOENT, errno.ENOTEMPTY):
-                raise
+        if (found := _status(root, _LOST)) and (found.st_uid, found.st_mode) == (0, stat.S_IFDIR | 0o700):
+            try:
+                os.rmdir(_LOST, dir_fd=root)
+            except OSError as error:
+                if error.errno != errno.ENOTEMPTY:
+                    raise
+
+    def restore_clashes(self, root: int) -> None:
+        if _status(root, _HIDDEN):
+            self.tidy(root)
+            if found := _status(root, _LOST):  # e2fsck has put files there
+                os.rename(_LOST, f"{_LOST}.{found.st_ino}", src_dir_fd=root, dst_dir_fd=root)
+            os.rename(_HIDDEN, _LOST, src_dir_fd=root, dst_dir_fd=root)
 
     def withheld(self, device: LoopDevice, root: int) -> int:
         return int(read_setting(_reserve_setting(device)))
@@ -113,9 +131,15 @@ class Ext4:
         """Unlike the blocks reserved for root, these bind everybody."""
         write_setting(_reserve_setting(device), blocks)
 
+    def _fsck(self, image: int, options: str) -> None:
+        command = [programs.locate("e2fsck", self.package), "-p", "-E", options]
+        outcome = programs.run(command, on_file=image, timeout=_CHECK_TIMEOUT)
+        if outcome.status not in (0, 1, 2):  # clean, or repaired
+            raise Unavailable(f"e2fsck cannot repair it ({outcome})")
+
     @functools.cached_property
     def _version(self) -> tuple[int, ...]:
-        output = programs.run([programs.locate("mkfs.ext4", "e2fsprogs"), "-V"], timeout=10).output
+        output = programs.run([programs.locate("mkfs.ext4", self.package), "-V"], timeout=10).output
         match = re.search(r"mke2fs (\d+)\.(\d+)", output)
         return tuple(map(int, match.groups())) if match else ()
 
@@ -126,6 +150,13 @@ def error_count(device: LoopDevice) -> int:
 
 def unwritten_bytes(device: LoopDevice) -> int:
     return _counter(device, "delayed_allocation_blocks") * BLOCK
+
+
+def _status(root: int, name: str) -> os.stat_result | None:
+    try:
+        return os.stat(name, dir_fd=root, follow_symlinks=False)
+    except FileNotFoundError:
+        return None
 
 
 def _counter(device: LoopDevice, name: str) -> int:

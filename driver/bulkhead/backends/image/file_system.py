@@ -11,6 +11,7 @@ class FileSystem(Protocol):
     """`image` is the open image file, and `root` the open root directory of its mount."""
 
     name: str
+    package: str  # that has its mkfs
     own_inodes: int  # in use when it is empty
 
     def image_size(self, spec: Spec) -> int:
@@ -20,11 +21,23 @@ class FileSystem(Protocol):
 
     def mount_options(self, spec: Spec) -> dict[str, str | None]: ...
 
+    def tune(self, device: LoopDevice) -> None:
+        """Set, on a new mount, what no mount option can."""
+
+    def needs_check(self, image: int) -> bool:
+        """Replay the journal if that is needed to tell, and say whether the file system has recorded errors."""
+
     def check(self, image: int) -> None:
-        """Make an image fit to mount after a crash, or raise `Unavailable`."""
+        """Repair what is safe to repair unattended, or raise `Unavailable`."""
+
+    def hide_clashes(self, root: int) -> None:
+        """Rename any file of the pod's that `check` would take for its own."""
 
     def tidy(self, root: int) -> None:
         """Remove what `format` or `check` left in the root."""
+
+    def restore_clashes(self, root: int) -> None:
+        """Undo `hide_clashes`, also where an earlier process did that."""
 
     def withheld(self, device: LoopDevice, root: int) -> int:
         """How many free blocks nobody can use, not even root."""

@@ -16,6 +16,8 @@ from bulkhead.linux import loop, loop_pool, mount_table, syscalls
 from bulkhead.linux.files import opened
 from bulkhead.linux.loop import LoopDevice
 
+_CHUNK = 64 * 1024
+
 
 def reserves_space(directory: Path) -> bool:
     """Whether preallocated space stays an image's own there. Copy-on-write file systems give it up."""
@@ -26,6 +28,39 @@ def allocate(path: Path, size: int) -> None:
     with opened(path, os.O_RDWR | os.O_CREAT | os.O_EXCL) as image:
         if not _fallocate(image, size):
             os.ftruncate(image, size)
+
+
+def allocate_again(image: int) -> None:
+    """Fill the holes that a copy of the data dir has made, if the disk has room for all of them."""
+    status, disk = os.fstat(image), os.fstatvfs(image)
+    if status.st_size - status.st_blocks * 512 <= disk.f_bavail * disk.f_frsize:
+        try:
+            _fallocate(image, status.st_size)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):  # XFS wants room even where there is no hole
+                raise
+
+
+def has_lost_space(path: Path) -> bool:
+    """Whether an image has holes, in a place where it would otherwise keep its space."""
+    status = os.lstat(path)
+    return status.st_blocks * 512 < status.st_size and reserves_space(path)
+
+
+def free_zeros_in_memory(image: int) -> None:
+    """On a tmpfs, give back the zeros that mkfs wrote, such as XFS's log. They would stay charged to the driver."""
+    if not _is_in_memory(image):
+        return
+    zeros, offset = bytes(_CHUNK), 0
+    try:
+        while True:
+            offset = os.lseek(image, offset, os.SEEK_DATA)
+            if os.pread(image, _CHUNK, offset) == zeros:
+                syscalls.punch_hole(image, offset, _CHUNK)
+            offset += _CHUNK
+    except OSError as error:
+        if error.errno != errno.ENXIO:  # no more data
+            raise
 
 
 def wipe(image: int, size: int) -> None:
@@ -90,7 +125,14 @@ def occupied(path: Path) -> int:
         return 0
 
 
+def _is_in_memory(image: int) -> bool:
+    return os.major(os.fstat(image).st_dev) == 0 and mount_table.entry_of(image).fs_type in ("tmpfs", "devtmpfs")
+
+
 def _fallocate(image: int, size: int, *, zero: bool = False) -> bool:
+    """False where the file system cannot, and on a tmpfs, whose pages would be charged to the driver."""
+    if _is_in_memory(image):
+        return False
     try:
         syscalls.fallocate(image, size, zero=zero)
     except OSError as error:

@@ -1,4 +1,4 @@
-"""Shortcuts for a volume that is being deleted."""
+"""Getting the kernel to let go of a volume that is being deleted, and quickly."""
 
 import contextlib
 import os
@@ -14,11 +14,14 @@ from bulkhead.model import MIB
 _WORTH_DISCARDING = 64 * MIB
 
 
-def thaw_unreachable(image: Path) -> None:
-    """Thaw a file system whose last mount went while it was frozen. A new mount of its device leads to it."""
+def free_unreachable(image: Path) -> None:
+    """Free a file system whose last mount went while it was frozen, or held the file of a loop device."""
     with opened(image, os.O_RDONLY | os.O_NOFOLLOW) as fd, files.pinned_device(fd) as device:
         if device is None:
             return
+        for number in device.with_partitions():
+            loop.detach_stacked_on(number, loop.devices())
+        # A new mount of its device leads to it.
         for fs_type in ("ext4", "xfs"):
             with contextlib.suppress(OSError), mounts.detached(fs_type, {"source": device.path}, ()) as root:
                 fs_control.thaw_if_possible(root)

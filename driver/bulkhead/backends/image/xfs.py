@@ -23,6 +23,7 @@ _FEATURES_OFF = (
 
 class Xfs:
     name = "xfs"
+    package = "xfsprogs"
     own_inodes = OWN_INODES
 
     def image_size(self, spec: Spec) -> int:
@@ -31,7 +32,7 @@ class Xfs:
 
     def format(self, image: int, spec: Spec, timeout: float) -> programs.Outcome:
         # Without -K, mkfs gives the preallocated space back.
-        command = [programs.locate("mkfs.xfs", "xfsprogs"), "-q", "-f", "-K"]
+        command = [programs.locate("mkfs.xfs", self.package), "-q", "-f", "-K"]
         command += ["-b", f"size={BLOCK}", "-s", f"size={BLOCK}"]
         for section, feature in _FEATURES_OFF:
             if f"{feature}=" in self._usage:  # mkfs refuses an option that it does not know
@@ -42,11 +43,20 @@ class Xfs:
         # By default XFS sets aside as much again as a growing file holds, which would count as usage.
         return {"allocsize": "64k"}
 
-    def check(self, image: int) -> None:
+    def tune(self, device: LoopDevice) -> None:
+        """The mount options are all that it needs."""
+
+    def needs_check(self, image: int) -> bool:
         """The kernel replays the log at mount, and refuses a damaged file system."""
+        return False
+
+    def check(self, image: int) -> None:
+        """Never needed."""
 
     def tidy(self, root: int) -> None:
-        """XFS starts empty."""
+        """XFS starts empty, and with no check nothing can clash."""
+
+    hide_clashes = restore_clashes = tidy
 
     def withheld(self, device: LoopDevice, root: int) -> int:
         return fs_control.xfs_reserve(root)
@@ -56,4 +66,4 @@ class Xfs:
 
     @functools.cached_property
     def _usage(self) -> str:
-        return programs.run([programs.locate("mkfs.xfs", "xfsprogs")], timeout=10).output
+        return programs.run([programs.locate("mkfs.xfs", self.package)], timeout=10).output

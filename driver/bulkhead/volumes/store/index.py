@@ -37,6 +37,7 @@ class Entry:
     pending: bool = False
     damage: str = ""  # the message of `record.Unreadable`, if that is why
     allocated: int = 0  # what it occupied when it was finished, or when the driver started
+    unsaved: bool = False  # the disk was too full for the last change to its record
 
     @property
     def key(self) -> str:
@@ -47,14 +48,29 @@ class Entry:
         return None if self.pending else self.volume
 
     @property
+    def medium(self) -> Medium:
+        return self.volume.spec.medium if self.volume else Medium.DISK
+
+    @property
+    def sparse(self) -> bool:
+        """Whether it takes the disk's space as it is written, and not in advance."""
+        return self.volume is not None and self.allocated < (self.volume.image_size or 0)
+
+    @property
     def occupied(self) -> int:
-        return self.backend.occupied(self.home) if self.pending else self.allocated
+        return self.backend.occupied(self.home) if self.pending or self.sparse else self.allocated
+
+    @property
+    def shortfall(self) -> int:
+        """How much of the space that it was promised is not allocated."""
+        volume = self.finished
+        return max(0, self.backend.footprint(volume.spec) - self.occupied) if volume else 0
 
     def charge(self, medium: Medium) -> int:
         """An unreadable volume is charged what it occupies."""
-        if self.volume is None:
-            return self.occupied if medium is Medium.DISK else 0
-        return self.volume.charge if self.volume.spec.medium is medium else 0
+        if self.medium is not medium:
+            return 0
+        return self.volume.charge if self.volume else self.occupied
 
 
 class Store:
@@ -76,10 +92,16 @@ class Store:
                 _acquire(root)
             for entry in self._scan():
                 self._entries[entry.key] = replace(entry, allocated=entry.backend.occupied(entry.home))
+                if own and entry.finished:
+                    with contextlib.suppress(OSError):
+                        _make_remount_point(entry)  # release 0.1.0 made it at the first publish
         except OSError as error:
             if not own or error.errno not in DISK_FAILURES:
                 raise
             self.failure = error  # the driver must still start, to unmount the volumes of pods that end
+
+    def __len__(self) -> int:
+        return len(self._entries)
 
     def note_kubelet_dir(self, path: Path) -> None:
         """Remember whose pods the inline volumes belong to, for when their records can no longer say."""
@@ -123,6 +145,7 @@ class Store:
                 raise
         self._entries[entry.key] = entry
         _write(entry.home, _PENDING, volume, durable=False)
+        _make_remount_point(entry)
         return entry
 
     def commit(self, entry: Entry, volume: Volume) -> None:
@@ -136,7 +159,17 @@ class Store:
         if durable:
             sync(entry.home.path)
             sync(entry.home.path.parent)
-        self._entries[entry.key] = replace(entry, volume=volume, pending=False, allocated=entry.occupied)
+        self._entries[entry.key] = replace(entry, volume=volume, pending=False, allocated=entry.occupied, unsaved=False)
+
+    def amend(self, entry: Entry, volume: Volume) -> Entry:
+        """Change what a record says of a volume's use. A full disk must not keep a pod from space that is reserved."""
+        try:
+            self.commit(entry, volume)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            self._entries[entry.key] = replace(entry, volume=volume, unsaved=True)
+        return self._entries[entry.key]
 
     def has_lost_record(self, entry: Entry) -> bool:
         return entry.finished is not None and not os.path.lexists(entry.home.path / _RECORD)
@@ -215,6 +248,12 @@ def _acquire(root: Path) -> None:
         (root / name).mkdir(0o700, exist_ok=True)
     sync(root)
     sync(root.parent)
+
+
+def _make_remount_point(entry: Entry) -> None:
+    """Made in advance, so that a claim can be published when the disk is full."""
+    if entry.kind is Kind.CLAIM:
+        entry.home.remount_point.mkdir(0o700, exist_ok=True)
 
 
 def _write(home: Home, name: str, volume: Volume, *, durable: bool) -> None:

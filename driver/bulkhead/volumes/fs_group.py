@@ -1,0 +1,40 @@
+"""Giving a claim's files to a pod's fsGroup. Kubelet leaves that to a driver that takes the group in its calls."""
+
+import contextlib
+import itertools
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+from bulkhead.backends.interface import with_group
+from bulkhead.concurrency.timeouts import Timeouts
+from bulkhead.linux.files import pinned_directory, reopened_directory
+from bulkhead.linux.walk import walk
+
+_FILES_AT_A_TIME = 100
+
+
+def give_to_group(mountpoint: Path, group: int, timeouts: Timeouts) -> None:
+    """A large tree may take any time, but a frozen one is given up on when one batch of files takes too long."""
+    steps = _steps(mountpoint, group)
+    while timeouts.run(str(mountpoint), lambda: list(itertools.islice(steps, _FILES_AT_A_TIME)), "the volume"):
+        pass
+
+
+def _steps(mountpoint: Path, group: int) -> Iterator[None]:
+    with pinned_directory(mountpoint) as handle, reopened_directory(handle) as root:
+        _give(root, os.fstat(root), group)
+        for file, status in walk(root):
+            if not stat.S_ISLNK(status.st_mode):
+                with contextlib.suppress(PermissionError):  # an immutable file does not stop kubelet either
+                    _give(file, status, group)
+            yield
+        os.fsync(root)
+
+
+def _give(file: int, status: os.stat_result, group: int) -> None:
+    """As kubelet does. The mode is set after the group, because chown clears the setuid bit."""
+    mode = stat.S_IMODE(status.st_mode)
+    os.chown(f"/proc/self/fd/{file}", -1, group)
+    os.chmod(f"/proc/self/fd/{file}", with_group(mode, group) if stat.S_ISDIR(status.st_mode) else mode | 0o660)
