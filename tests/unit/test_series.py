@@ -19,8 +19,17 @@ SOURCES = {
 }
 
 
-class Node(Volumes):
-    def damaged(self):
+class Node:
+    def __init__(self):
+        source = Volumes()
+        source.hold(volume(), 0)
+        self.volumes, self.usage = source.volumes, source.usage
+        self.faults, self.disk_room = source.faults, source.disk_room
+
+    def unreadable(self, volumes, usage):
+        return 0
+
+    def held(self):
         return 0
 
     def memory_room(self):
@@ -37,7 +46,6 @@ class Node(Volumes):
 @pytest.mark.parametrize("error", [OSError(errno.EIO, "Input/output error"), KeyError("a bug")], ids=["disk", "bug"])
 def test_series_fail_alone_with_one_warning_and_come_back(caplog, source, error):
     node = Node()
-    node.hold(volume(), 0)
     registry = Series(node, node).registry
 
     def missing():
@@ -46,9 +54,10 @@ def test_series_fail_alone_with_one_warning_and_come_back(caplog, source, error)
     def fail(*arguments):
         raise error
 
+    sound = getattr(node, source)
     setattr(node, source, fail)
     assert missing() == missing() == {SOURCES[source]}
     [warning] = [record.message for record in caplog.records if record.levelno == logging.WARNING]
     assert str(error) in warning
-    delattr(node, source)
+    setattr(node, source, sound)
     assert not missing()
