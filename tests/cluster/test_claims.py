@@ -10,7 +10,7 @@ from tests.cluster.harness import images
 from tests.cluster.harness.commands import eventually
 from tests.cluster.harness.examples import capacity_shown, start_example
 from tests.cluster.harness.manual import snippet
-from tests.cluster.harness.pods import ephemeral, inline
+from tests.cluster.harness.pods import claim, ephemeral, inline
 from tests.support.needs import outside_program
 
 CLASSES = {"disk": "bulkhead-disk", "memory": "bulkhead-memory"}
@@ -84,6 +84,22 @@ def test_the_example_succeeds_and_keeps_its_claim_where_a_finished_pods_inline_v
     finished.wait_for_phase("Succeeded")
     eventually(lambda: driver.metric("bulkhead_disk_reserved_bytes") == 264 * MIB, "only the claim to be charged")
     assert [each["status"]["phase"] for each in namespace.get("persistentvolumeclaims")] == ["Bound"]
+
+
+def test_a_claims_files_follow_the_group_of_its_second_pod(namespace):
+    def run_as(user, script):
+        context = {"runAsUser": user, "runAsGroup": user, "fsGroup": user + 1}
+        pod = namespace.create_pod(f"user-{user}", volumes, securityContext=context).wait_running()
+        try:
+            return [pod.sh(f"cd /{name}; {script}") for name in CLASSES]
+        finally:
+            pod.delete()
+
+    namespace.apply(*(claim(CLASSES[name], "8Mi") | {"metadata": {"name": name}} for name in CLASSES))
+    volumes = {name: {"persistentVolumeClaim": {"claimName": name}} for name in CLASSES}
+    run_as(1000, "mkdir deep; echo first >deep/file")
+    seen = run_as(2000, "echo second >>deep/file; touch deep/new; cat deep/file; stat -c %g . deep deep/file")
+    assert [each.split() for each in seen] == [["first", "second", "2001", "2001", "2001"]] * 2
 
 
 def test_two_claims_that_fit_only_apart_tie_their_pod_to_the_node(driver, namespace):

@@ -6,6 +6,7 @@ import pytest
 
 from bulkhead.model import MIB
 from tests.cluster.harness.commands import eventually
+from tests.cluster.harness.disks import spare_loop_device
 from tests.cluster.harness.pods import inline
 
 # As on a cluster without admission policies, so that a bad volume reaches the driver.
@@ -23,6 +24,7 @@ def pods(module_namespace):
     views = [{"name": name, "mountPath": f"/{name}"} for name in BOTH_MEDIA]
     views += [{"name": name, "mountPath": f"/part-of-{name}", "subPath": "part"} for name in BOTH_MEDIA]
     read_only = {name: {"csi": source["csi"] | {"readOnly": True}} for name, source in BOTH_MEDIA.items()}
+    owned = {name: inline(size="8Mi", medium=name, owner="999:998") for name in BOTH_MEDIA}
     started = [
         create("filler", BOTH_MEDIA | {"xfs": inline(size="300Mi", fs_type="xfs")}),
         create(
@@ -32,6 +34,7 @@ def pods(module_namespace):
         create("nobody", BOTH_MEDIA, securityContext={"runAsUser": 65534, "runAsGroup": 65534}),
         create("sub-path", BOTH_MEDIA, container={"volumeMounts": views}),
         create("reader", read_only),
+        create("database", owned, securityContext={"runAsUser": 999, "runAsGroup": 998}),
     ]
     return {pod.name: pod.wait_running() for pod in started}
 
@@ -56,6 +59,12 @@ def test_a_volume_starts_empty_and_any_user_can_write(pods, volume):
 @on_both_media
 def test_fsgroup_opens_a_private_volume_to_a_non_root_pod(pods, volume):
     assert pods["grouped"].sh(f"touch /{volume}/mine; stat -c %u:%g /{volume}/mine") == "1000:2000"
+
+
+@on_both_media
+def test_the_owner_can_make_the_root_private_as_initdb_does(pods, volume):
+    assert pods["database"].sh(f"chmod 700 /{volume}; stat -c %u:%g:%a /{volume}") == "999:998:700"
+    assert "not permitted" in pods["nobody"].exec("chmod", "700", f"/{volume}", check=False).stderr
 
 
 @on_both_media
@@ -145,3 +154,19 @@ def test_nothing_is_left_after_deletion(lab, driver, namespace):
     assert driver.metric("bulkhead_volume_capacity_bytes", namespace=namespace.name) is None
     eventually(device_removed, f"{device} to be removed")
     eventually(lambda: lab.run("test", "!", "-e", f"/var/lib/kubelet/pods/{uid}"), "kubelet to remove its directory")
+
+
+def test_a_privileged_pod_that_leaves_loop_devices_attached_can_be_deleted(lab, driver, namespace):
+    before = set(driver.stored())
+    pod = namespace.create_pod(
+        "builder", BOTH_MEDIA, container={"securityContext": {"privileged": True}}
+    ).wait_running()
+    made = set(driver.stored()) - before
+    with spare_loop_device() as first, spare_loop_device() as second:
+        for volume, device in zip(BOTH_MEDIA, (first, second), strict=True):
+            numbers = (device / "dev").read_text().strip().replace(":", " ")
+            pod.sh(f"mknod /dev/{volume} b {numbers}; truncate -s 8M /{volume}/d; losetup /dev/{volume} /{volume}/d")
+            assert (device / "loop").exists()
+        pod.delete()
+        eventually(lambda: not any((device / "loop").exists() for device in (first, second)), "them to be released")
+    eventually(lambda: made.isdisjoint(driver.stored()), "the volumes to be reclaimed")
