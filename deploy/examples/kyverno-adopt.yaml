@@ -239,7 +239,9 @@ spec:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [UPDATE]}
   variables:
     - name: record
-      expression: oldObject.metadata.?annotations[?'bulkhead.csi/was-emptydir'].orValue('')
+      expression: |-
+        oldObject.metadata.?annotations[?'bulkhead.csi/was-emptydir'].orValue('').split(',').map(entry, entry.split('='))
+          .transformMapEntry(index, pair, size(pair) == 2, {pair[0]: pair[1]})
     - name: adopted
       expression: |-
         oldObject.spec.?volumes.orValue([]).transformMapEntry(index, v, has(v.csi) && v.csi.driver == 'bulkhead.csi', {v.name: v})
@@ -248,7 +250,7 @@ spec:
       expression: |-
         object.spec.?volumes.orValue([]).filter(v,
           has(v.emptyDir) && v.name in variables.adopted && v.emptyDir.?medium.orValue('') == '' &&
-          (',' + variables.record + ',').contains(',' + v.name + '=' + string(v.emptyDir.?sizeLimit.orValue('unsized')) + ',')
+          variables.record[?v.name].orValue('') == string(v.emptyDir.?sizeLimit.orValue('unsized'))
         ).map(v, v.name)
   mutations:
     - patchType: JSONPatch

@@ -73,3 +73,9 @@
 {{- fail (printf "maxVolumeSize %s leaves no room for an adopted volume; write at least %s, or turn adopt.enabled off" .Values.maxVolumeSize $smallestText) -}}
 {{- end -}}
 {{- end }}
+
+{{/* CEL for a pod's annotation `cache=1Gi,tmp=unsized` as a map. Takes (list $ POD). */}}
+{{- define "bulkhead.adopt.record" -}}
+{{ last . }}.metadata.?annotations[?'{{ (first .).Values.driverName }}/was-emptydir'].orValue('').split(',').map(entry, entry.split('='))
+  .transformMapEntry(index, pair, size(pair) == 2, {pair[0]: pair[1]})
+{{- end }}

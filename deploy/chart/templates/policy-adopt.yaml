@@ -41,8 +41,7 @@ spec:
     # The sizeLimit of each volume that an earlier run adopted.
     - name: earlier
       expression: |-
-        object.metadata.?annotations[?'{{ $driver }}/was-emptydir'].orValue('').split(',').map(entry, entry.split('='))
-          .transformMapEntry(index, pair, size(pair) == 2, {pair[0]: pair[1]})
+        {{- include "bulkhead.adopt.record" (list . "object") | nindent 8 }}
     - name: guardIsMounted
       expression: variables.containers.exists(c, c.?volumeMounts.orValue([]).exists(m, m.name == '{{ $guard }}'))
     - name: present

@@ -15,7 +15,8 @@ spec:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [UPDATE]}
   variables:
     - name: record
-      expression: oldObject.metadata.?annotations[?'{{ $driver }}/was-emptydir'].orValue('')
+      expression: |-
+        {{- include "bulkhead.adopt.record" (list . "oldObject") | nindent 8 }}
     - name: adopted
       expression: |-
         oldObject.spec.?volumes.orValue([]).transformMapEntry(index, v, {{ include "bulkhead.cel.isOwn" . }}, {v.name: v})
@@ -24,7 +25,7 @@ spec:
       expression: |-
         object.spec.?volumes.orValue([]).filter(v,
           has(v.emptyDir) && v.name in variables.adopted && v.emptyDir.?medium.orValue('') == '' &&
-          (',' + variables.record + ',').contains(',' + v.name + '=' + string(v.emptyDir.?sizeLimit.orValue('unsized')) + ',')
+          variables.record[?v.name].orValue('') == string(v.emptyDir.?sizeLimit.orValue('unsized'))
         ).map(v, v.name)
   mutations:
     - patchType: JSONPatch
