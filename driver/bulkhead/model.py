@@ -13,6 +13,12 @@ BLOCK = 4 * KIB
 
 DEFAULT_DRIVER_NAME = "bulkhead.csi"
 
+Amount = int | Fraction  # bytes, or a share of the whole
+
+
+def resolve(amount: Amount, whole: int) -> int:
+    return int(amount * whole) if isinstance(amount, Fraction) else amount
+
 
 class Medium(StrEnum):
     DISK = "Disk"
@@ -160,8 +166,16 @@ class DiskRoom:
     claimed: int  # the part of `reserved` that belongs to claims
     free: int
     floor: int
-    inline_images: int  # what the images of inline volumes occupy
+    inline_images: int  # what the images of reserved inline volumes occupy
     usable: bool = True  # False on a node that cannot make Disk volumes
+    owed: int = 0  # the part of `free` that volumes were promised or have accepted data for
+    set_aside: int = 0
+
+    @property
+    def above_floor(self) -> int:
+        """Negative below it, unless space is set aside: that stays room when others fill the disk."""
+        above = self.free - self.owed - self.floor
+        return self.set_aside + max(0, above) if self.set_aside else above
 
 
 @dataclass(frozen=True, slots=True)

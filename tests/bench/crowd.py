@@ -10,7 +10,7 @@ from tests.bench.cycles import EXT4, MEMORY, cycle_ms
 from tests.bench.plugins import Inline
 from tests.bench.results import Row, Target
 from tests.bench.rounds import elapsed_ms, interleave
-from tests.support.driver import wait_until
+from tests.support.waiting import wait_until
 
 CONTROL = "Control: a call that touches no volume"
 STEADY = (0.8, 1.25)

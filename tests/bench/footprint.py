@@ -25,14 +25,14 @@ def memory_and_idle_cpu(bench):
         eventually(lambda: node.release.metric("bulkhead_kubelet_summary_available"), "the driver to reach kubelet")
 
         driver, resident = node.driver_process(), []
-        start, used_before = time.monotonic(), _cpu_seconds(driver)
+        start, used_before = time.monotonic(), cpu_seconds(driver)
         for second in range(bench.scale.idle_seconds):
             if second % SCRAPE_PERIOD == 0:
                 reported = sum(sample.name == "bulkhead_volume_used_bytes" for sample in node.release.scrape())
                 assert reported == count, f"the driver reports {reported} volumes, not {count}"
             time.sleep(1)
             resident.append(driver.memory_info().rss / MIB)
-        share = (_cpu_seconds(driver) - used_before) / (time.monotonic() - start)
+        share = (cpu_seconds(driver) - used_before) / (time.monotonic() - start)
     return [
         Row(f"Resident memory, {count} volumes", "MiB", resident, target=Target("at most", 80, "max")),
         Row(f"Idle CPU, {count} volumes", "% of a core", [100 * share], target=Target("under", 1)),
@@ -44,6 +44,6 @@ def _volumes(pod_number):
     return {f"scratch-{number}": inline(size="8Mi", medium=medium) for number, medium in enumerate(media)}
 
 
-def _cpu_seconds(process):
+def cpu_seconds(process):
     times = process.cpu_times()
     return times.user + times.system + times.children_user + times.children_system

@@ -8,7 +8,19 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 
-from tests.bench import admission, burst, crowd, cycles, eviction, footprint, lab_node, runaway, steps, throughput
+from tests.bench import (
+    admission,
+    burst,
+    crowd,
+    cycles,
+    eviction,
+    footprint,
+    idle_unreserved,
+    lab_node,
+    runaway,
+    steps,
+    throughput,
+)
 from tests.bench.results import Row
 
 
@@ -26,6 +38,7 @@ MEASURES = {
     "crowd": Measure("Many volumes", crowd.with_many_volumes),
     "burst": Measure("Many requests at once", burst.all_at_once),
     "unwritten": Measure("Unwritten data", cycles.unpublish_unwritten),
+    "unreserved": Measure("Idle unreserved volumes", idle_unreserved.idle_cost),
     "io": Measure("I/O", throughput.input_and_output),
     "runaway": Measure("A runaway pod", runaway.runaway_pods, needs_lab=True),
     "eviction": Measure("Until a pod is evicted", eviction.eviction_delay, needs_lab=True),

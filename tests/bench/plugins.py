@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bulkhead.rpc.client import Client
-from tests.support.driver import Driver, wait_until
+from tests.support.driver import Driver
+from tests.support.waiting import wait_until
 
 HOST_PATH = "host-path"
 NO_HOST_PATH = "skipped: hostpathplugin is not on PATH"

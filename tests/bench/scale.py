@@ -9,6 +9,7 @@ from bulkhead.model import GIB, MIB
 class Scale:
     cycles: int
     crowd: int
+    unreserved: int
     restarts: int
     burst: int
     burst_rounds: int
@@ -34,6 +35,7 @@ class Scale:
 FULL = Scale(
     cycles=150,
     crowd=1000,
+    unreserved=500,
     restarts=5,
     burst=110,
     burst_rounds=3,
@@ -53,6 +55,7 @@ FULL = Scale(
 QUICK = Scale(
     cycles=20,
     crowd=40,
+    unreserved=20,
     restarts=2,
     burst=12,
     burst_rounds=1,

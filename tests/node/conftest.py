@@ -65,7 +65,7 @@ def driver(make_driver):
 def sweeping_driver(make_driver):
     """One that reconciles many times a second."""
     constants = {"bulkhead.volumes.recovery.RECONCILE_PERIOD": 0.02}
-    return make_driver("--controller", "--disk-budget=100%", constants=constants).start()
+    return make_driver("--controller", "--disk-budget=100%", "--allow-unreserved", constants=constants).start()
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ from bulkhead.concurrency.timeouts import Timeouts
 from bulkhead.linux import programs, syscalls
 from bulkhead.linux.reaper import Reaper
 from bulkhead.volumes.manager import Manager
-from tests.support.driver import wait_until
+from tests.support.waiting import wait_until
 
 KILL = "kill"
 HANG = "hang"

@@ -86,6 +86,10 @@ def inline(driver, fs_type="ext4", size=None, *, read_only=False, group="", **at
     return PodVolume(driver, attributes=attributes, fs_type=fs_type, read_only=read_only, group=group)
 
 
+def unreserved(driver, size=50 * GIB, **attributes):
+    return inline(driver, size=size, reserve="false", **attributes)
+
+
 class Claim:
     def __init__(self, driver, fs_type="ext4", size=None, **parameters):
         self.driver = driver
@@ -104,6 +108,11 @@ class Claim:
 
     def delete(self):
         self.driver.client.controller.DeleteVolume(csi.DeleteVolumeRequest(volume_id=self.id), timeout=TIMEOUT)
+
+    def room(self):
+        """What the node offers for claims of this class."""
+        request = csi.GetCapacityRequest(parameters=self.request.parameters)
+        return self.driver.client.controller.GetCapacity(request, timeout=TIMEOUT).available_capacity
 
     def in_pod(self, **options):
         return PodVolume(

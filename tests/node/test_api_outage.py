@@ -7,7 +7,7 @@ import pytest
 
 from tests.node.kubelet import SMALL, PodVolume, inline, refused
 from tests.node.workload import available
-from tests.support.driver import wait_until
+from tests.support.waiting import wait_until
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.node.kubelet import Claim, inline
-from tests.support.driver import wait_until
+from tests.support.waiting import wait_until
 
 
 @pytest.mark.parametrize("program", ["mkfs.ext4", "e2fsck"])

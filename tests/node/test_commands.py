@@ -41,6 +41,8 @@ def test_volumes_lists_each_volume_beside_a_running_driver_and_changes_nothing(d
         "fsType": "ext4",
         "sizeBytes": 8 * MIB,
         "chargeBytes": 16 * MIB,
+        "reserved": True,
+        "occupiedBytes": disk.image.stat().st_blocks * 512,
         "usedBytes": 2 * MIB,
         "availableBytes": 6 * MIB,
         "inodes": 1030,

@@ -3,6 +3,7 @@
 import errno
 import os
 import signal
+from typing import ClassVar
 
 import grpc
 import pytest
@@ -10,9 +11,9 @@ import pytest
 from bulkhead.volumes.store.keys import claim_id
 from tests.node import faults
 from tests.node.faults import past_recovery
-from tests.node.kubelet import FS_TYPES, SMALL, Claim, inline
+from tests.node.kubelet import SMALL, Claim, inline
 from tests.node.workload import available, save
-from tests.support.driver import wait_until
+from tests.support.waiting import wait_until
 
 # After any other code, kubelet and the provisioner send no call to clean up.
 NOT_FINAL = {"UNAVAILABLE", "RESOURCE_EXHAUSTED", "ABORTED"}
@@ -22,6 +23,7 @@ class Scenario:
     """Sets the stage for `call`, and knows how to check and to end the volume afterwards."""
 
     ends_volume = False
+    attributes: ClassVar = {}
 
     def __init__(self, driver, fs_type):
         self.driver, self.fs_type = driver, fs_type
@@ -49,7 +51,7 @@ class Scenario:
 class Publish(Scenario):
     def __init__(self, driver, fs_type):
         super().__init__(driver, fs_type)
-        self.volume = inline(driver, fs_type, group=2000)
+        self.volume = inline(driver, fs_type, group=2000, **self.attributes)
         self.call = self.volume.publish
 
     def end(self):
@@ -149,7 +151,17 @@ class Delete(UnpublishClaim):
 
 
 SCENARIOS = [Publish, PublishAfterReboot, Unpublish, Create, PublishClaim, UnpublishClaim, Delete]
-every_scenario = pytest.mark.parametrize("scenario", SCENARIOS, ids=lambda scenario: scenario.__name__)
+UNRESERVED = [
+    type(f"{each.__name__}Unreserved", (each,), {"attributes": {"reserve": "false"}}) for each in SCENARIOS[:3]
+]
+every_scenario = pytest.mark.parametrize(
+    ("scenario", "fs_type"),
+    [
+        *((each, fs_type) for each in SCENARIOS for fs_type in ("tmpfs", "ext4")),
+        *(pytest.param(each, "xfs", marks=pytest.mark.xfs) for each in SCENARIOS),
+        *((each, "ext4") for each in UNRESERVED),
+    ],
+)
 
 
 def at_every_step(driver, scenario, fs_type, fault):
@@ -173,7 +185,6 @@ def at_every_step(driver, scenario, fs_type, fault):
 
 
 @pytest.mark.parametrize("follow_up", ["retry", "end", "abandon"])
-@pytest.mark.parametrize("fs_type", FS_TYPES)
 @every_scenario
 def test_the_node_converges_after_a_kill_at_any_step(sweeping_driver, scenario, fs_type, follow_up):
     for stage, _ in at_every_step(sweeping_driver, scenario, fs_type, faults.KILL):
@@ -183,14 +194,13 @@ def test_the_node_converges_after_a_kill_at_any_step(sweeping_driver, scenario, 
 
 
 @pytest.mark.parametrize("fault", ["ENOSPC", "EIO", "EBUSY"])
-@pytest.mark.parametrize("fs_type", FS_TYPES)
 @every_scenario
 def test_a_call_that_fails_at_any_step_is_undone_and_can_be_retried(sweeping_driver, scenario, fs_type, fault):
     driver = sweeping_driver
     for stage, error in at_every_step(driver, scenario, fs_type, getattr(errno, fault)):
         if error:
             assert error.code().name in NOT_FINAL, error
-            if scenario in (Publish, Create):
+            if scenario in (Publish, Create, UNRESERVED[0]):
                 assert not driver.leftovers()
                 assert not stage.volume.target.exists()
         stage.retry()

@@ -12,7 +12,7 @@ from tests.node import faults
 from tests.node.commands import doctor
 from tests.node.kubelet import DISK_FS_TYPES, FS_TYPES, GIB, MIB, SMALL, Claim, inline, refused
 from tests.node.workload import available, fill, is_allocated, run, save
-from tests.support.driver import wait_until
+from tests.support.waiting import wait_until
 
 
 @pytest.mark.parametrize("host", DISK_FS_TYPES)

@@ -89,6 +89,7 @@ KINDS = [
     pytest.param(
         "ext4", with_attributes(nosuid="false", nodev="false"), {"setuid_programs", "device_nodes"}, id="suid"
     ),
+    pytest.param("ext4", with_attributes(reserve="false"), set(), id="unreserved"),
     pytest.param("xfs", inline, set(), id="xfs", marks=pytest.mark.xfs),
     pytest.param("ext4", in_a_claim, set(), id="claim"),
 ]
@@ -96,7 +97,7 @@ KINDS = [
 
 @pytest.mark.parametrize(("fs_type", "make", "removed"), KINDS)
 def test_a_volume_differs_from_an_emptydir_only_as_documented(on_own_disk, in_an_emptydir, fs_type, make, removed):
-    driver, size, differences = on_own_disk(2 * GIB), max(SIZE, SMALL[fs_type]), {}
+    driver, size, differences = on_own_disk(2 * GIB, "--allow-unreserved"), max(SIZE, SMALL[fs_type]), {}
     for uid in USERS:
         expected = in_an_emptydir(driver, fs_type, uid, size)
         found = outcomes(make(driver, fs_type, size).publish().target, uid, size)

@@ -8,7 +8,7 @@ from bulkhead.linux import loop
 from tests.node.commands import listed
 from tests.node.kubelet import FS_TYPES, MIB, Claim, inline
 from tests.node.workload import container, run
-from tests.support.driver import wait_until
+from tests.support.waiting import wait_until
 
 
 @contextlib.contextmanager

@@ -11,8 +11,8 @@ import pytest
 from bulkhead.metrics.endpoint import MOST_CONNECTIONS
 from tests.node.kubelet import DISK_FS_TYPES, MIB, Claim, PodVolume, inline, refused
 from tests.node.workload import run, shut_down
-from tests.support.driver import wait_until
 from tests.support.needs import need
+from tests.support.waiting import wait_until
 
 
 def series(driver, name):

@@ -10,7 +10,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 from tests.node.kubelet import MIB, SMALL, PodVolume, inline, refused
 from tests.node.workload import available, fill, is_allocated, save
-from tests.support.driver import wait_until
+from tests.support.waiting import wait_until
 
 SOAK = bool(os.environ.get("BULKHEAD_TEST_SOAK"))
 BUDGET = 420 * MIB  # one XFS volume and two or three small ones
@@ -25,12 +25,13 @@ class Expected:
     fs_type: str
     size: int
     survives_reboot: bool
+    reserve: bool
     mounted: bool = True
     files: dict = field(default_factory=dict)
 
     @property
     def charge(self):
-        return 0 if self.fs_type == "tmpfs" else self.size + OVERHEAD[self.fs_type]
+        return 0 if self.fs_type == "tmpfs" or not self.reserve else self.size + OVERHEAD[self.fs_type]
 
 
 def has_volumes(machine):
@@ -55,15 +56,17 @@ class Node(RuleBasedStateMachine):
         return among[index % len(among)]
 
     @rule(
-        fs_type=st.sampled_from(["tmpfs", "ext4", "ext4", "xfs"]),
+        fs_type=st.sampled_from(["tmpfs", "ext4", "ext4", "ext4", "xfs"]),
         blocks=st.integers(256, 1024),
         crash_safe=st.booleans(),
+        reserve=st.booleans(),
     )
-    def publish(self, fs_type, blocks, crash_safe):
+    def publish(self, fs_type, blocks, crash_safe, reserve):
         size = SMALL["xfs"] if fs_type == "xfs" else blocks * 4096
         attributes = {"crashSafe": "false"} if fs_type == "ext4" and not crash_safe else {}
-        volume = inline(self.driver, fs_type, size, **attributes)
-        expected = Expected(volume, fs_type, size, fs_type != "tmpfs" and not attributes)
+        reserve |= fs_type != "ext4"
+        volume = inline(self.driver, fs_type, size, **attributes, reserve="" if reserve else "false")
+        expected = Expected(volume, fs_type, size, fs_type != "tmpfs" and not attributes, reserve)
         if sum(each.charge for each in [*self.volumes, expected]) > BUDGET:
             with refused("RESOURCE_EXHAUSTED"):
                 volume.publish()
@@ -149,8 +152,8 @@ class Node(RuleBasedStateMachine):
         )
         assert len(self.driver.loop_devices()) == sum(each.fs_type != "tmpfs" for each in mounted)
         assert self.driver.homes() == sorted(each.volume.home for each in self.volumes)
-        assert self.driver.images() == sorted(each.volume.image for each in self.volumes if each.charge)
-        assert all(map(is_allocated, self.driver.images()))
+        assert self.driver.images() == sorted(each.volume.image for each in self.volumes if each.fs_type != "tmpfs")
+        assert all(is_allocated(each.volume.image) for each in self.volumes if each.charge)
         assert self.budget_adds_up()
 
     def teardown(self):
@@ -160,7 +163,7 @@ class Node(RuleBasedStateMachine):
 
 @pytest.mark.xfs
 def test_the_driver_follows_the_model_on_tmpfs_ext4_and_xfs(sweeping_driver):
-    sweeping_driver.restart(f"--disk-budget={BUDGET}")
+    sweeping_driver.restart(f"--disk-budget={BUDGET}", "--set-aside=32Mi")
     # No shrinking: each try costs real mounts and restarts.
     effort = settings(
         phases=[Phase.generate],

@@ -15,7 +15,7 @@ from bulkhead.linux.loop_pool import LoopPool
 from tests.node import faults
 from tests.node.kubelet import DISK_FS_TYPES, FS_TYPES, MIB, SMALL, Claim, inline, refused
 from tests.node.workload import available, container, is_allocated, run, save, takes
-from tests.support.driver import wait_until
+from tests.support.waiting import wait_until
 
 DAMAGES = {
     "torn": lambda record: record.write_bytes(record.read_bytes()[:50]),
@@ -122,9 +122,12 @@ def test_after_a_reboot_a_volume_is_mounted_again_and_charged_once(driver, fs_ty
     assert charged == {"tmpfs": 0, "ext4": 16 * MIB, "xfs": 396 * MIB}[fs_type]
 
 
-@pytest.mark.parametrize("fs_type", DISK_FS_TYPES)
-def test_fsynced_data_survives_a_power_loss_in_the_middle_of_writing(driver, fs_type):
-    volume = inline(driver, fs_type, max(SMALL[fs_type], 32 * MIB), mode="1777").publish()
+@pytest.mark.parametrize(
+    ("fs_type", "reserve"), [("ext4", ""), ("ext4", "false"), pytest.param("xfs", "", marks=pytest.mark.xfs)]
+)
+def test_fsynced_data_survives_a_power_loss_in_the_middle_of_writing(driver, fs_type, reserve):
+    driver.restart("--allow-unreserved")
+    volume = inline(driver, fs_type, max(SMALL[fs_type], 32 * MIB), mode="1777", reserve=reserve).publish()
     synced, stop = [], threading.Event()
 
     def content(number):

@@ -10,8 +10,8 @@ from bulkhead.rpc.generated import csi_pb2 as csi
 from tests.node import faults
 from tests.node.kubelet import MIB, Mode, PodVolume, capability, inline, refused
 from tests.node.workload import available, run
-from tests.support.driver import wait_until
 from tests.support.sizes import SIZE_CASES
+from tests.support.waiting import wait_until
 
 SIZE = "csi.storage.k8s.io/size"
 EPHEMERAL = "csi.storage.k8s.io/ephemeral"

@@ -20,7 +20,7 @@ from bulkhead.model import FsType, Kind, Spec, Volume
 from tests.node import faults
 from tests.node.kubelet import DISK_FS_TYPES, MIB, SMALL, Claim, inline, refused
 from tests.node.workload import available, fill, is_allocated, run, takes
-from tests.support.driver import wait_until
+from tests.support.waiting import wait_until
 
 
 def outcome(call):

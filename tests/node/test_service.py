@@ -23,7 +23,8 @@ from bulkhead.rpc.generated.registration_pb2_grpc import RegistrationStub
 from tests.node import faults
 from tests.node.kubelet import Claim, inline, refused
 from tests.node.workload import run
-from tests.support.driver import start_command, wait_until
+from tests.support.driver import start_command
+from tests.support.waiting import wait_until
 
 
 def start_fails(driver, *flags):

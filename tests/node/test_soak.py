@@ -11,7 +11,8 @@ import psutil
 import pytest
 
 from tests.node.kubelet import MIB, Claim, inline
-from tests.support.driver import start_command, wait_until
+from tests.support.driver import start_command
+from tests.support.waiting import wait_until
 
 SOAK = bool(os.environ.get("BULKHEAD_TEST_SOAK"))
 CYCLES = 10_000 if SOAK else 320

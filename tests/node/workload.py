@@ -61,9 +61,17 @@ def available(path):
     return counters.f_bavail * counters.f_frsize
 
 
+def take(path, size):
+    """Make a file of that size at once."""
+    run("fallocate", "--length", size, path)
+
+
+def occupied(path):
+    return path.stat().st_blocks * 512
+
+
 def is_allocated(image):
-    status = image.stat()
-    return status.st_blocks * 512 >= status.st_size
+    return occupied(image) >= image.stat().st_size
 
 
 def shut_down(path):

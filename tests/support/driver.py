@@ -8,7 +8,6 @@ import socket
 import subprocess
 import sys
 import tempfile
-import time
 import urllib.request
 from pathlib import Path
 
@@ -19,17 +18,10 @@ from bulkhead.linux import fs_control, loop, mount_table, mounts
 from bulkhead.linux.files import pinned_directory
 from bulkhead.linux.loop_pool import LoopPool
 from bulkhead.rpc.client import Client
+from tests.support.waiting import wait_until
 
 _HTTP = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 _PORTS = itertools.count(20000)
-
-
-def wait_until(condition, what, timeout=30):
-    deadline = time.monotonic() + timeout
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting until {what}"
-        time.sleep(0.005)
-    return result
 
 
 def clean_environment():

@@ -62,6 +62,11 @@ FIRING = {
         NODE,
         "Volumes of pods that have ended are still in use on worker-1.",
     ),
+    "BulkheadNodeShortOfRoom": (
+        [("bulkhead_volumes_short_of_room", NODE, "0x10 2x19")],
+        NODE,
+        "Writes to unreserved volumes fail on worker-1, whose disk is at its floor.",
+    ),
     "BulkheadVolumeNearlyFull": (volume_bytes("95x30"), VOLUME, "Volume scratch of ci/build is 95% full."),
     "BulkheadVolumeNearlyOutOfInodes": (
         volume_inodes("99x30"),
@@ -78,6 +83,8 @@ FIRING = {
 }
 
 QUIET = {
+    "a runaway that deletes its file": [("bulkhead_volumes_short_of_room", NODE, "0x10 1 0x18")],
+    "a disk at its floor with room set aside": [*disk("10240x30"), ("bulkhead_disk_set_aside_bytes", NODE, "4096x30")],
     "a volume that is held for a moment": [("bulkhead_volumes_held", NODE, "0x10 1x5 0x13")],
     "a volume that hangs for a moment": [("bulkhead_volume_abnormal", VOLUME, "0x10 1 0x18")],
     "a driver that restarts": target("bulkhead", "1x10 0x2 1x17"),

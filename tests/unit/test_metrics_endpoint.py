@@ -11,7 +11,7 @@ from prometheus_client import CollectorRegistry
 from bulkhead.errors import NotPossible
 from bulkhead.metrics import endpoint
 from bulkhead.metrics.endpoint import MOST_CONNECTIONS, serve_http
-from tests.support.driver import wait_until
+from tests.support.waiting import wait_until
 
 
 class Port:

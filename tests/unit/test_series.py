@@ -7,6 +7,7 @@ import pytest
 
 from bulkhead.metrics.series import Series
 from bulkhead.model import GIB
+from bulkhead.volumes.stats import Unreserved
 from tests.unit.cluster.samples import Volumes, volume
 
 # A series that each source feeds.
@@ -28,6 +29,9 @@ class Node:
 
     def unreadable(self, volumes, usage):
         return 0
+
+    def unreserved(self):
+        return Unreserved(0, 0, 0)
 
     def held(self):
         return 0

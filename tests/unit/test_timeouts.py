@@ -1,7 +1,7 @@
 import threading
 
 from bulkhead.concurrency.timeouts import Timeouts
-from tests.support.driver import wait_until
+from tests.support.waiting import wait_until
 
 
 def test_calls_that_hang_are_all_under_way_before_any_is_given_up_on():

@@ -38,8 +38,10 @@ groups:
           summary: Volumes hold {{ $value | humanizePercentage }} of the disk budget on {{ or $labels.node $labels.instance }}.
           description: New Disk volumes will be refused there. Raise the chart value diskBudget, or add nodes.
       - alert: BulkheadDiskNearFloor
-        # A share of the floor, so that one rule suits disks of every size.
-        expr: bulkhead_disk_free_bytes < 1.2 * bulkhead_disk_min_free_bytes
+        # A share of the floor, so that one rule suits disks of every size. What is set aside is room too.
+        expr: >-
+          (bulkhead_disk_free_bytes + bulkhead_disk_set_aside_bytes or bulkhead_disk_free_bytes)
+          < 1.2 * bulkhead_disk_min_free_bytes
         for: 15m
         labels:
           severity: warning
@@ -86,3 +88,11 @@ groups:
         annotations:
           summary: Volumes of pods that have ended are still in use on {{ or $labels.node $labels.instance }}.
           description: They keep their space until they are free. `bulkhead volumes` there lists them as held.
+      - alert: BulkheadNodeShortOfRoom
+        expr: bulkhead_volumes_short_of_room > 0
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: Writes to unreserved volumes fail on {{ or $labels.node $labels.instance }}, whose disk is at its floor.
+          description: Find the fullest with `bulkhead volumes` there and give it a smaller size, or free the disk.

@@ -65,7 +65,7 @@ class Backend(Protocol):
         """Raise `NotPossible` if this node cannot make such volumes at all."""
 
     def footprint(self, spec: Spec) -> int:
-        """What `allocate` takes from the node's disk."""
+        """What a new volume takes from the node's disk."""
 
     def allocate(self, home: Home, spec: Spec) -> None: ...
 
@@ -73,7 +73,10 @@ class Backend(Protocol):
         """A new, empty file system."""
 
     def reopen(self, home: Home, volume: Volume, flags: Collection[str]) -> AbstractContextManager[ReadyMount]:
-        """The file system of a finished volume whose mount is gone, with all that its medium keeps."""
+        """The file system of a finished volume whose mount is gone, with all that its medium keeps.
+
+        An unreserved volume has no bound until `allow` is called.
+        """
 
     def recognises(self, home: Home) -> bool:
         """Whether this backend holds data for `home`, judged with no record."""
@@ -85,6 +88,12 @@ class Backend(Protocol):
 
     def occupied(self, home: Home) -> int:
         """What the volume takes from the node's disk at this moment."""
+
+    def unwritten(self, home: Home, usage: Usage, occupied: int) -> int:
+        """What an unreserved volume has accepted, and will still take from the node's disk."""
+
+    def allow(self, volume: Volume, root: int, most: int) -> None:
+        """Let an unreserved volume hold only `most` bytes, until the next call or its unmount."""
 
     def in_use(self, home: Home) -> bool:
         """Whether anything on the node has the volume mounted or open."""

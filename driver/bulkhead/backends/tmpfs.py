@@ -60,6 +60,12 @@ class TmpfsBackend:
     def occupied(self, home: Home) -> int:
         return 0
 
+    def unwritten(self, home: Home, usage: Usage, occupied: int) -> int:
+        return 0
+
+    def allow(self, volume: Volume, root: int, most: int) -> None:
+        raise ValueError("only a Disk volume can be unreserved")
+
     in_use = recognises
 
     def unmounting(self, volume: Volume | None, root: int) -> AbstractContextManager[Callable[[], None] | None]:

@@ -23,6 +23,7 @@ from bulkhead.volumes.lifecycle import VolumeLifecycle
 from bulkhead.volumes.manager import Manager
 from bulkhead.volumes.notices import Notices
 from bulkhead.volumes.recovery import Reconciler
+from bulkhead.volumes.space.allowance import Allowances
 from bulkhead.volumes.stats import StatsReader
 from bulkhead.volumes.store import index
 
@@ -95,7 +96,7 @@ class Store(index.Store):
 class Lifecycle(VolumeLifecycle):
     def __init__(self, store: Store, budget: Budget, own_mounts: OwnMounts, loops: LoopPool) -> None:
         store.backends = backends(loops)
-        super().__init__(store, budget, own_mounts, Notices())
+        super().__init__(store, budget, own_mounts, Allowances(store, budget.ledger, own_mounts, Notices()), Notices())
 
 
 class Recovery(Reconciler):

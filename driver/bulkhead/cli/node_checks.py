@@ -10,16 +10,16 @@ from pathlib import Path
 
 from bulkhead.backends.builtin import backends
 from bulkhead.backends.image import files
-from bulkhead.backends.image.backend import TRIM_WARNING
+from bulkhead.backends.image.backend import discard_warning
 from bulkhead.backends.interface import Home
 from bulkhead.cli.settings import Settings
 from bulkhead.errors import BulkheadError, NotPossible
-from bulkhead.linux import fs_control, mount_table, programs
-from bulkhead.linux.files import opened, reopened_directory
+from bulkhead.linux import mount_table, programs
+from bulkhead.linux.files import nearest_existing, opened, reopened_directory
 from bulkhead.linux.loop_pool import LoopPool
 from bulkhead.model import GIB, MIB, FsType, Kind, Volume
 from bulkhead.quantity import format_bytes
-from bulkhead.volumes.budget import IMAGE_CACHE_HINT, Budget
+from bulkhead.volumes.budget import SET_ASIDE_HINT, Budget, room_hint
 from bulkhead.volumes.charges import spare_capacity
 from bulkhead.volumes.kubelet_dir import require_propagation
 from bulkhead.volumes.request.attributes import SMALLEST_SIZE, parse_attributes
@@ -36,7 +36,7 @@ class Drawback(BulkheadError):
 def node_checks(settings: Settings) -> dict[str, Callable[[], str]]:
     """By name. Each returns what it found, or raises."""
     node = _Node(settings)
-    return {
+    checks: dict[str, Callable[[], str]] = {
         "kernel": check_kernel,
         "data dir": node.data_dir,
         "propagation": node.propagation,
@@ -47,6 +47,9 @@ def node_checks(settings: Settings) -> dict[str, Callable[[], str]]:
         "ext4": lambda: node.trial(FsType.EXT4),
         "xfs": lambda: node.trial(FsType.XFS),
     }
+    if settings.limits.allow_unreserved:
+        checks["unreserved"] = lambda: node.trial(FsType.EXT4, reserve=False)
+    return checks
 
 
 def check_kernel() -> str:
@@ -63,9 +66,8 @@ class _Node:
     def __init__(self, settings: Settings) -> None:
         self._kubelet = settings.kubelet
         self._limits = settings.limits
-        wanted = settings.data_dir
         # Before the driver's first start, the data dir's nearest ancestor stands in for it.
-        self._dir = next(path for path in (wanted, *wanted.parents) if os.path.exists(path))
+        self._dir = nearest_existing(settings.data_dir)
 
     def data_dir(self) -> str:
         if not self._dir.is_dir() or not os.access(self._dir, os.W_OK):
@@ -94,18 +96,21 @@ class _Node:
     def room(self) -> str:
         room = Budget(self._limits, self._store()).disk_room()
         spare = spare_capacity(room)
+        aside = f", {format_bytes(room.set_aside)} is set aside" if room.set_aside or self._limits.set_aside else ""
         finding = (
             f"{format_bytes(spare)} for new Disk volumes: {format_bytes(room.reserved)} of a "
-            f"{format_bytes(room.budget)} budget is reserved, {format_bytes(room.free)} is free "
+            f"{format_bytes(room.budget)} budget is reserved{aside}, {format_bytes(room.free)} is free "
             f"and {format_bytes(room.floor)} must stay free"
         )
         if spare < room.budget - room.reserved:
             if spare < 16 * MIB:
-                raise NotPossible(f"{finding}; {IMAGE_CACHE_HINT}")
+                raise NotPossible(f"{finding}; {room_hint(self._limits)}")
             if spare < max(GIB, room.floor // 3):  # with the default floor, a disk that is over 80% full
-                raise Drawback(f"{finding}; {IMAGE_CACHE_HINT}")
+                raise Drawback(f"{finding}; {room_hint(self._limits)}")
         elif spare < room.budget // 10 or not spare:
             raise Drawback(f"{finding}; raise --disk-budget (chart value diskBudget)")
+        if not aside and self._kubelet and self._kubelet.path.stat().st_dev == self._dir.stat().st_dev:
+            return f"{finding}; the image cache can take that room, and {SET_ASIDE_HINT}"
         return finding
 
     def loop_device(self) -> str:
@@ -116,20 +121,20 @@ class _Node:
                     raise Drawback("no direct I/O, so each page is cached twice; set --data-dir to ext4 or XFS")
         return "attached a device with direct I/O"
 
-    def trial(self, fs_type: FsType) -> str:
-        size = SMALLEST_SIZE[fs_type]
-        volume = Volume("doctor", Kind.INLINE, parse_attributes({}, fs_type).spec(size), "", 0)
+    def trial(self, fs_type: FsType, *, reserve: bool = True) -> str:
+        spec = parse_attributes({} if reserve else {"reserve": "false"}, fs_type).spec(SMALLEST_SIZE[fs_type])
         with self._scratch() as (home, loops):
             backend = backends(loops)[fs_type]
             backend.check_node()
-            # Sparse, so that a check never takes space that the node is short of.
-            with opened(home.image, os.O_RDWR | os.O_CREAT) as image:
-                os.ftruncate(image, backend.footprint(volume.spec))
-            with backend.create(home, volume, ["nosuid", "nodev"]) as mount:
+            if reserve:  # sparse all the same, so that a check never takes space that the node is short of
+                files.allocate(home.image, backend.footprint(spec), sparse=True)
+            else:
+                backend.allocate(home, spec)
+            with backend.create(home, Volume("doctor", Kind.INLINE, spec, "", 0), ["nosuid", "nodev"]) as mount:
                 available = os.fstatvfs(mount.fd).f_bavail * os.fstatvfs(mount.fd).f_frsize
                 with reopened_directory(mount.fd) as root:
-                    if fs_type is not FsType.TMPFS and fs_control.can_trim(root):
-                        raise Drawback(TRIM_WARNING)
+                    if fs_type is not FsType.TMPFS and (warning := discard_warning(spec, root)):
+                        raise Drawback(warning)
         return f"made and mounted a volume of {format_bytes(available)}"
 
     def _store(self) -> Store:

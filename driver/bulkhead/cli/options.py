@@ -11,8 +11,8 @@ from typing import Any
 
 from bulkhead.cli.settings import Settings
 from bulkhead.errors import InvalidRequest
-from bulkhead.model import BLOCK, DEFAULT_DRIVER_NAME, FsType
-from bulkhead.volumes.budget import Amount, Limits
+from bulkhead.model import BLOCK, DEFAULT_DRIVER_NAME, Amount, FsType
+from bulkhead.volumes.budget import Limits
 from bulkhead.volumes.kubelet_dir import KubeletDir
 from bulkhead.volumes.request.attributes import SMALLEST_SIZE, too_small
 from bulkhead.volumes.request.values import parse_quantity, parse_share, refusal, round_up
@@ -98,6 +98,8 @@ LIMITS = (
     Flag("min-free", "Q|N%", _amount, "refuse a volume that would leave less of the disk free", "15%"),
     Flag("max-volume-size", "Q", _largest_size, "largest single volume"),
     Flag("default-disk-size", "Q", _default_size, "for a Disk volume with no size"),
+    Flag("allow-unreserved", "", _switch, 'accept volumes with reserve: "false"', "false"),
+    Flag("set-aside", "Q|N%", _amount, "hold this much of the disk for volumes in advance", "0"),
 )
 SERVICE = (
     Flag("endpoint", "unix://PATH", _endpoint, "CSI socket (default: <kubelet dir>/plugins/<driver name>/csi.sock)"),
@@ -162,7 +164,7 @@ def settings_from(given: dict[str, Any]) -> Settings:
     flags = (*PLACES, *LIMITS, *SERVICE)
     defaults = {flag.attribute: flag.parse(flag.name, flag.default) if flag.default else None for flag in flags}
     values: dict[str, Any] = defaults | given
-    limits = Limits(**{field.name: values[field.name] for field in fields(Limits) if field.name in values})
+    limits = Limits(**{field.name: values[field.name] for field in fields(Limits)})
     if limits.max_volume_size and (limits.default_disk_size or 0) > limits.max_volume_size:
         raise InvalidRequest(
             "--default-disk-size, rounded up to 4Ki, is above --max-volume-size; lower the one or raise the other"

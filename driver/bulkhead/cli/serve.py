@@ -4,7 +4,9 @@ import logging
 import os
 import resource
 import signal
+import threading
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from bulkhead import __version__
@@ -12,14 +14,16 @@ from bulkhead.backends.builtin import backends
 from bulkhead.backends.image.files import reserves_space
 from bulkhead.cli.cluster_options import WITHOUT_API, cluster_options
 from bulkhead.cli.settings import Settings
-from bulkhead.concurrency.periodic import repeating
+from bulkhead.concurrency.periodic import repeat, repeating
 from bulkhead.errors import NotPossible
+from bulkhead.linux.files import nearest_existing
 from bulkhead.linux.loop_pool import LoopPool
 from bulkhead.metrics.endpoint import serve_http
 from bulkhead.metrics.series import Series
 from bulkhead.rpc.plugin import Plugin
 from bulkhead.rpc.registration import Registration
 from bulkhead.rpc.server import serve_csi
+from bulkhead.volumes.budget import Limits
 from bulkhead.volumes.kubelet_dir import require_propagation
 from bulkhead.volumes.manager import Manager
 
@@ -40,10 +44,7 @@ def execute(settings: Settings) -> int:
     if kubelet:
         kubelet.verify()
     loops = LoopPool(str(data_dir))
-    volumes = Manager(data_dir, kubelet, settings.limits, backends(loops))
-    with suppress(OSError):  # the manager has logged a data dir that has failed
-        if not reserves_space(data_dir):
-            log.warning("%s is not on ext4 or XFS: Disk volumes are bounded, but their space is not reserved", data_dir)
+    volumes = Manager(data_dir, kubelet, _limits(settings), backends(loops))
     if kubelet and settings.controller:
         require_propagation(data_dir)
     agent = _cluster_agent(settings, volumes)
@@ -55,6 +56,8 @@ def execute(settings: Settings) -> int:
         running.enter_context(repeating("remove idle loop devices", loops.sweep))
         # The first pass runs beside the first calls, so that a stuck volume cannot keep the driver from starting.
         running.enter_context(repeating("reconcile the volumes", volumes.reconciler.step))
+        # Not waited for at the end: what it sets stays in force, whenever it stops.
+        repeat("share out the disk's room", volumes.allowances.step, threading.Event(), longest_retry=1)
         if agent:
             volumes.consult(agent)
             volumes.notices.sink = agent.warn
@@ -77,6 +80,15 @@ def execute(settings: Settings) -> int:
         os.read(wake_up, 1)
         log.info("stopping; volumes stay mounted")
     return 0
+
+
+def _limits(settings: Settings) -> Limits:
+    with suppress(OSError):  # the manager logs a data dir that has failed
+        if not reserves_space(nearest_existing(settings.data_dir)):
+            lost = "their space is not reserved" + (", and none is set aside" if settings.limits.set_aside else "")
+            log.warning("%s is not on ext4 or XFS: Disk volumes are bounded, but %s", settings.data_dir, lost)
+            return replace(settings.limits, set_aside=0)
+    return settings.limits
 
 
 def _catch_stop_signals() -> int:

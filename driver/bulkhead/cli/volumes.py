@@ -9,7 +9,7 @@ from bulkhead.backends.own_mounts import OwnMounts
 from bulkhead.cli.settings import Settings
 from bulkhead.errors import NotFound
 from bulkhead.linux.loop_pool import LoopPool
-from bulkhead.model import Usage
+from bulkhead.model import Medium, Usage
 from bulkhead.quantity import format_bytes
 from bulkhead.volumes.budget import Budget, Limits
 from bulkhead.volumes.stats import StatsReader, is_held
@@ -49,6 +49,8 @@ def _describe(entry: Entry, usage: Usage | None) -> dict[str, Any]:
         "fsType": volume and volume.spec.fs_type,
         "sizeBytes": volume and volume.spec.size,
         "chargeBytes": volume and volume.charge,
+        "reserved": volume and volume.charge > 0,
+        "occupiedBytes": entry.occupied,
         "usedBytes": usage and usage.used,
         "availableBytes": usage and usage.available,
         "inodes": usage and usage.inodes,
@@ -81,7 +83,7 @@ def _cells(row: dict[str, Any]) -> tuple[str, ...]:
         joined("namespace"),
         joined("pod"),
         joined("volume") or row["id"] or row["directory"],
-        row["kind"],
+        "unreserved" if row["medium"] == Medium.DISK and not row["reserved"] else row["kind"],
         row["medium"] or "",
         format_bytes(size) if size else "",
         "" if used is None else format_bytes(used),

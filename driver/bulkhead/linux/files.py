@@ -59,13 +59,18 @@ def remove_tree(path: Path) -> None:
     os.rmdir(path)
 
 
+def nearest_existing(path: Path) -> Path:
+    """The path, or the ancestor on whose file system it would be made."""
+    return next(each for each in (path, *path.parents) if os.path.exists(each))
+
+
 def is_empty(directory: Path) -> bool:
     with os.scandir(directory) as children:
         return next(children, None) is None
 
 
 def read_setting(path: str) -> str:
-    """Read a one-line file of sysfs."""
+    """Read a short file of sysfs or procfs."""
     with opened(path, os.O_RDONLY) as fd:
         return os.fsdecode(os.read(fd, 4096).removesuffix(b"\n"))
 

@@ -38,6 +38,11 @@ def can_trim(fd: int) -> bool:
     return True
 
 
+def trim(fd: int) -> None:
+    """Discard all free blocks."""
+    fcntl.ioctl(fd, _FITRIM, struct.pack("QQQ", 0, 2**64 - 1, 0))
+
+
 def shut_down(fd: int) -> None:
     """Stop all I/O and drop what is not yet written."""
     fcntl.ioctl(fd, _FS_IOC_SHUTDOWN, struct.pack("I", _NO_LOG_FLUSH))

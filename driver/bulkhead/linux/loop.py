@@ -95,10 +95,10 @@ class LoopDevice:
             write_setting(setting, 0)
 
 
-def configure(device: int, backing: int, label: str, sector_size: int = LARGEST_SECTOR) -> None:
+def configure(device: int, backing: int, label: str, sector_size: int = LARGEST_SECTOR, discards: bool = False) -> None:
     """Attach a file. The kernel detaches it when the device's last mount and descriptor are gone."""
     # Before Linux 5.19 `refuse_discards` has no effect. Up to 5.15 a key size, with no cipher, does its job.
-    info = _INFO.pack(0, 0, 0, 1, _AUTOCLEAR | _DIRECT_IO, label.encode())
+    info = _INFO.pack(0, 0, 0, 0 if discards else 1, _AUTOCLEAR | _DIRECT_IO, label.encode())
     fcntl.ioctl(device, _LOOP_CONFIGURE, struct.pack("=II", backing, sector_size) + info + bytes(64))
 
 

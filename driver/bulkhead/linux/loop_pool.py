@@ -39,11 +39,13 @@ class LoopPool:
         self._cursor = itertools.count()
         self._attached: dict[str, LoopDevice] = {}
         self._idle_since: dict[LoopDevice, float] = {}
+        # Those known never to have refused discards, which some kernels cannot undo.
+        self._discarding: set[LoopDevice] = set()
         self._survey_due = 0.0
 
     @contextlib.contextmanager
     def attach(
-        self, backing: int, label: str, sector_size: int = loop.LARGEST_SECTOR
+        self, backing: int, label: str, sector_size: int = loop.LARGEST_SECTOR, *, discards: bool = False
     ) -> Iterator[tuple[LoopDevice, loop.Status]]:
         """Attach a file. It stays attached after the block only if something has mounted it."""
         loop.load()
@@ -51,19 +53,25 @@ class LoopPool:
         for _ in numbers:
             with contextlib.ExitStack() as stack:
                 try:
-                    device = self._take(numbers)
+                    device = self._take(numbers, discards)
                     fd = stack.enter_context(device.open(os.O_RDWR))
-                    loop.configure(fd, backing, label, sector_size)
+                    loop.configure(fd, backing, label, sector_size, discards)
                 except OSError as error:
                     if error.errno in _TAKEN_OR_GONE:
                         continue
                     raise
                 with self._lock:
                     self._attached[label] = device
-                device.refuse_discards()
+                if not discards:
+                    self._discarding.discard(device)
+                    device.refuse_discards()
                 yield device, loop.status(fd)
                 return
         raise Unavailable(f"no loop device from {numbers[0]} to {numbers[-1]} could be had; check that /sys is mounted")
+
+    def device_of(self, label: str) -> LoopDevice | None:
+        """As last known. Nothing keeps it from passing to another file."""
+        return self._attached.get(label)
 
     def release(self, label: str) -> None:
         """Note that the file attached under `label` is no longer."""
@@ -112,6 +120,7 @@ class LoopPool:
             due = [device for device, since in self._idle_since.items() if time.monotonic() - since >= older_than]
             for device in due:
                 del self._idle_since[device]
+                self._discarding.discard(device)
         if due:
             with ThreadPoolExecutor(16) as threads:  # each removal is mostly a wait
                 list(threads.map(_remove, due))
@@ -122,12 +131,15 @@ class LoopPool:
         start = first + self._owner % (first // size) * size
         return range(start, start + size)
 
-    def _take(self, numbers: range) -> LoopDevice:
+    def _take(self, numbers: range, discards: bool) -> LoopDevice:
         with self._lock:
-            if self._idle_since:
-                return self._idle_since.popitem()[0]
+            for device in reversed(self._idle_since):
+                if device in self._discarding or not discards:
+                    del self._idle_since[device]
+                    return device
             device = LoopDevice(numbers[next(self._cursor) % len(numbers)])
         device.add()
+        self._discarding.add(device)
         return device
 
 

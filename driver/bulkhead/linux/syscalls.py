@@ -33,9 +33,9 @@ def call(name: str, *arguments: int | str | ctypes.Array[ctypes.c_char] | None) 
     return result
 
 
-def fallocate(fd: int, size: int, *, zero: bool = False) -> None:
+def fallocate(fd: int, size: int, *, zero: bool = False, start: int = 0) -> None:
     """Unlike `os.posix_fallocate`, fails where the file system cannot, rather than writing every block."""
-    for offset in range(0, size, _MOST_AT_ONCE):
+    for offset in range(start, size, _MOST_AT_ONCE):
         call("fallocate", fd, _FALLOC_FL_ZERO_RANGE if zero else 0, offset, min(_MOST_AT_ONCE, size - offset))
 
 

@@ -104,9 +104,15 @@ class Series(Collector):
         yield _bytes("disk_reserved", "What the Disk volumes are charged.", disk.reserved)
         yield _bytes("disk_free", "Free space on the data dir's file system.", disk.free)
         yield _bytes("disk_min_free", "The free space below which no Disk volume is made.", disk.floor)
-        meaning = (
-            "Volumes whose pod has ended, and which keep their space because something else on the node uses them."
-        )
+        yield _bytes("disk_set_aside", "Space that is held for volumes in advance.", disk.set_aside)
+        yield _bytes("disk_room", "What volumes can still take from the disk.", max(0, disk.above_floor))
+        unreserved = self._stats.unreserved()
+        yield _bytes("disk_unreserved", "What the unreserved volumes occupy.", unreserved.occupied)
+        meaning = "Volumes that take the disk's space only as they fill."
+        yield GaugeMetricFamily("bulkhead_volumes_unreserved", meaning, value=unreserved.count)
+        meaning = "Unreserved volumes whose writes fail because the node's disk is low."
+        yield GaugeMetricFamily("bulkhead_volumes_short_of_room", meaning, value=unreserved.short_of_room)
+        meaning = "Volumes whose pod has ended, and which something else on the node still uses."
         yield GaugeMetricFamily("bulkhead_volumes_held", meaning, value=self._stats.held())
 
     def _memory(self) -> Iterator[Metric]:

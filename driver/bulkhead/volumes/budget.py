@@ -5,26 +5,32 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from fractions import Fraction
 
 import psutil
 
-from bulkhead.errors import NoRoom, Unavailable
-from bulkhead.model import DiskRoom, Kind, Medium, Volume
+from bulkhead.errors import NoRoom
+from bulkhead.model import GIB, Amount, DiskRoom, Kind, Medium, Volume, resolve
 from bulkhead.quantity import format_bytes
+from bulkhead.volumes.space.ledger import Admitted, Ledger
+from bulkhead.volumes.space.rules import Space
 from bulkhead.volumes.store.index import Store
 from bulkhead.volumes.store.keys import key_for
-
-Amount = int | Fraction  # bytes, or a share of the whole
 
 IMAGE_CACHE_HINT = (
     "on a busy node the container image cache fills the disk to 85%: lower kubelet's imageGCHighThresholdPercent and "
     "imageGCLowThresholdPercent, or put the data dir on a disk of its own"
 )
+SET_ASIDE_HINT = "--set-aside (chart value setAside) holds room for volumes in advance, once there is some"
 # Of each medium. Each volume costs the driver some memory and time, even if it has no charge.
 MOST_VOLUMES = 4096
+# No budget limits unreserved volumes, and the kernel charges the driver about 0.1 MiB for each and 3.5 MiB for each TiB
+# of their sizes. Small ones are let in past that sum, so that a few huge ones cannot keep every other pod off the node.
+MOST_UNRESERVED_VOLUMES = 1536
+MOST_UNRESERVED_SIZE = 32 * 1024 * GIB
+_ALWAYS_ALLOWED_SIZE = 16 * GIB
 
-_ADMISSION_TIMEOUT = 60
+_REAPER_PATIENCE = 30
+_MIN_FREE = "--min-free, chart value minFree"
 _BUDGET_SETTINGS = {
     Medium.DISK: "--disk-budget (chart value diskBudget)",
     Medium.MEMORY: "--memory-budget (chart value memoryBudget)",
@@ -39,6 +45,7 @@ class Limits:
     max_volume_size: int | None = None
     default_disk_size: int | None = None
     allow_unreserved: bool = False
+    set_aside: Amount = 0
 
 
 class _DiskTooFull(NoRoom):
@@ -50,9 +57,9 @@ class Budget:
 
     def __init__(self, limits: Limits, store: Store) -> None:
         self.limits = limits
+        self.ledger = Ledger(store, limits.min_free, limits.set_aside)
         self._store = store
-        self._admitting = {medium: threading.Lock() for medium in Medium}
-        self._admitted: dict[str, tuple[Volume, int]] = {}  # by key, with the footprint that each is allocating
+        self._admitting_memory = threading.Lock()
 
     @contextmanager
     def admit(self, volume: Volume, footprint: int) -> Iterator[None]:
@@ -61,100 +68,104 @@ class Budget:
         The block runs under no lock, since a large allocation takes seconds.
         """
         try:
-            self._count_in(volume, footprint)
-        except _DiskTooFull:
-            self._store.reaper.finish(_ADMISSION_TIMEOUT / 2)
-            self._count_in(volume, footprint)
-        try:
+            try:
+                self._count_in(volume, footprint)
+            except _DiskTooFull:
+                self._store.reaper.finish(_REAPER_PATIENCE)
+                self._count_in(volume, footprint)
             yield
         finally:
-            del self._admitted[key_for(volume.id)]
+            self.ledger.admitted.pop(key_for(volume.id), None)
 
     def disk_room(self) -> DiskRoom:
         before = self._inline_footprints()
-        total, free = self._disk_figures()
+        space = self.ledger.space()
         after = self._inline_footprints()
-        # A volume that came or went meanwhile may be in `free` too, and must not count twice.
-        inline_images = sum(min(size, after.get(key, 0)) for key, size in before.items())
         return DiskRoom(
-            budget=_resolve(self.limits.disk_budget, total),
+            budget=resolve(self.limits.disk_budget, space.total),
             reserved=self._reserved(Medium.DISK),
             claimed=sum(entry.charge(Medium.DISK) for entry in self._store.entries() if entry.kind is Kind.CLAIM),
-            free=free,
-            floor=_resolve(self.limits.min_free, total),
-            inline_images=inline_images,
+            free=space.free,
+            floor=space.floor,
+            # A volume that came or went meanwhile may be in `free` too, and must not count twice.
+            inline_images=sum(min(size, after.get(key, 0)) for key, size in before.items()),
+            owed=space.owed,
+            set_aside=space.set_aside,
         )
 
     def memory_room(self) -> tuple[int, int]:
         """The budget for Memory claims, and what is reserved of it."""
-        return _resolve(self.limits.memory_budget, physical_memory()), self._reserved(Medium.MEMORY)
+        return resolve(self.limits.memory_budget, physical_memory()), self._reserved(Medium.MEMORY)
 
     def _count_in(self, volume: Volume, footprint: int) -> None:
         medium = volume.spec.medium
-        if not self._admitting[medium].acquire(timeout=_ADMISSION_TIMEOUT):
-            raise Unavailable(f"reading the free space of {self._store.root} hangs; check the health of that disk")
-        try:
-            if len(self._store) + len(self._admitted) >= MOST_VOLUMES and len(self._charges(medium)) >= MOST_VOLUMES:
+        with self.ledger.locked() if medium is Medium.DISK else self._admitting_memory:
+            may_be_many = len(self._store) + len(self.ledger.admitted) >= MOST_VOLUMES
+            if may_be_many and len(self._charges(medium)) >= MOST_VOLUMES:
                 raise NoRoom(f"the node has {MOST_VOLUMES} {medium} volumes, which is the most; wait for pods to end")
             if medium is Medium.DISK:
-                self._check_disk(volume, footprint)
+                check = self._check_reserved if volume.spec.reserve else self._check_unreserved
+                check(volume, footprint, self.ledger.settle())
             elif volume.charge:
                 _check_budget(volume, *self.memory_room())
-            self._admitted[key_for(volume.id)] = volume, footprint
-        finally:
-            self._admitting[medium].release()
+            self.ledger.admitted[key_for(volume.id)] = Admitted(volume, footprint)
+            if medium is Medium.DISK and self.limits.set_aside:
+                self.ledger.settle()
 
-    def _check_disk(self, volume: Volume, footprint: int) -> None:
-        # What is owed is read first. Space that is allocated meanwhile then counts twice, and never not at all.
-        owed = self._owed()
-        total, free = self._disk_figures()
-        _check_budget(volume, _resolve(self.limits.disk_budget, total), self._reserved(Medium.DISK))
-        floor, size = _resolve(self.limits.min_free, total), format_bytes(volume.spec.size)
-        must_stay = f"{format_bytes(floor)} must stay free (--min-free, chart value minFree)"
-        if footprint > total - floor:
+    def _check_reserved(self, volume: Volume, footprint: int, space: Space) -> None:
+        _check_budget(volume, resolve(self.limits.disk_budget, space.total), self._reserved(Medium.DISK))
+        size, must_stay = format_bytes(volume.spec.size), f"{format_bytes(space.floor)} must stay free ({_MIN_FREE})"
+        if footprint > space.total - space.floor:
             raise NoRoom(
                 f"no room on the node's disk for {size}, and it can never fit: it needs {format_bytes(footprint)}, "
-                f"the disk has {format_bytes(total)} in all and {must_stay}; ask for less"
+                f"the disk has {format_bytes(space.total)} in all and {must_stay}; ask for less"
             )
-        if footprint > (left := free - owed - floor):
+        if footprint > space.room:
             raise _DiskTooFull(
                 f"no room on the node's disk for {size}: it needs {format_bytes(footprint)}, "
-                f"{format_bytes(max(0, free - owed))} is free and {must_stay}, "
-                f"so {format_bytes(max(0, left))} is left; {IMAGE_CACHE_HINT}"
+                f"{format_bytes(max(0, space.free - space.owed))} is free and {must_stay}, "
+                f"so {format_bytes(space.room)} is left; {room_hint(self.limits)}"
             )
 
-    def _owed(self) -> int:
-        """Space that volumes were promised, and that still shows as free."""
-        admitted, entries = self._admitted.copy(), self._store.entries()
-        allocated = {entry.key: entry.occupied for entry in entries if entry.pending}
-        owed = {entry.key: entry.shortfall for entry in entries if entry.sparse}
-        owed |= {key: max(0, footprint - allocated.get(key, 0)) for key, (_, footprint) in admitted.items()}
-        return sum(owed.values())
+    def _check_unreserved(self, volume: Volume, footprint: int, space: Space) -> None:
+        others = {key: each.volume for key, each in self.ledger.admitted.copy().items()}
+        others |= {entry.key: entry.volume for entry in self._store.entries() if entry.volume}
+        sizes = [each.spec.size for each in others.values() if not each.spec.reserve]
+        if len(sizes) >= MOST_UNRESERVED_VOLUMES:
+            raise NoRoom(f"the node has {len(sizes)} unreserved volumes, which is the most; wait for pods to end")
+        if sum(sizes) + volume.spec.size > MOST_UNRESERVED_SIZE and volume.spec.size > _ALWAYS_ALLOWED_SIZE:
+            raise NoRoom(
+                f"the node's unreserved volumes would have sizes of over {format_bytes(MOST_UNRESERVED_SIZE)} in all; "
+                f"ask for at most {format_bytes(_ALWAYS_ALLOWED_SIZE)}, or wait for other pods to end"
+            )
+        if footprint > space.first_room:
+            raise _DiskTooFull(
+                f"no room on the node's disk, even for an unreserved volume: "
+                f"{format_bytes(max(0, space.free - space.owed))} is free, and half of {format_bytes(space.floor)} "
+                f"({_MIN_FREE}) must stay free; free some of the node's disk"
+            )
 
     def _inline_footprints(self) -> dict[str, int]:
-        return {entry.key: entry.occupied for entry in self._store.entries() if entry.kind is Kind.INLINE}
-
-    def _disk_figures(self) -> tuple[int, int]:
-        disk = psutil.disk_usage(str(self._store.root))
-        return disk.total, disk.free
+        entries = (entry for entry in self._store.entries() if entry.kind is Kind.INLINE and not entry.unreserved)
+        return {entry.key: entry.occupied + entry.shortfall for entry in entries}
 
     def _reserved(self, medium: Medium) -> int:
         return sum(self._charges(medium).values())
 
     def _charges(self, medium: Medium) -> dict[str, int]:
-        admitted = self._admitted.copy()  # first, since a volume leaves it only once it is in the store
-        charges = {key: volume.charge for key, (volume, _) in admitted.items() if volume.spec.medium is medium}
+        admitted = self.ledger.admitted.copy()  # first, since a volume leaves it only once it is in the store
+        charges = {key: each.volume.charge for key, each in admitted.items() if each.volume.spec.medium is medium}
         return charges | {entry.key: entry.charge(medium) for entry in self._store.entries() if entry.medium is medium}
+
+
+def room_hint(limits: Limits) -> str:
+    return IMAGE_CACHE_HINT if limits.set_aside else f"{IMAGE_CACHE_HINT}; {SET_ASIDE_HINT}"
 
 
 @functools.cache
 def physical_memory() -> int:
     total: int = psutil.virtual_memory().total
     return total
-
-
-def _resolve(amount: Amount, whole: int) -> int:
-    return int(amount * whole) if isinstance(amount, Fraction) else amount
 
 
 def _check_budget(volume: Volume, budget: int, reserved: int) -> None:

@@ -11,16 +11,16 @@ FIXED_OVERHEAD = {FsType.EXT4: 8 * MIB, FsType.XFS: 96 * MIB, FsType.TMPFS: 0}
 IMAGE_PER_CHARGE = Fraction(9, 8)
 
 
-def charge(fs_type: FsType, size: int) -> int:
-    return size + FIXED_OVERHEAD[fs_type]
+def charge(fs_type: FsType, size: int, *, reserve: bool = True) -> int:
+    return size + FIXED_OVERHEAD[fs_type] if reserve else 0
 
 
 def inline_capacity(room: DiskRoom) -> int:
     """The sum of charges, existing inline volumes included, that is sure to fit both the budget and the disk."""
-    on_disk = int((room.free + room.inline_images - room.floor) / IMAGE_PER_CHARGE)
+    on_disk = int((room.above_floor + room.inline_images) / IMAGE_PER_CHARGE)
     return max(0, min(room.budget - room.claimed, on_disk)) if room.usable else 0
 
 
 def spare_capacity(room: DiskRoom) -> int:
     """The largest further charge that is sure to fit."""
-    return max(0, min(room.budget - room.reserved, int((room.free - room.floor) / IMAGE_PER_CHARGE)))
+    return max(0, min(room.budget - room.reserved, int(room.above_floor / IMAGE_PER_CHARGE)))

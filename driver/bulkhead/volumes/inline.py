@@ -75,7 +75,7 @@ class InlineVolumes:
         target = Path(request.publication.target)
         self._targets.check(target)
         if asked and attributes.fs_type.medium is Medium.DISK:
-            size, charge, cut_to = asked, charges.charge(attributes.fs_type, asked), None
+            size, charge, cut_to = asked, charges.charge(attributes.fs_type, asked, reserve=attributes.reserve), None
         else:
             ceiling = self._memory_ceiling(request.publication.pod, has_size=asked is not None)
             size = memory_size(asked, ceiling.size, self._budget.limits.max_volume_size)

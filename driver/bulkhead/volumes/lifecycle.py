@@ -9,7 +9,6 @@ from collections.abc import Collection
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 
-from bulkhead.backends.interface import Home
 from bulkhead.backends.own_mounts import OwnMounts, device_of, places_of_device
 from bulkhead.concurrency.throttle import Throttle
 from bulkhead.errors import BulkheadError, StillInUse, Unavailable
@@ -18,6 +17,7 @@ from bulkhead.model import Kind, Medium, Volume
 from bulkhead.volumes import targets
 from bulkhead.volumes.budget import Budget
 from bulkhead.volumes.notices import Notices
+from bulkhead.volumes.space.allowance import Allowances
 from bulkhead.volumes.store.index import DISK_FAILURES, Entry, Store
 from bulkhead.volumes.store.keys import key_for
 
@@ -30,10 +30,13 @@ CHECK_TURN = 30.0
 class VolumeLifecycle:
     """Owns the order of the steps on a volume's record, its backend and its mount, and how each is undone."""
 
-    def __init__(self, store: Store, budget: Budget, own_mounts: OwnMounts, notices: Notices) -> None:
+    def __init__(
+        self, store: Store, budget: Budget, own_mounts: OwnMounts, allowances: Allowances, notices: Notices
+    ) -> None:
         self._store = store
         self._budget = budget
         self._mounts = own_mounts
+        self._allowances = allowances
         self._notices = notices
         self._formatting = Throttle(width=2, turn=FORMAT_TURN)
         # After a reboot every volume is asked for at once, and each check takes memory in the driver's container.
@@ -61,8 +64,8 @@ class VolumeLifecycle:
                     backend.allocate(entry.home, volume.spec)
                 stack.enter_context(targets.made(path))
                 with backend.create(entry.home, volume, flags) as mount:
-                    self._attach(entry.home, mount.fd, path)
-                volume = mount.recorded_in(volume)
+                    volume = mount.recorded_in(volume)
+                    self._attach(entry, volume, mount.fd, path)
                 self._store.commit(entry, volume)
             except Exception as error:
                 self._roll_back(key_for(volume.id), path, error)
@@ -76,7 +79,7 @@ class VolumeLifecycle:
             with turn, targets.made(path), entry.backend.reopen(entry.home, volume, flags) as mount:
                 if mount.recorded_in(volume) != volume:  # it was formatted anew, by another mkfs
                     self._store.commit(entry, mount.recorded_in(volume))
-                self._attach(entry.home, mount.fd, path)
+                self._attach(entry, mount.recorded_in(volume), mount.fd, path)
         except (BulkheadError, OSError) as error:
             # Never a final code: after one of those, kubelet may forget to unpublish the volume.
             raise Unavailable(
@@ -113,8 +116,10 @@ class VolumeLifecycle:
             self._unmount(entry, path)
             targets.remove(path, with_contents=entry.finished is not None)
 
-    def _attach(self, home: Home, mount: int, path: Path) -> None:
-        self._mounts.remember(home.label, mount)
+    def _attach(self, entry: Entry, volume: Volume, mount: int, path: Path) -> None:
+        if not volume.spec.reserve:
+            self._allowances.set_first(entry, volume, mount)
+        self._mounts.remember(entry.home.label, mount)
         mounts.attach(mount, path)
 
     def _roll_back(self, key: str, path: Path, cause: Exception) -> None:

@@ -17,6 +17,7 @@ from bulkhead.volumes.kubelet_dir import KubeletDir
 from bulkhead.volumes.lifecycle import VolumeLifecycle
 from bulkhead.volumes.notices import Notices
 from bulkhead.volumes.recovery import Reconciler
+from bulkhead.volumes.space.allowance import Allowances
 from bulkhead.volumes.stats import StatsReader
 from bulkhead.volumes.store.index import Store
 from bulkhead.volumes.store.keys import claim_id, is_claim_id, key_for
@@ -35,7 +36,8 @@ class Manager:
         self._locks = KeyedLock()
         self.notices = Notices()
         own_mounts, budget, targets = OwnMounts(), Budget(limits, store), Targets(kubelet, data_dir)
-        lifecycle = VolumeLifecycle(store, budget, own_mounts, self.notices)
+        self.allowances = Allowances(store, budget.ledger, own_mounts, self.notices)
+        lifecycle = VolumeLifecycle(store, budget, own_mounts, self.allowances, self.notices)
         self._inline = InlineVolumes(store, budget, lifecycle, own_mounts, targets)
         self._claims = Claims(store, budget, lifecycle, own_mounts, targets)
         self.stats = StatsReader(store, budget, own_mounts)

@@ -23,6 +23,15 @@ class Stats:
     fault: str | None
 
 
+@dataclass(frozen=True, slots=True)
+class Unreserved:
+    """The node's unreserved volumes, as last read."""
+
+    count: int
+    occupied: int
+    short_of_room: int
+
+
 class StatsReader:
     """Implements `VolumeSource`. Owns the time limit on reading a volume, so that a hung one holds up no caller."""
 
@@ -61,6 +70,11 @@ class StatsReader:
     def unreadable(self, volumes: Sequence[Volume], usage: Mapping[str, Usage]) -> int:
         """How many volumes lack a reading. A claim that no pod has used since a reboot is not expected to have one."""
         return self.damaged() + sum(bool(volume.publications) and volume.id not in usage for volume in volumes)
+
+    def unreserved(self) -> Unreserved:
+        ledger, keys = self._budget.ledger, {entry.key for entry in self._store.entries() if entry.unreserved}
+        occupied = sum(taken.occupied for key, taken in ledger.unreserved.items() if key in keys)
+        return Unreserved(len(keys), occupied, len(ledger.short & keys))
 
     def held(self) -> int:
         return sum(map(is_held, self._store.entries()))

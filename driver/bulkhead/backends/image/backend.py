@@ -1,7 +1,7 @@
-"""Disk volumes: a preallocated image on a loop device.
+"""Disk volumes: an image on a loop device. It is preallocated, or for an unreserved volume sparse.
 
 The image is a little larger than the size. The surplus is withheld from the file system at every mount, so that
-exactly the size is available.
+exactly the size is available. An unreserved volume's allowance is set by withholding more.
 """
 
 import functools
@@ -21,7 +21,7 @@ from bulkhead.linux.files import opened, reopened_directory, require_writable
 from bulkhead.linux.loop import LoopDevice
 from bulkhead.linux.loop_pool import LoopPool
 from bulkhead.linux.reaper import Reaper
-from bulkhead.model import BLOCK, FsType, Kind, Spec, Usage, Volume
+from bulkhead.model import BLOCK, MIB, FsType, Kind, Spec, Usage, Volume
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +29,8 @@ FORMAT_TIMEOUT = 60
 TRIM_WARNING = "this kernel lets fstrim give a volume's reserved space away; upgrade to Linux 5.19+, or trim no volume"
 
 _DETACH_PATIENCE = 0.5
+_WORTH_TRIMMING = 32 * MIB
+_SIZE_PER_EMPTY_BYTE = 2**14  # of a sparse image, in which only the group descriptors are written
 
 
 class ImageBackend:
@@ -46,10 +48,11 @@ class ImageBackend:
             raise NotPossible(f"the kernel lacks {self._fs.name}; run `modprobe {self._fs.name}` on the node")
 
     def footprint(self, spec: Spec) -> int:
-        return self._fs.image_size(spec)
+        image_size = self._fs.image_size(spec)
+        return image_size if spec.reserve else MIB + image_size // _SIZE_PER_EMPTY_BYTE
 
     def allocate(self, home: Home, spec: Spec) -> None:
-        files.allocate(home.image, self.footprint(spec))
+        files.allocate(home.image, self._fs.image_size(spec), sparse=not spec.reserve)
 
     @contextmanager
     def create(self, home: Home, volume: Volume, flags: Collection[str]) -> Iterator[ReadyMount]:
@@ -72,20 +75,25 @@ class ImageBackend:
                 if device is None:
                     raise Unavailable("another process has locked its image; this passes when that process ends")
             elif volume.spec.crash_safe:
-                files.allocate_again(image)
+                if volume.spec.reserve:
+                    files.allocate_again(image)
                 damaged = self._fs.needs_check(image)
-                device = stack.enter_context(self._attached(image, home, sector_size))
+                device = stack.enter_context(self._attached(image, home, volume.spec, sector_size))
                 if damaged:
                     self._repair(device, volume.spec)
             else:
                 # With no journal and no flushes, nothing in the image can be trusted.
-                files.wipe(image, volume.image_size or self.footprint(volume.spec))
+                files.wipe(image, volume.image_size or self._fs.image_size(volume.spec), sparse=not volume.spec.reserve)
                 yield stack.enter_context(self._formatted(image, home, volume, flags, sector_size))
                 return
             with self._mounted(device, volume.spec, _writable(flags)) as mount, reopened_directory(mount) as root:
                 self._fs.tune(device)
                 self._fs.restore_clashes(root)
-                self._fs.withhold(device, root, volume.withheld_blocks)
+                if volume.spec.reserve:
+                    self._fs.withhold(device, root, volume.withheld_blocks)
+                elif self.occupied(home) > self.measure(os.fstatvfs(root), volume).used + _WORTH_TRIMMING:
+                    with suppress(OSError):  # it only gives back what a crash kept from being discarded
+                        fs_control.trim(root)
                 final = stack.enter_context(self._mounted(device, volume.spec, flags))
             yield ReadyMount(final, volume.withheld_blocks, volume.image_size, volume.sector_size)
 
@@ -100,7 +108,7 @@ class ImageBackend:
             return fault
         if volume and not os.path.exists(home.image):
             return f"the volume works, but {home.image} was deleted; it will not survive a reboot"
-        if volume and files.has_lost_space(home.image):
+        if volume and volume.spec.reserve and files.has_lost_space(home.image):
             return (
                 f"the volume works, but its space is no longer reserved, as {home.image} has holes; "
                 "free some of the node's disk, and replace the pod"
@@ -109,6 +117,17 @@ class ImageBackend:
 
     def occupied(self, home: Home) -> int:
         return files.occupied(home.image)
+
+    def unwritten(self, home: Home, usage: Usage, occupied: int) -> int:
+        # The first figure has preallocated files too, but the image's journal and freed blocks can hide part of it.
+        missing = usage.used + usage.inodes_used * ext4.INODE_SIZE - occupied
+        device = self._loops.device_of(home.label) if usage.used >= MIB else None
+        return max(missing, ext4.unwritten_bytes(device) if device else 0)
+
+    def allow(self, volume: Volume, root: int, most: int) -> None:
+        device = loop.device_for(device_of(root))
+        assert device is not None
+        self._fs.withhold(device, root, volume.withheld_blocks + (volume.spec.size - most) // BLOCK)
 
     def in_use(self, home: Home) -> bool:
         return files.in_use(home.image) or files.foreign_device(home.image) is not None
@@ -147,13 +166,13 @@ class ImageBackend:
             raise Unavailable(f"mkfs.{self._fs.name} failed ({outcome}); run `bulkhead doctor` on this node")
         files.free_zeros_in_memory(image)
         with ExitStack() as stack:
-            device = stack.enter_context(self._attached(image, home, sector_size))
+            device = stack.enter_context(self._attached(image, home, spec, sector_size))
             mount = stack.enter_context(self._mounted(device, spec, _writable(flags)))
             with reopened_directory(mount) as root:
                 self._fs.tune(device)
                 self._fs.tidy(root)
-                if fs_control.can_trim(root):
-                    log.warning("%s: %s", device.path, TRIM_WARNING)
+                if warning := discard_warning(spec, root):
+                    log.warning("%s: %s", device.path, warning)
                 withheld = self._make_exact(device, root, spec.size)
                 os.fchown(root, spec.uid, volume.root_gid)
                 os.fchmod(root, with_group(spec.mode, volume.group))
@@ -181,8 +200,8 @@ class ImageBackend:
         return withheld
 
     @contextmanager
-    def _attached(self, image: int, home: Home, sector_size: int) -> Iterator[LoopDevice]:
-        with self._loops.attach(image, home.label, sector_size) as (device, status):
+    def _attached(self, image: int, home: Home, spec: Spec, sector_size: int) -> Iterator[LoopDevice]:
+        with self._loops.attach(image, home.label, sector_size, discards=not spec.reserve) as (device, status):
             if not status.direct_io:
                 log.warning(
                     "%s uses buffered I/O, which caches each page twice: the data dir has no direct I/O", device.path
@@ -193,12 +212,23 @@ class ImageBackend:
         return mounts.detached(self._fs.name, {"source": device.path, **self._fs.mount_options(spec)}, flags)
 
 
+def discard_warning(spec: Spec, root: int) -> str | None:
+    """A reserved volume must refuse discards, and an unreserved one needs them."""
+    if fs_control.can_trim(root) != spec.reserve:
+        return None
+    if spec.reserve:
+        return TRIM_WARNING
+    return "the data dir cannot take back what an unreserved volume deletes; set --data-dir to ext4 or XFS"
+
+
 def file_system_fault(root: int) -> str | None:
     if error := fs_control.shutdown_error(root):
         return f"the file system has shut down ({error.strerror}); see the node's kernel log, and replace the pod"
     device = loop.device_for(syscalls.placement(root).device)
     if device and ext4.error_count(device):
         return "the file system has met errors; see the node's kernel log, and replace the pod"
+    if device and ext4.warning_count(device):  # a failed write of file data is only a warning to ext4
+        return "writes to the node's disk have failed, perhaps as it was full; see its kernel log, and replace the pod"
     return None
 
 

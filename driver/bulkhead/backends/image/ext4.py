@@ -15,8 +15,8 @@ from bulkhead.model import BLOCK, MIB, Spec
 
 OWN_INODES = 10  # the reserved ones, the root among them
 
-_INODE_SIZE = 256
-_INODES_PER_BLOCK = BLOCK // _INODE_SIZE
+INODE_SIZE = 256
+_INODES_PER_BLOCK = BLOCK // INODE_SIZE
 _GROUP_BLOCKS = 8 * BLOCK
 _MIB_BLOCKS = MIB // BLOCK
 _CHECK_TIMEOUT = 600
@@ -36,6 +36,7 @@ class Geometry:
     blocks: int
     inodes: int
     journal_mib: int
+    group_blocks: int = _GROUP_BLOCKS
 
 
 @functools.lru_cache(maxsize=64)
@@ -43,11 +44,14 @@ def geometry(spec: Spec) -> Geometry:
     """Room for the size, the metadata, and the reserve that ext4 keeps for extent trees."""
     data = spec.size // BLOCK
     inodes = (spec.inodes or 0) + OWN_INODES
-    journal_mib = min(max(4, spec.size // MIB // 64), 128) if spec.crash_safe else 0
+    # A sparse image's journal comes to occupy its whole length, and never gives that back.
+    journal_mib = min(max(4, spec.size // MIB // 64), 128 if spec.reserve else 16) if spec.crash_safe else 0
     reserve = min(data // 50, 4096) + 32
+    # A group has at most as many inodes as a full group has blocks, so more than one a block takes smaller groups.
+    group_blocks = _GROUP_BLOCKS if (spec.inodes or 0) <= data else _GROUP_BLOCKS // 4
     blocks = data
     while True:
-        groups = -(-blocks // _GROUP_BLOCKS)
+        groups = -(-blocks // group_blocks)
         table = -(-inodes // (groups * _INODES_PER_BLOCK))
         # The superblock and the group descriptors are copied to groups 0, 1 and the powers of 3, 5 and 7.
         copy = 1 + -(-groups // 64)
@@ -55,9 +59,9 @@ def geometry(spec: Spec) -> Geometry:
         needed = data + reserve + journal_mib * _MIB_BLOCKS + groups * (table + 2) + copies * copy
         # mke2fs drops a journal that would take half of the image, and a last group with little room for data.
         needed = max(needed, 2 * journal_mib * _MIB_BLOCKS + 64 if journal_mib == 4 else 0)
-        needed = max(needed, (groups - 1) * _GROUP_BLOCKS + min(table + copy + 64, _GROUP_BLOCKS))
+        needed = max(needed, (groups - 1) * group_blocks + min(table + copy + 64, group_blocks))
         if needed <= blocks:
-            return Geometry(blocks, inodes, journal_mib)
+            return Geometry(blocks, inodes, journal_mib, group_blocks)
         blocks = needed
 
 
@@ -76,11 +80,14 @@ class Ext4:
         if self._version >= (1, 47):
             extended += ",assume_storage_prezeroed=1"
         command = [programs.locate("mkfs.ext4", self.package), "-q", "-F", "-F", "-m", "0", "-E", extended]
-        command += ["-b", str(BLOCK), "-I", str(_INODE_SIZE), "-N", str(shape.inodes)]
+        command += ["-b", str(BLOCK), "-I", str(INODE_SIZE), "-N", str(shape.inodes)]
+        command += ["-g", str(shape.group_blocks)]
+        # meta_bg keeps three copies of the group descriptors, and not twenty, which is most of an empty sparse image.
+        features = _FEATURES if spec.reserve else f"{_FEATURES},meta_bg"
         if shape.journal_mib:
-            command += ["-O", f"{_FEATURES},has_journal", "-J", f"size={shape.journal_mib}"]
+            command += ["-O", f"{features},has_journal", "-J", f"size={shape.journal_mib}"]
         else:
-            command += ["-O", _FEATURES]
+            command += ["-O", features]
         # mkfs would look at every mount of the node to see if the image is one, which the image's lock rules out.
         # This variable gives it an answer instead, and the second -F overrides that.
         outcome = programs.run(command, on_file=image, timeout=timeout, env={"EXT2FS_PRETEND_RO_MOUNT": "1"})
@@ -89,6 +96,9 @@ class Ext4:
     def mount_options(self, spec: Spec) -> dict[str, str | None]:
         # Lazy set-up of the inode tables would punch holes in the image.
         options: dict[str, str | None] = {"noinit_itable": None, "errors": "remount-ro"}
+        if not spec.reserve:
+            # Deleted data goes back to the node at the next commit. Until then a rewritten file is there twice.
+            options |= {"discard": None, "commit": "1"} if spec.crash_safe else {"discard": None}
         # dioread_nolock makes a second metadata update for each write, to hide stale blocks after a crash.
         return options if spec.crash_safe else {**options, "nobarrier": None, "nodioread_nolock": None}
 
@@ -146,6 +156,10 @@ class Ext4:
 
 def error_count(device: LoopDevice) -> int:
     return _counter(device, "errors_count")
+
+
+def warning_count(device: LoopDevice) -> int:
+    return _counter(device, "warning_count")
 
 
 def unwritten_bytes(device: LoopDevice) -> int:

@@ -24,9 +24,9 @@ def reserves_space(directory: Path) -> bool:
     return mount_table.entry_under(directory).fs_type in ("ext4", "xfs")
 
 
-def allocate(path: Path, size: int) -> None:
+def allocate(path: Path, size: int, *, sparse: bool = False) -> None:
     with opened(path, os.O_RDWR | os.O_CREAT | os.O_EXCL) as image:
-        if not _fallocate(image, size):
+        if sparse or not _fallocate(image, size):
             os.ftruncate(image, size)
 
 
@@ -63,11 +63,11 @@ def free_zeros_in_memory(image: int) -> None:
             raise
 
 
-def wipe(image: int, size: int) -> None:
-    """Make an image read as zeros again, if possible without letting go of its space."""
-    if not _fallocate(image, size, zero=True):
+def wipe(image: int, size: int, *, sparse: bool = False) -> None:
+    """Make an image read as zeros again. Unless it is sparse, it keeps its space if possible."""
+    if sparse or not _fallocate(image, size, zero=True):
         os.ftruncate(image, 0)
-        if not _fallocate(image, size):
+        if sparse or not _fallocate(image, size):
             os.ftruncate(image, size)
 
 

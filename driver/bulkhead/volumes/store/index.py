@@ -52,6 +52,10 @@ class Entry:
         return self.volume.spec.medium if self.volume else Medium.DISK
 
     @property
+    def unreserved(self) -> bool:
+        return self.volume is not None and not self.volume.spec.reserve
+
+    @property
     def sparse(self) -> bool:
         """Whether it takes the disk's space as it is written, and not in advance."""
         return self.volume is not None and self.allocated < (self.volume.image_size or 0)
@@ -62,9 +66,11 @@ class Entry:
 
     @property
     def shortfall(self) -> int:
-        """How much of the space that it was promised is not allocated."""
+        """How much of the space that it reserves is not allocated."""
         volume = self.finished
-        return max(0, self.backend.footprint(volume.spec) - self.occupied) if volume else 0
+        if volume is None or not self.sparse or self.unreserved:
+            return 0
+        return max(0, self.backend.footprint(volume.spec) - self.occupied)
 
     def charge(self, medium: Medium) -> int:
         """An unreadable volume is charged what it occupies."""
@@ -83,6 +89,7 @@ class Store:
         """Read the data dir. Its owner also makes it, and keeps other drivers out until the process exits."""
         self.root = root
         self.backends = backends
+        self.owned = own
         self._directories = {kind: root / name for kind, name in _DIRECTORIES.items()}
         self.reaper = Reaper()
         self.failure: OSError | None = None

@@ -1,0 +1,138 @@
+"""Keeps what each unreserved volume may still take within the room on the node's disk.
+
+A sparse volume would otherwise accept a write that the disk cannot hold, fail it later, and turn read-only for good.
+With an allowance the write itself gets ENOSPC. The kernel enforces it, also while the driver is down.
+"""
+
+import functools
+import logging
+import os
+import threading
+import time
+from dataclasses import dataclass, replace
+
+from bulkhead.backends.own_mounts import OwnMounts
+from bulkhead.concurrency.timeouts import Timeouts
+from bulkhead.linux.page_cache import unwritten_bytes
+from bulkhead.model import Usage, Volume
+from bulkhead.quantity import format_bytes
+from bulkhead.volumes.notices import Notices
+from bulkhead.volumes.space import rules
+from bulkhead.volumes.space.ledger import Ledger, Taken
+from bulkhead.volumes.store.index import Entry, Store
+
+log = logging.getLogger(__name__)
+
+IDLE_PERIOD = 2.0  # with no unreserved volume, for the set-aside file alone
+
+_CALL_TIMEOUT = 0.5  # while one volume hangs, the others must still be held to the room
+_MOVING_SECONDS = 1.0
+
+
+@dataclass(frozen=True, slots=True)
+class _Reading:
+    entry: Entry
+    volume: Volume
+    usage: Usage
+    taken: Taken
+
+
+class Allowances:
+    """Owns every unreserved volume's allowance. One thread calls `step`; it takes no volume's lock."""
+
+    def __init__(self, store: Store, ledger: Ledger, own_mounts: OwnMounts, notices: Notices) -> None:
+        self._store = store
+        self._ledger = ledger
+        self._mounts = own_mounts
+        self._notices = notices
+        self._timeouts = Timeouts(_CALL_TIMEOUT)
+        self._mounted = threading.Event()
+        self._space = rules.Space(0, 0, 0)
+        self._used: dict[str, int] = {}  # by key, at the last reading
+        self._node_figures = (0, 0)  # free and unwritten bytes, likewise
+        self._reading_due = self._rest_until = self._moving_until = 0.0
+
+    def set_first(self, entry: Entry, volume: Volume, root: int) -> None:
+        """For a mount that nobody can see yet."""
+        usage = entry.backend.measure(os.fstatvfs(root), volume)
+        with self._ledger.locked():
+            space = self._ledger.settle()
+        # After a reboot, files that were preallocated in it are still owed their space.
+        space = replace(space, owed=space.owed + entry.backend.unwritten(entry.home, usage, entry.occupied))
+        entry.backend.allow(volume, root, rules.allowance(usage, space))
+        self._mounted.set()
+
+    def step(self) -> float:
+        """Look at the disk as a whole, and read the volumes only if that has moved or it is time."""
+        if not self._used and not any(entry.unreserved for entry in self._store.entries()):
+            if self._ledger.sets_aside:
+                with self._ledger.locked():
+                    self._ledger.settle()
+            self._mounted.wait(IDLE_PERIOD if self._ledger.sets_aside else None)
+            self._mounted.clear()
+            return 0
+        now, figures = time.monotonic(), self._read_node()
+        moved = sum(abs(new - old) for new, old in zip(figures, self._node_figures, strict=True))
+        if now >= self._reading_due or (now >= self._rest_until and rules.has_moved(moved, self._space)):
+            self._node_figures = figures
+            self._adjust()
+            # With very many volumes, reading them must leave most of the time to the driver's calls.
+            self._rest_until = now + 3 * (time.monotonic() - now)
+            self._reading_due = now + rules.seconds_to_next_reading(len(self._used))
+        return rules.seconds_to_next_look(self._space, moving=now < self._moving_until)
+
+    def _read_node(self) -> tuple[int, int]:
+        disk = os.statvfs(self._store.root)
+        return disk.f_bavail * disk.f_frsize, unwritten_bytes()
+
+    def _adjust(self) -> None:
+        entries = [entry for entry in self._store.entries() if entry.unreserved and entry.finished]
+        results = self._timeouts.run_all({entry.key: functools.partial(self._read, entry) for entry in entries})
+        readings = {key: result for key, result in results.items() if isinstance(result, _Reading)}
+        # One that cannot be read now still has whatever it had accepted.
+        unread = {key: taken for key, taken in self._ledger.unreserved.items() if self._store.get(key)}
+        with self._ledger.locked():
+            self._ledger.unreserved = unread | {key: reading.taken for key, reading in readings.items()}
+            self._space = space = self._ledger.settle()
+        due = {key: reading for key, reading in readings.items() if rules.needs_new_allowance(reading.usage, space)}
+        results = self._timeouts.run_all({key: functools.partial(self._allow, due[key], space) for key in due})
+        self._report(readings, space)
+        used = {key: reading.usage.used for key, reading in readings.items()}
+        if used != self._used:
+            self._used, self._moving_until = used, time.monotonic() + _MOVING_SECONDS
+        for key, error in results.items():
+            if isinstance(error, Exception) and (entry := self._store.get(key)) and entry.finished:
+                raise error
+
+    def _read(self, entry: Entry) -> _Reading | None:
+        if (volume := entry.volume) is None:
+            return None
+        # What it occupies is read first, so data that is written meanwhile counts twice, and never not at all.
+        occupied = entry.occupied
+        if (counters := self._mounts.counters(entry.home.label, volume.publications[0].target)) is None:
+            return None
+        usage = entry.backend.measure(counters, volume)
+        return _Reading(entry, volume, usage, Taken(occupied, entry.backend.unwritten(entry.home, usage, occupied)))
+
+    def _allow(self, reading: _Reading, space: rules.Space) -> None:
+        # The handle keeps the volume mounted, so the setting cannot reach its device's next user.
+        with self._mounts.root(reading.entry.home.label, reading.volume.publications[0].target) as root:
+            if root is not None:
+                reading.entry.backend.allow(reading.volume, root, rules.allowance(reading.usage, space))
+
+    def _report(self, readings: dict[str, _Reading], space: rules.Space) -> None:
+        short = set()
+        for key, reading in readings.items():
+            usage, was_short = reading.usage, key in self._ledger.short
+            grown = usage.used - self._used.get(key, usage.used)
+            if not rules.is_short(usage, rules.allowance(usage, space), grown=grown, was_short=was_short):
+                continue
+            short.add(key)
+            if not was_short:
+                problem = (
+                    f"holds {format_bytes(usage.used)} of its {format_bytes(usage.capacity)}, but can take "
+                    "little or no more: the node, not the volume, is short of room. Delete files, or free its disk."
+                )
+                log.warning("the volume in %s %s", reading.entry.home.path, problem)
+                self._notices.warn(reading.volume, "NodeDiskLow", problem)
+        self._ledger.short = frozenset(short)

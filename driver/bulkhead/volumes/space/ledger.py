@@ -1,0 +1,106 @@
+"""How much of the data dir's disk volumes may still take."""
+
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import psutil
+
+from bulkhead.errors import Unavailable
+from bulkhead.model import GIB, MIB, Amount, Medium, Volume, resolve
+from bulkhead.volumes.space.rules import Space
+from bulkhead.volumes.space.set_aside import SetAside, held_in
+from bulkhead.volumes.store.index import Store
+
+LOCK_TIMEOUT = 60
+
+_MOST_SET_ASIDE_AT_ONCE = 64 * GIB  # so that no publish waits long for the lock
+
+
+@dataclass(frozen=True, slots=True)
+class Admitted:
+    """A volume that has been let in, and may not be in the store or have its space yet."""
+
+    volume: Volume
+    footprint: int
+
+
+@dataclass(frozen=True, slots=True)
+class Taken:
+    """What an unreserved volume has taken from the disk."""
+
+    occupied: int
+    unwritten: int  # accepted, and still to reach the disk
+
+
+class Ledger:
+    """Owns the set-aside file, and the count of space that is promised but still shows as free."""
+
+    def __init__(self, store: Store, min_free: Amount, set_aside: Amount) -> None:
+        self._store = store
+        self._min_free = min_free
+        self._wanted = set_aside
+        self._set_aside = SetAside(store.root) if store.owned and not store.failure else None
+        self._lock = threading.Lock()
+        self._taken_before: int | None = None
+        self.admitted: dict[str, Admitted] = {}  # by key; added to under the lock
+        self.unreserved: Mapping[str, Taken] = {}  # by key, as last read
+        self.short: frozenset[str] = frozenset()  # the keys of those that the node has no more room for
+
+    @property
+    def sets_aside(self) -> bool:
+        return self._set_aside is not None and bool(self._wanted or self._set_aside.size)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        if not self._lock.acquire(timeout=LOCK_TIMEOUT):
+            raise Unavailable(f"counting the room in {self._store.root} hangs; check the health of that disk")
+        try:
+            yield
+        finally:
+            self._lock.release()
+
+    def space(self) -> Space:
+        """Takes no lock. Space that moves meanwhile may count as taken twice, but never as room twice."""
+        owed, held = self._owed(), self._held()
+        disk = psutil.disk_usage(str(self._store.root))
+        return Space(disk.total, disk.free, resolve(self._min_free, disk.total), owed, min(held, self._held()))
+
+    def settle(self) -> Space:
+        """Shrink the set-aside file by what volumes took since the last call, and top it up. Hold the lock."""
+        space = self.space()
+        if self._set_aside is None or not self.sets_aside:
+            return space
+        taken, has_unreserved = self._taken()
+        drawn = min(space.set_aside, max(0, taken - (taken if self._taken_before is None else self._taken_before)))
+        left = replace(space, free=space.free + drawn, set_aside=space.set_aside - drawn)
+        # Whole MiB, and one to spare for the file's own index, so that it never goes below the floor.
+        top_up = min(max(0, (left.above_floor // MIB - 1) * MIB), _MOST_SET_ASIDE_AT_ONCE)
+        size = min(left.set_aside + top_up, max(0, resolve(self._wanted, space.total) - taken))
+        self._set_aside.resize(size, outlive_driver=not has_unreserved)
+        self._taken_before = taken
+        return self.space()
+
+    def _held(self) -> int:
+        return self._set_aside.size if self._set_aside else held_in(self._store.root)
+
+    def _owed(self) -> int:
+        admitted, entries = self.admitted.copy(), self._store.entries()  # a volume leaves the first once in the second
+        allocated = {entry.key: entry.occupied for entry in entries if entry.pending and entry.key in admitted}
+        owed = {entry.key: entry.shortfall for entry in entries if not entry.unreserved and entry.sparse}
+        owed |= {key: max(0, each.footprint - allocated.get(key, 0)) for key, each in admitted.items()}
+        return sum(owed.values()) + sum(each.unwritten for key, each in self.unreserved.items() if self._store.get(key))
+
+    def _taken(self) -> tuple[int, bool]:
+        """All that Disk volumes occupy or were promised, and whether any is unreserved."""
+        admitted, read = self.admitted.copy(), self.unreserved
+        entries = [entry for entry in self._store.entries() if entry.medium is Medium.DISK]
+        taken = {key: each.occupied + each.unwritten for key, each in read.items() if self._store.get(key)}
+        taken |= {entry.key: entry.occupied + entry.shortfall for entry in entries if entry.key not in taken}
+        # With a little more for its record and its image's index, in case the rest of the disk is full.
+        taken |= {key: each.footprint + MIB for key, each in admitted.items()}
+        unreserved = any(entry.unreserved for entry in entries) or any(
+            not each.volume.spec.reserve for each in admitted.values()
+        )
+        return sum(taken.values()), unreserved

@@ -1,0 +1,47 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bulkhead.model import BLOCK, GIB, MIB, Usage
+from bulkhead.volumes.space import rules
+from bulkhead.volumes.space.rules import FIRST_BYTES, Space
+
+amounts = st.integers(0, 40).flatmap(lambda bits: st.integers(0, 2**bits))
+spaces = st.builds(Space, st.just(2**42), amounts, amounts, amounts, amounts)
+
+
+def usage(used, available=0, size=50 * GIB):
+    return Usage(size, used, available, 100, 0)
+
+
+@given(spaces, amounts)
+def test_an_allowance_never_passes_the_size_nor_takes_the_disk_below_half_the_floor(space, used):
+    used = min(used, 50 * GIB) // BLOCK * BLOCK
+    allowed = rules.allowance(usage(used), space)
+    assert used <= allowed <= 50 * GIB
+    if allowed > used:
+        assert space.free - space.owed + space.set_aside - (allowed - used) >= space.floor // 2
+    if allowed > max(used, FIRST_BYTES):
+        assert allowed - used <= space.room
+    assert not rules.needs_new_allowance(usage(used, allowed - used), space)
+
+
+def test_small_moves_of_the_room_need_no_new_allowance_and_large_ones_do():
+    def space(room):
+        return Space(2**42, room + GIB, GIB)
+
+    current = usage(0, rules.allowance(usage(0), space(4096 * MIB)))
+    changes = [rules.needs_new_allowance(current, space(room * MIB)) for room in (4000, 4080, 4110, 4200)]
+    assert changes == [True, False, False, True]
+
+
+def test_a_volume_is_short_only_when_the_node_is_what_stops_it():
+    def is_short(used, allowed, size=50 * GIB, grown=0, was_short=False):
+        return rules.is_short(usage(used * MIB, size=size), allowed * MIB, grown=grown * MIB, was_short=was_short)
+
+    assert is_short(500, 502)
+    assert is_short(32, 32)
+    assert is_short(500, 560, grown=40)
+    assert is_short(500, 520, was_short=True)
+    assert not is_short(500, 520)
+    assert not is_short(500, 500, size=500 * MIB)
+    assert not is_short(30, 32, grown=30)
