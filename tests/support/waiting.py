@@ -3,7 +3,7 @@
 import time
 
 
-def wait_until(probe, what, *, timeout=30, interval=0.005):
+def wait_until(probe, what="the condition", *, timeout=30, interval=0.005):
     """The first true result of `probe`. A failed assertion in it means "not yet"."""
     deadline = time.monotonic() + timeout
     while True:

@@ -44,6 +44,9 @@ class LoopDevice:
     def path(self) -> str:
         return f"/dev/{self.name}"
 
+    def exists(self) -> bool:
+        return os.path.exists(f"/sys/block/{self.name}")
+
     def add(self) -> None:
         with _control() as control:
             fcntl.ioctl(control, _LOOP_CTL_ADD, self.number)

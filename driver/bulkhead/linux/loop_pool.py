@@ -137,7 +137,9 @@ class LoopPool:
                 if device in self._discarding or not discards:
                     del self._idle_since[device]
                     return device
-            device = LoopDevice(numbers[next(self._cursor) % len(numbers)])
+            # After a restart the first numbers are those of the earlier process's devices.
+            candidates = (LoopDevice(numbers[next(self._cursor) % len(numbers)]) for _ in numbers)
+            device = next((each for each in candidates if not each.exists()), LoopDevice(numbers[0]))
         device.add()
         self._discarding.add(device)
         return device

@@ -1,7 +1,6 @@
 """Pods, volumes and the stand-ins for a clock and for the node's volumes."""
 
 import json
-import time
 from fractions import Fraction
 
 from bulkhead.cluster.client.api import decode
@@ -82,11 +81,3 @@ class Clock:
 
     def __call__(self):
         return self.now
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 30
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.01)
-    return result

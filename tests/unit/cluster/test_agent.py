@@ -10,7 +10,8 @@ from bulkhead.cluster import agent as agent_module
 from bulkhead.concurrency.periodic import repeat
 from bulkhead.errors import BulkheadError, Unavailable
 from bulkhead.model import GIB, MIB, FsType, MemoryCeiling
-from tests.unit.cluster.samples import NODE, eventually, pod, ref, volume
+from tests.support.waiting import wait_until
+from tests.unit.cluster.samples import NODE, pod, ref, volume
 from tests.unit.cluster.server import STALL, status
 
 
@@ -53,7 +54,7 @@ def test_a_size_that_was_cut_down_is_reported_even_with_eviction_off(make_agent,
     agent.published(volume(of=None, fs_type=FsType.TMPFS), GIB, ceiling)
     agent.published(volume("uncut", fs_type=FsType.TMPFS), None, None)
     agent.published(volume("shm", fs_type=FsType.TMPFS), GIB, ceiling)
-    [event] = eventually(server.events)
+    [event] = wait_until(server.events)
     assert event["message"] == 'Volume "shm" asked for 1Gi and was cut down to 100Mi, the pod\'s memory limit.'
     assert not volumes.reads
     assert not server.sent("/summary")
@@ -65,7 +66,7 @@ def test_stalled_calls_hold_up_neither_another_eviction_nor_the_offer(make_agent
         volumes.hold(volume(of=name, evict_at=MIB), MIB)
     agent = make_agent(advertise_capacity=True, driver_name="fast.example")
     agent.start()
-    eventually(lambda: agent.evictions()["evict_at"] and "fast.example/disk" in server.node["capacity"])
+    wait_until(lambda: agent.evictions()["evict_at"] and "fast.example/disk" in server.node["capacity"])
     assert len(server.sent("/stuck/eviction")) <= 1
     assert server.node["capacity"]["fast.example/disk"] == str(10 * GIB - 200 * MIB)
 
@@ -80,7 +81,7 @@ def test_a_loop_outlives_a_bug_and_logs_it_once(caplog):
         return 0.01
 
     repeat("count", step, stopped, longest_retry=0.01)
-    eventually(lambda: "Able to count again" in caplog.messages)
+    wait_until(lambda: "Able to count again" in caplog.messages)
     stopped.set()
     assert caplog.messages.count("Cannot count: 'bug'") == 1
 
@@ -94,7 +95,7 @@ def test_a_kubelet_signed_by_the_cluster_is_trusted_even_where_python_is_strict(
     monkeypatch.setattr(ssl, "create_default_context", strict_context)
     agent = make_agent()
     agent.start()
-    assert eventually(agent.summary_available)
+    assert wait_until(agent.summary_available)
 
 
 @pytest.mark.parametrize("api_is_unverified", [False, True])
@@ -106,7 +107,7 @@ def test_a_self_signed_kubelet_gets_no_token_and_the_log_names_the_fix(
         kubeconfig.write_text(kubeconfig.read_text().replace('"certificate-authority"', opt_out))
     agent = make_agent()
     agent.start()
-    eventually(lambda: "--kubelet-insecure-tls" in caplog.text)
+    wait_until(lambda: "--kubelet-insecure-tls" in caplog.text)
     assert not agent.summary_available()
     assert not self_signed_kubelet.calls
 
@@ -116,7 +117,7 @@ def test_a_self_signed_kubelet_can_be_trusted(make_agent, self_signed_kubelet, c
     trust = {"kubelet_insecure_tls": True} if by == "opting out" else {"kubelet_ca_file": certificates["self-signed"]}
     agent = make_agent(**trust)
     agent.start()
-    eventually(agent.summary_available)
+    wait_until(agent.summary_available)
     assert self_signed_kubelet.sent("/stats/summary")
 
 
@@ -132,7 +133,7 @@ def test_what_go_trusts_is_trusted(make_agent, server, kubeconfig, certificates,
     agent = make_agent(kubelet_ca_file=certificates[trusted] if kubelet_has_own_file else None)
     assert agent.memory_ceiling(ref()).size == 5 * MIB
     agent.start()
-    assert eventually(agent.summary_available)
+    assert wait_until(agent.summary_available)
 
 
 def test_trust_in_an_intermediate_does_not_extend_to_its_root(make_agent, kubeconfig):

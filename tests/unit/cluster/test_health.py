@@ -5,7 +5,8 @@ import pytest
 from bulkhead.cluster.events import Events
 from bulkhead.cluster.health import HealthReporter
 from bulkhead.model import Kind, Publication
-from tests.unit.cluster.samples import NODE, eventually, ref, volume
+from tests.support.waiting import wait_until
+from tests.unit.cluster.samples import NODE, ref, volume
 
 CAUSE = "the file system has shut down; replace the pod"
 
@@ -16,7 +17,7 @@ def test_a_pod_is_told_of_its_broken_volume_in_every_mode(make_agent, server, vo
         volumes.hold(volume(name), 0)
     volumes.broken = {"app-scratch": CAUSE}
     make_agent(eviction=eviction).start()
-    [event] = eventually(server.events)
+    [event] = wait_until(server.events)
     assert (event["reason"], event["involvedObject"]["uid"]) == ("VolumeAbnormal", "uid-app")
     assert event["message"] == f'Volume "scratch" is abnormal: {CAUSE}.'
 

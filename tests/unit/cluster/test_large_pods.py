@@ -15,7 +15,8 @@ from bulkhead.cluster.eviction.evictor import MOST_CALLS, Evictor
 from bulkhead.cluster.eviction.kubelet_stats import KubeletSummary
 from bulkhead.cluster.eviction.rules import Breach, Reason
 from bulkhead.model import MIB
-from tests.unit.cluster.samples import NODE, RESOURCE, eventually, info, pod, ref
+from tests.support.waiting import wait_until
+from tests.unit.cluster.samples import NODE, RESOURCE, info, pod, ref
 from tests.unit.cluster.server import STALL, Gzipped, encode, status
 
 NAMES = [f"pod-{number}" for number in range(32)]
@@ -92,7 +93,7 @@ def test_stalled_evictions_take_few_threads_and_leave_connections_for_publishes(
     evictor, before = Evictor(api, Events(api, "bulkhead.csi", NODE), enforce=True), set(threading.enumerate())
     for number in range(100):
         evictor.report(info(f"pod-{number}"), BREACH)
-    eventually(lambda: len(server.sent("/eviction")) >= MOST_CALLS)
+    wait_until(lambda: len(server.sent("/eviction")) >= MOST_CALLS)
     assert PodCache(api, NODE, RESOURCE).read(ref(), timeout=5).ref == ref()
     assert sum(thread.name == "evict" for thread in set(threading.enumerate()) - before) == MOST_CALLS
     evictor.keep_only([])

@@ -1,5 +1,6 @@
 """The monitor, the evictor and the events together, a step at a time on a fake clock."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import pytest
@@ -242,6 +243,16 @@ def test_a_volume_larger_than_the_limit_is_reported_once_its_pod_is_known(start,
     rig.hear_of(pod(storage=limit))
     rig.run(30)
     assert ["100Mi" in each["message"] and "99Mi" in each["message"] for each in server.events()] == [True] * events
+
+
+def test_unreserved_volumes_may_add_up_to_more_than_the_limit_in_silence(start, server, volumes):
+    rig = start(pod(storage="100Mi"))
+    for name in ("first", "second"):
+        adopted = replace(volume(name), spec=replace(PLAIN.spec, reserve=False))
+        volumes.hold(adopted, 0)
+        rig.monitor.published(adopted)
+    rig.run(30)
+    assert server.events() == []
 
 
 @pytest.mark.parametrize("last", ["pod", "volume"])

@@ -77,10 +77,12 @@ class Monitor:
         ]
         for pod, own in self._tenants:
             new = [volume for volume in own if self._new.pop(volume.id, None) is not None]
-            if rules.disk_size(new):
+            if rules.disk_size([volume for volume in new if volume.spec.reserve]):
                 self._check_size(pod, own)
 
     def _check_size(self, pod: PodInfo, own: Sequence[Volume]) -> None:
+        # An unreserved volume's size is only a ceiling, and each adopted one gets the pod's whole limit.
+        own = [volume for volume in own if volume.spec.reserve]
         if pod.storage_limit is not None and (size := rules.disk_size(own)) > pod.storage_limit:
             names = [volume.publications[0].name for volume in own if volume.spec.medium is Medium.DISK]
             subject = f'Volume "{names[0]}"' if len(names) == 1 else f"The pod's {len(names)} Disk volumes"
