@@ -172,8 +172,8 @@ class DiskRoom:
     set_aside: int = 0
 
     @property
-    def above_floor(self) -> int:
-        """Negative below it, unless space is set aside: that stays room when others fill the disk."""
+    def left(self) -> int:
+        """For new volumes. Negative below the floor, which returned space refills first, unless some is set aside."""
         above = self.free - self.owed - self.floor
         return self.set_aside + max(0, above) if self.set_aside else above
 

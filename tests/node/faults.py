@@ -38,7 +38,10 @@ _current = threading.local()
 
 
 def plan(driver, step=None, fault=None):
-    """`step` is an index or a name. `fault` is KILL, HANG (until `release`) or an errno. With neither, just list."""
+    """`step` is an index, a name, or a name and how many of that name to let pass.
+
+    `fault` is KILL, HANG (until `release`) or an errno. With neither, the steps are just listed.
+    """
     (driver.root / "steps").unlink(missing_ok=True)
     (driver.root / "plan").write_text(json.dumps([step, fault]))
 
@@ -152,7 +155,7 @@ def _as_step(function, name, root):
 def _step(label, root):
     (wanted, fault), index = _current.plan, len(_current.steps)
     _current.steps.append(label)
-    if wanted not in (index, label):
+    if wanted not in (index, label, [label, _current.steps.count(label) - 1]):
         return
     _current.plan[:] = [None, None]
     if fault == KILL:

@@ -58,6 +58,21 @@ def test_claims_pass_to_new_pods_while_the_data_dir_is_full(on_own_disk, host, f
     wait_until(lambda: recorded() == [str(last.target)], "the record catches up")
 
 
+def as_the_first_release_wrote_it(home):
+    record = json.loads((home / "record.json").read_text())
+    known = {key: value for key, value in record.items() if key not in ("asked", "image_size", "sector_size")}
+    (home / "record.json").write_text(json.dumps(known))
+
+
+def test_a_claim_of_the_first_release_is_formatted_anew_on_a_full_disk(on_own_disk):
+    driver = on_own_disk(64 * MIB)
+    volume = Claim(driver, crashSafe="false").create().in_pod()
+    as_the_first_release_wrote_it(volume.home)
+    fill(driver.data_dir / "filler")
+    driver.reboot()
+    assert available(volume.publish().target) == SMALL["ext4"]
+
+
 def copy_with_holes(driver):
     driver.kill()
     driver.drop_mounts()
@@ -84,10 +99,13 @@ def test_an_image_that_was_copied_with_holes_is_allocated_again(driver, fs_type)
     assert doctor(driver)[1]["data dir"][0] == "ok"
 
 
-def test_the_holes_of_a_copied_image_go_to_no_new_volume_and_if_taken_are_reported(on_own_disk):
+@pytest.mark.parametrize("is_old", [False, True])
+def test_the_holes_of_a_copied_image_go_to_no_new_volume_and_if_taken_are_reported(on_own_disk, is_old):
     driver = on_own_disk(128 * MIB)
     volume = inline(driver, size=64 * MIB).publish()
     save(volume.target / "file", b"kept")
+    if is_old:
+        as_the_first_release_wrote_it(volume.home)
     copy_with_holes(driver)
     with refused("RESOURCE_EXHAUSTED", "no room on the node's disk"):
         inline(driver.restart("--disk-budget=1Gi"), size=64 * MIB).publish()

@@ -4,14 +4,17 @@ import contextlib
 import errno
 import os
 import stat
+import struct
+from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
 
 from bulkhead.linux.files import opened
 from tests.node import faults
-from tests.node.kubelet import FS_TYPES, MIB, Claim, refused
-from tests.node.workload import as_user, run
+from tests.node.kubelet import DISK_FS_TYPES, FS_TYPES, MIB, Claim, refused
+from tests.node.workload import as_user, fill, run, shut_down
+from tests.support.waiting import wait_until
 
 
 def mode_and_group(path):
@@ -96,6 +99,43 @@ def test_after_a_change_that_failed_at_any_step_the_next_pod_gets_its_group(driv
         faults.past_recovery(following.publish)
         assert groups_in(following.target) == {str(next_group)}
         faults.past_recovery(following.unpublish)
+
+
+def test_two_changes_that_are_both_cut_short_are_not_taken_for_none(driver):
+    claim = written_by_a_pod(Claim(driver, "tmpfs").create())
+    for group, done in ((2000, 6), (1000, 1)):  # the second gets as far as the root
+        faults.plan(driver, ["chown", done], errno.EIO)
+        with refused("UNAVAILABLE"):
+            claim.in_pod(group=group).publish()
+    assert groups_in(claim.in_pod(group=1000).publish().target) == {"1000"}
+
+
+@pytest.mark.parametrize("fs_type", DISK_FS_TYPES)
+def test_a_change_is_on_disk_when_the_publish_returns(driver, fs_type):
+    claim = written_by_a_pod(Claim(driver, fs_type).create())
+    first, second = claim.in_pod().publish(), claim.in_pod(group=2000)
+    faults.plan(driver, ["chown", 1], faults.HANG)
+    with ThreadPoolExecutor() as threads:
+        threads.submit(second.publish)
+        wait_until(lambda: faults.is_hanging(driver), "the root has changed")
+        run("sync", "--file-system", first.target)
+        faults.release(driver)
+    shut_down(second.target)
+    driver.reboot()
+    assert groups_in(second.publish().target) == {"2000"}
+
+
+def test_a_full_claim_whose_acls_cannot_be_rewritten_still_mounts(driver):
+    claim = Claim(driver).create()
+    first = claim.in_pod(group=1000).publish()
+    # The owner, many users, the group, the mask and others. It is too long for the inode, so the files share a block.
+    entries = [(1, -1), *((2, user) for user in range(40)), (4, -1), (16, -1), (32, -1)]
+    acl = struct.pack("<I", 2) + b"".join(struct.pack("<HHi", tag, 4, user) for tag, user in entries)
+    for name in ("a", "b"):
+        (first.target / name).touch()
+        os.setxattr(first.target / name, "system.posix_acl_access", acl)
+    fill(first.target / "filler")
+    assert groups_in(claim.in_pod(group=2000).publish().target) == {"2000"}
 
 
 def test_a_group_that_a_pod_gave_the_root_itself_does_not_fool_the_next(driver):

@@ -134,6 +134,40 @@ def test_data_that_is_accepted_but_not_yet_written_is_room_for_nobody_else(node,
     assert node.metric("bulkhead_disk_room_bytes") == pytest.approx(before - 300 * MIB, abs=8 * MIB)
 
 
+def test_volumes_that_each_preallocate_all_the_room_starve_no_neighbour(node):
+    neighbour, greedy = unreserved(node).publish(), [unreserved(node).publish() for _ in range(3)]
+    node.kill()  # so that all come between two readings
+    for volume in greedy:
+        take(volume.target / "file", 400 * MIB)
+    node.start()
+    wait_until(lambda: available(neighbour.target) < 33 * MIB, "the room is known to be gone")
+    for volume in (neighbour, unreserved(node).publish()):
+        save(volume.target / "first", bytes(32 * MIB))
+    with refused("RESOURCE_EXHAUSTED", "promised to other volumes"):
+        inline(node).publish()
+
+
+def test_preallocated_space_goes_to_nobody_else_between_a_reboot_and_the_mount(node):
+    volume, before = unreserved(node).publish(), room(node)
+    take(volume.target / "file", 300 * MIB)
+    wait_until(lambda: node.metric("bulkhead_disk_room_bytes") < before - 290 * MIB, "it is counted")
+    node.reboot()
+    with refused("RESOURCE_EXHAUSTED", "promised to other volumes"):
+        inline(node, size=250 * MIB).publish()
+    assert available(volume.publish().target) == pytest.approx(before - 300 * MIB, abs=8 * MIB)
+
+
+def test_the_tables_of_deleted_inodes_hide_no_preallocation(node):
+    volume = unreserved(node, 256 * MIB).publish()
+    make_files(volume.target)
+    run("sync", "--file-system", volume.target)
+    wait_until(lambda: node.metric("bulkhead_disk_unreserved_bytes") > 16 * MIB, "the tables are seen")
+    run("find", volume.target, "-type", "f", "-delete")
+    take(volume.target / "file", 100 * MIB)
+    journal = 4 * MIB
+    wait_until(lambda: node.metric("bulkhead_disk_room_bytes") <= room(node) - 95 * MIB + journal, "all is counted")
+
+
 def test_the_allowance_follows_another_program_down_to_half_the_floor_and_back(node):
     volume, before = unreserved(node).publish(), room(node)
     take(node.data_dir / "filler", 200 * MIB)

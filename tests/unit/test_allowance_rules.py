@@ -25,6 +25,12 @@ def test_an_allowance_never_passes_the_size_nor_takes_the_disk_below_half_the_fl
     assert not rules.needs_new_allowance(usage(used, allowed - used), space)
 
 
+def test_at_the_floor_the_tables_of_very_many_inodes_count_toward_the_first_bytes():
+    at_the_floor = Space(2**42, GIB, GIB)
+    allowed = [rules.allowance(Usage(50 * GIB, MIB, 0, 2**24, files), at_the_floor) for files in (10_000, 200_000)]
+    assert allowed == [FIRST_BYTES, MIB]
+
+
 def test_small_moves_of_the_room_need_no_new_allowance_and_large_ones_do():
     def space(room):
         return Space(2**42, room + GIB, GIB)

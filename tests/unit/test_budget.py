@@ -28,7 +28,7 @@ def test_a_node_that_cannot_make_disk_volumes_offers_nothing(tmp_path, monkeypat
 def test_an_image_deleted_while_the_room_is_read_does_not_count_twice(tmp_path, monkeypatch):
     store = Store(tmp_path, backends(LoopPool(str(tmp_path))), own=True)
     for name in ("stays", "goes"):
-        volume = Volume(name, Kind.INLINE, Spec(FsType.EXT4, MIB, 16), "", MIB)
+        volume = Volume(name, Kind.INLINE, Spec(FsType.EXT4, MIB, 16), "", MIB, image_size=MIB)
         entry = store.begin(volume)
         entry.home.image.write_bytes(b"x" * MIB)
         store.commit(entry, volume)

@@ -55,6 +55,14 @@ class ReadyMount:
         )
 
 
+@dataclass(frozen=True, slots=True)
+class Unwritten:
+    """What a volume has accepted, and has not yet taken from the node's disk."""
+
+    buffered: int  # will be written within seconds
+    preallocated: int  # may never be
+
+
 class Backend(Protocol):
     """Owns a volume's data from `allocate` to `destroy`. The caller owns its record, and where it is mounted.
 
@@ -89,8 +97,8 @@ class Backend(Protocol):
     def occupied(self, home: Home) -> int:
         """What the volume takes from the node's disk at this moment."""
 
-    def unwritten(self, home: Home, usage: Usage, occupied: int) -> int:
-        """What an unreserved volume has accepted, and will still take from the node's disk."""
+    def unwritten(self, home: Home, usage: Usage | None, occupied: int) -> Unwritten:
+        """For an unreserved volume. One that is not mounted has no `usage`, and gives what was last known."""
 
     def allow(self, volume: Volume, root: int, most: int) -> None:
         """Let an unreserved volume hold only `most` bytes, until the next call or its unmount."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from bulkhead.backends import statfs
-from bulkhead.backends.interface import Home, ReadyMount, with_group
+from bulkhead.backends.interface import Home, ReadyMount, Unwritten, with_group
 from bulkhead.backends.own_mounts import device_of, is_tmpfs_anywhere
 from bulkhead.linux import mounts
 from bulkhead.linux.loop_pool import LoopPool
@@ -60,8 +60,8 @@ class TmpfsBackend:
     def occupied(self, home: Home) -> int:
         return 0
 
-    def unwritten(self, home: Home, usage: Usage, occupied: int) -> int:
-        return 0
+    def unwritten(self, home: Home, usage: Usage | None, occupied: int) -> Unwritten:
+        return Unwritten(0, 0)
 
     def allow(self, volume: Volume, root: int, most: int) -> None:
         raise ValueError("only a Disk volume can be unreserved")

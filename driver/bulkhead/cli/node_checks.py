@@ -2,7 +2,6 @@
 
 import os
 import platform
-import re
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,7 +13,7 @@ from bulkhead.backends.image.backend import discard_warning
 from bulkhead.backends.interface import Home
 from bulkhead.cli.settings import Settings
 from bulkhead.errors import BulkheadError, NotPossible
-from bulkhead.linux import mount_table, programs
+from bulkhead.linux import mount_table, programs, syscalls
 from bulkhead.linux.files import nearest_existing, opened, reopened_directory
 from bulkhead.linux.loop_pool import LoopPool
 from bulkhead.model import GIB, MIB, FsType, Kind, Volume
@@ -54,7 +53,7 @@ def node_checks(settings: Settings) -> dict[str, Callable[[], str]]:
 
 def check_kernel() -> str:
     release = platform.release()
-    version, fix = tuple(map(int, re.findall(r"\d+", release)[:2])), "upgrade the node to a maintained 5.10 or later"
+    version, fix = syscalls.kernel_version(), "upgrade the node to a maintained 5.10 or later"
     if version < _OLDEST_KERNEL:
         raise NotPossible(f"Linux {release} is too old; {fix}")
     if version < _OLDEST_MAINTAINED_KERNEL:

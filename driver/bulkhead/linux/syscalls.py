@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import struct
 from dataclasses import dataclass
 
@@ -31,6 +32,10 @@ def call(name: str, *arguments: int | str | ctypes.Array[ctypes.c_char] | None) 
         code = ctypes.get_errno()
         raise OSError(code, f"{name}: {os.strerror(code)}")
     return result
+
+
+def kernel_version() -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"[0-9]+", os.uname().release)[:2]))
 
 
 def fallocate(fd: int, size: int, *, zero: bool = False, start: int = 0) -> None:

@@ -105,7 +105,7 @@ class Series(Collector):
         yield _bytes("disk_free", "Free space on the data dir's file system.", disk.free)
         yield _bytes("disk_min_free", "The free space below which no Disk volume is made.", disk.floor)
         yield _bytes("disk_set_aside", "Space that is held for volumes in advance.", disk.set_aside)
-        yield _bytes("disk_room", "What volumes can still take from the disk.", max(0, disk.above_floor))
+        yield _bytes("disk_room", "What volumes can still take from the disk.", max(0, disk.left))
         unreserved = self._stats.unreserved()
         yield _bytes("disk_unreserved", "What the unreserved volumes occupy.", unreserved.occupied)
         meaning = "Volumes that take the disk's space only as they fill."

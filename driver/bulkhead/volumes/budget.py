@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import psutil
 
 from bulkhead.errors import NoRoom
-from bulkhead.model import GIB, Amount, DiskRoom, Kind, Medium, Volume, resolve
+from bulkhead.model import GIB, MIB, Amount, DiskRoom, Kind, Medium, Volume, resolve
 from bulkhead.quantity import format_bytes
 from bulkhead.volumes.space.ledger import Admitted, Ledger
 from bulkhead.volumes.space.rules import Space
@@ -123,7 +123,7 @@ class Budget:
         if footprint > space.room:
             raise _DiskTooFull(
                 f"no room on the node's disk for {size}: it needs {format_bytes(footprint)}, "
-                f"{format_bytes(max(0, space.free - space.owed))} is free and {must_stay}, "
+                f"{_free(space)} and {must_stay}, "
                 f"so {format_bytes(space.room)} is left; {room_hint(self.limits)}"
             )
 
@@ -141,8 +141,8 @@ class Budget:
         if footprint > space.first_room:
             raise _DiskTooFull(
                 f"no room on the node's disk, even for an unreserved volume: "
-                f"{format_bytes(max(0, space.free - space.owed))} is free, and half of {format_bytes(space.floor)} "
-                f"({_MIN_FREE}) must stay free; free some of the node's disk"
+                f"{_free(space)}, and half of {format_bytes(space.floor)} ({_MIN_FREE}) must stay free; "
+                "free some of the node's disk"
             )
 
     def _inline_footprints(self) -> dict[str, int]:
@@ -156,6 +156,11 @@ class Budget:
         admitted = self.ledger.admitted.copy()  # first, since a volume leaves it only once it is in the store
         charges = {key: each.volume.charge for key, each in admitted.items() if each.volume.spec.medium is medium}
         return charges | {entry.key: entry.charge(medium) for entry in self._store.entries() if entry.medium is medium}
+
+
+def _free(space: Space) -> str:
+    promised = f" ({format_bytes(space.owed)} of it promised to other volumes)" if space.owed >= MIB else ""
+    return f"{format_bytes(space.free)} is free{promised}"
 
 
 def room_hint(limits: Limits) -> str:

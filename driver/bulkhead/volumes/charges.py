@@ -17,10 +17,10 @@ def charge(fs_type: FsType, size: int, *, reserve: bool = True) -> int:
 
 def inline_capacity(room: DiskRoom) -> int:
     """The sum of charges, existing inline volumes included, that is sure to fit both the budget and the disk."""
-    on_disk = int((room.above_floor + room.inline_images) / IMAGE_PER_CHARGE)
+    on_disk = int((room.left + room.inline_images) / IMAGE_PER_CHARGE)
     return max(0, min(room.budget - room.claimed, on_disk)) if room.usable else 0
 
 
 def spare_capacity(room: DiskRoom) -> int:
     """The largest further charge that is sure to fit."""
-    return max(0, min(room.budget - room.reserved, int(room.above_floor / IMAGE_PER_CHARGE)))
+    return max(0, min(room.budget - room.reserved, int(room.left / IMAGE_PER_CHARGE)))

@@ -1,6 +1,6 @@
 """Giving a claim's files to a pod's fsGroup. Kubelet leaves that to a driver that takes the group in its calls."""
 
-import contextlib
+import errno
 import itertools
 import os
 import stat
@@ -9,6 +9,7 @@ from pathlib import Path
 
 from bulkhead.backends.interface import with_group
 from bulkhead.concurrency.timeouts import Timeouts
+from bulkhead.linux import syscalls
 from bulkhead.linux.files import pinned_directory, reopened_directory
 from bulkhead.linux.walk import walk
 
@@ -27,14 +28,19 @@ def _steps(mountpoint: Path, group: int) -> Iterator[None]:
         _give(root, os.fstat(root), group)
         for file, status in walk(root):
             if not stat.S_ISLNK(status.st_mode):
-                with contextlib.suppress(PermissionError):  # an immutable file does not stop kubelet either
-                    _give(file, status, group)
+                _give(file, status, group)
             yield
-        os.fsync(root)
+        syscalls.call("syncfs", root)  # on XFS an fsync of the root would not cover the files after it
 
 
 def _give(file: int, status: os.stat_result, group: int) -> None:
     """As kubelet does. The mode is set after the group, because chown clears the setuid bit."""
     mode = stat.S_IMODE(status.st_mode)
-    os.chown(f"/proc/self/fd/{file}", -1, group)
-    os.chmod(f"/proc/self/fd/{file}", with_group(mode, group) if stat.S_ISDIR(status.st_mode) else mode | 0o660)
+    mode = with_group(mode, group) if stat.S_ISDIR(status.st_mode) else mode | 0o660
+    try:
+        os.chown(f"/proc/self/fd/{file}", -1, group)
+        os.chmod(f"/proc/self/fd/{file}", mode)
+    except OSError as error:
+        # An immutable file, or one whose ACL needs a block of a full volume, does not stop kubelet either.
+        if error.errno not in (errno.EPERM, errno.ENOSPC, errno.EDQUOT):
+            raise

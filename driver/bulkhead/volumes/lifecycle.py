@@ -78,7 +78,7 @@ class VolumeLifecycle:
             turn = self._checking.enter() if entry.medium is Medium.DISK else nullcontext()
             with turn, targets.made(path), entry.backend.reopen(entry.home, volume, flags) as mount:
                 if mount.recorded_in(volume) != volume:  # it was formatted anew, by another mkfs
-                    self._store.commit(entry, mount.recorded_in(volume))
+                    self._store.amend(entry, mount.recorded_in(volume))
                 self._attach(entry, mount.recorded_in(volume), mount.fd, path)
         except (BulkheadError, OSError) as error:
             # Never a final code: after one of those, kubelet may forget to unpublish the volume.

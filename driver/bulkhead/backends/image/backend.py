@@ -13,7 +13,8 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from bulkhead.backends import statfs
 from bulkhead.backends.image import ext4, files, teardown
 from bulkhead.backends.image.file_system import FileSystem
-from bulkhead.backends.interface import Home, ReadyMount, with_group
+from bulkhead.backends.image.unwritten import UnwrittenData
+from bulkhead.backends.interface import Home, ReadyMount, Unwritten, with_group
 from bulkhead.backends.own_mounts import device_of
 from bulkhead.errors import NotPossible, StillInUse, Unavailable
 from bulkhead.linux import fs_control, loop, mounts, programs, syscalls
@@ -39,6 +40,7 @@ class ImageBackend:
     def __init__(self, file_system: FileSystem, loops: LoopPool) -> None:
         self._fs = file_system
         self._loops = loops
+        self._unwritten = UnwrittenData()
 
     def check_node(self) -> None:
         loop.load()
@@ -83,6 +85,7 @@ class ImageBackend:
                     self._repair(device, volume.spec)
             else:
                 # With no journal and no flushes, nothing in the image can be trusted.
+                self._unwritten.forget(home)
                 files.wipe(image, volume.image_size or self._fs.image_size(volume.spec), sparse=not volume.spec.reserve)
                 yield stack.enter_context(self._formatted(image, home, volume, flags, sector_size))
                 return
@@ -118,11 +121,10 @@ class ImageBackend:
     def occupied(self, home: Home) -> int:
         return files.occupied(home.image)
 
-    def unwritten(self, home: Home, usage: Usage, occupied: int) -> int:
-        # The first figure has preallocated files too, but the image's journal and freed blocks can hide part of it.
-        missing = usage.used + usage.inodes_used * ext4.INODE_SIZE - occupied
-        device = self._loops.device_of(home.label) if usage.used >= MIB else None
-        return max(missing, ext4.unwritten_bytes(device) if device else 0)
+    def unwritten(self, home: Home, usage: Usage | None, occupied: int) -> Unwritten:
+        if usage is None:
+            return self._unwritten.of_unmounted(home)
+        return self._unwritten.of_mounted(home, usage, occupied, self._loops.device_of(home.label))
 
     def allow(self, volume: Volume, root: int, most: int) -> None:
         device = loop.device_for(device_of(root))
@@ -155,6 +157,7 @@ class ImageBackend:
         with suppress(FileNotFoundError), reaper.deferring(home.image):
             os.unlink(home.image)
         self._loops.release(home.label)
+        self._unwritten.forget(home)
 
     @contextmanager
     def _formatted(
@@ -228,7 +231,7 @@ def file_system_fault(root: int) -> str | None:
     if device and ext4.error_count(device):
         return "the file system has met errors; see the node's kernel log, and replace the pod"
     if device and ext4.warning_count(device):  # a failed write of file data is only a warning to ext4
-        return "writes to the node's disk have failed, perhaps as it was full; see its kernel log, and replace the pod"
+        return "the file system has logged warnings, as it does when the node's disk fails a write; see the kernel log"
     return None
 
 

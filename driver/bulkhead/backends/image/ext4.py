@@ -11,6 +11,7 @@ from bulkhead.errors import Unavailable
 from bulkhead.linux import programs
 from bulkhead.linux.files import read_setting, write_setting
 from bulkhead.linux.loop import LoopDevice
+from bulkhead.linux.syscalls import kernel_version
 from bulkhead.model import BLOCK, MIB, Spec
 
 OWN_INODES = 10  # the reserved ones, the root among them
@@ -99,6 +100,9 @@ class Ext4:
         if not spec.reserve:
             # Deleted data goes back to the node at the next commit. Until then a rewritten file is there twice.
             options |= {"discard": None, "commit": "1"} if spec.crash_safe else {"discard": None}
+            # The kernel would read a bitmap for every group of the whole size into the page cache.
+            if kernel_version() >= (5, 13):
+                options["no_prefetch_block_bitmaps"] = None
         # dioread_nolock makes a second metadata update for each write, to hide stale blocks after a crash.
         return options if spec.crash_safe else {**options, "nobarrier": None, "nodioread_nolock": None}
 

@@ -30,7 +30,7 @@ def capacity_to_advertise(
     least = _promised(pods, plausible=max(room.budget, advertised or 0))
     unseen = _unrequested(pods, volumes) + stuck
     most = max(least, inline_capacity(room) - unseen)
-    margin = max(_LEAST_MARGIN, (room.above_floor + room.inline_images) // _MARGIN_SHARE)
+    margin = max(_LEAST_MARGIN, (room.left + room.inline_images) // _MARGIN_SHARE)
     wanted = max(least, inline_capacity(replace(room, free=room.free - margin)) - unseen)
     if wanted == advertised:
         return None

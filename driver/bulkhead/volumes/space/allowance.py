@@ -9,7 +9,7 @@ import logging
 import os
 import threading
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from bulkhead.backends.own_mounts import OwnMounts
 from bulkhead.concurrency.timeouts import Timeouts
@@ -55,10 +55,7 @@ class Allowances:
     def set_first(self, entry: Entry, volume: Volume, root: int) -> None:
         """For a mount that nobody can see yet."""
         usage = entry.backend.measure(os.fstatvfs(root), volume)
-        with self._ledger.locked():
-            space = self._ledger.settle()
-        # After a reboot, files that were preallocated in it are still owed their space.
-        space = replace(space, owed=space.owed + entry.backend.unwritten(entry.home, usage, entry.occupied))
+        space = self._ledger.note({entry.key: _taken(entry, usage, entry.occupied)})
         entry.backend.allow(volume, root, rules.allowance(usage, space))
         self._mounted.set()
 
@@ -89,11 +86,7 @@ class Allowances:
         entries = [entry for entry in self._store.entries() if entry.unreserved and entry.finished]
         results = self._timeouts.run_all({entry.key: functools.partial(self._read, entry) for entry in entries})
         readings = {key: result for key, result in results.items() if isinstance(result, _Reading)}
-        # One that cannot be read now still has whatever it had accepted.
-        unread = {key: taken for key, taken in self._ledger.unreserved.items() if self._store.get(key)}
-        with self._ledger.locked():
-            self._ledger.unreserved = unread | {key: reading.taken for key, reading in readings.items()}
-            self._space = space = self._ledger.settle()
+        self._space = space = self._ledger.note({key: reading.taken for key, reading in readings.items()})
         due = {key: reading for key, reading in readings.items() if rules.needs_new_allowance(reading.usage, space)}
         results = self._timeouts.run_all({key: functools.partial(self._allow, due[key], space) for key in due})
         self._report(readings, space)
@@ -112,7 +105,7 @@ class Allowances:
         if (counters := self._mounts.counters(entry.home.label, volume.publications[0].target)) is None:
             return None
         usage = entry.backend.measure(counters, volume)
-        return _Reading(entry, volume, usage, Taken(occupied, entry.backend.unwritten(entry.home, usage, occupied)))
+        return _Reading(entry, volume, usage, _taken(entry, usage, occupied))
 
     def _allow(self, reading: _Reading, space: rules.Space) -> None:
         # The handle keeps the volume mounted, so the setting cannot reach its device's next user.
@@ -136,3 +129,7 @@ class Allowances:
                 log.warning("the volume in %s %s", reading.entry.home.path, problem)
                 self._notices.warn(reading.volume, "NodeDiskLow", problem)
         self._ledger.short = frozenset(short)
+
+
+def _taken(entry: Entry, usage: Usage, occupied: int) -> Taken:
+    return Taken(occupied, entry.backend.unwritten(entry.home, usage, occupied))

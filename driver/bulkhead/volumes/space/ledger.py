@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import psutil
 
+from bulkhead.backends.interface import Unwritten
 from bulkhead.errors import Unavailable
 from bulkhead.model import GIB, MIB, Amount, Medium, Volume, resolve
 from bulkhead.volumes.space.rules import Space
@@ -31,7 +32,11 @@ class Taken:
     """What an unreserved volume has taken from the disk."""
 
     occupied: int
-    unwritten: int  # accepted, and still to reach the disk
+    unwritten: Unwritten
+
+    @property
+    def owed(self) -> int:
+        return self.unwritten.buffered + self.unwritten.preallocated
 
 
 class Ledger:
@@ -45,7 +50,12 @@ class Ledger:
         self._lock = threading.Lock()
         self._taken_before: int | None = None
         self.admitted: dict[str, Admitted] = {}  # by key; added to under the lock
-        self.unreserved: Mapping[str, Taken] = {}  # by key, as last read
+        # By key, as last read. One that is not mounted, as after a reboot, is still owed what it had preallocated.
+        self.unreserved: Mapping[str, Taken] = {
+            entry.key: Taken(entry.allocated, entry.backend.unwritten(entry.home, None, entry.allocated))
+            for entry in store.entries()
+            if entry.unreserved and entry.finished
+        }
         self.short: frozenset[str] = frozenset()  # the keys of those that the node has no more room for
 
     @property
@@ -63,9 +73,20 @@ class Ledger:
 
     def space(self) -> Space:
         """Takes no lock. Space that moves meanwhile may count as taken twice, but never as room twice."""
-        owed, held = self._owed(), self._held()
+        unreserved = self._live().values()
+        owed, held = self._owed_to_reserved() + sum(each.owed for each in unreserved), self._held()
         disk = psutil.disk_usage(str(self._store.root))
-        return Space(disk.total, disk.free, resolve(self._min_free, disk.total), owed, min(held, self._held()))
+        floor, preallocated = (
+            resolve(self._min_free, disk.total),
+            sum(each.unwritten.preallocated for each in unreserved),
+        )
+        return Space(disk.total, disk.free, floor, owed, min(held, self._held()), preallocated)
+
+    def note(self, readings: Mapping[str, Taken]) -> Space:
+        """Take in new readings of unreserved volumes, and settle. The others keep what they were last seen to have."""
+        with self.locked():
+            self.unreserved = {**self._live(), **readings}
+            return self.settle()
 
     def settle(self) -> Space:
         """Shrink the set-aside file by what volumes took since the last call, and top it up. Hold the lock."""
@@ -85,18 +106,21 @@ class Ledger:
     def _held(self) -> int:
         return self._set_aside.size if self._set_aside else held_in(self._store.root)
 
-    def _owed(self) -> int:
+    def _live(self) -> dict[str, Taken]:
+        return {key: each for key, each in self.unreserved.items() if self._store.get(key)}
+
+    def _owed_to_reserved(self) -> int:
         admitted, entries = self.admitted.copy(), self._store.entries()  # a volume leaves the first once in the second
         allocated = {entry.key: entry.occupied for entry in entries if entry.pending and entry.key in admitted}
         owed = {entry.key: entry.shortfall for entry in entries if not entry.unreserved and entry.sparse}
         owed |= {key: max(0, each.footprint - allocated.get(key, 0)) for key, each in admitted.items()}
-        return sum(owed.values()) + sum(each.unwritten for key, each in self.unreserved.items() if self._store.get(key))
+        return sum(owed.values())
 
     def _taken(self) -> tuple[int, bool]:
         """All that Disk volumes occupy or were promised, and whether any is unreserved."""
-        admitted, read = self.admitted.copy(), self.unreserved
+        admitted = self.admitted.copy()
         entries = [entry for entry in self._store.entries() if entry.medium is Medium.DISK]
-        taken = {key: each.occupied + each.unwritten for key, each in read.items() if self._store.get(key)}
+        taken = {key: each.occupied + each.owed for key, each in self._live().items()}
         taken |= {entry.key: entry.occupied + entry.shortfall for entry in entries if entry.key not in taken}
         # With a little more for its record and its image's index, in case the rest of the disk is full.
         taken |= {key: each.footprint + MIB for key, each in admitted.items()}

@@ -12,6 +12,7 @@ from bulkhead.model import BLOCK, GIB, KIB, MIB, Usage
 # What every volume can hold while others have taken the node down to its floor. The extra is for the files' indexes.
 FIRST_BYTES = 32 * MIB + 256 * KIB
 
+_FREE_INODES, _BYTES_AN_INODE_TAKES = 16384, 256
 _FAR_FROM_SHORT = 96 * MIB
 _FASTEST_WRITING = 8 * GIB  # a second, into the page cache
 _QUICKEST_LOOK, _QUICKEST_IDLE_LOOK, _SLOWEST_LOOK = 0.02, 0.1, 0.25
@@ -27,6 +28,7 @@ class Space:
     floor: int
     owed: int = 0  # the part of `free` that volumes were promised or have accepted data for
     set_aside: int = 0
+    preallocated: int = 0  # the part of `owed` that is files in unreserved volumes, which may never be written
 
     @property
     def above_floor(self) -> int:
@@ -40,7 +42,8 @@ class Space:
 
     @property
     def above_half_floor(self) -> int:
-        return self.above_floor + self.floor // 2
+        """Preallocation counts only down to the floor, or two calls of `fallocate` would starve every other volume."""
+        return max(self.above_floor, min(0, self.above_floor + self.preallocated)) + self.floor // 2
 
     @property
     def shared_room(self) -> int:
@@ -54,10 +57,18 @@ class Space:
 
 
 def allowance(usage: Usage, space: Space, margins: int = 1) -> int:
-    """The most that a volume may hold. It is a margin below the room, so that small moves of that need no change."""
+    """The most that a volume may hold.
+
+    It is set one margin below the room. It is then left alone while it lies from two margins below the room to none.
+    """
     shared = space.shared_room - margins * min(space.shared_room // 128, 64 * MIB)
-    first = min(FIRST_BYTES, usage.used + space.first_room)
+    first = min(_first_bytes(usage), usage.used + space.first_room)
     return min(usage.capacity, max(usage.used + shared, first)) // BLOCK * BLOCK
+
+
+def _first_bytes(usage: Usage) -> int:
+    """Inode tables count toward them, past a few. One block of a directory can lead to twenty of those."""
+    return FIRST_BYTES - max(0, usage.inodes_used - _FREE_INODES) * _BYTES_AN_INODE_TAKES
 
 
 def needs_new_allowance(usage: Usage, space: Space) -> bool:

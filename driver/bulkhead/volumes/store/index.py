@@ -58,7 +58,8 @@ class Entry:
     @property
     def sparse(self) -> bool:
         """Whether it takes the disk's space as it is written, and not in advance."""
-        return self.volume is not None and self.allocated < (self.volume.image_size or 0)
+        volume = self.volume
+        return volume is not None and self.allocated < (volume.image_size or self.backend.footprint(volume.spec))
 
     @property
     def occupied(self) -> int:
