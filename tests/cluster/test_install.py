@@ -74,7 +74,7 @@ def test_doctor_finds_nothing_wrong_under_kubectl_exec(driver):
     report = driver.pod().exec("bulkhead", "doctor").stdout
     for subject in ("loop", "mkfs", "propagat", driver.pod().sh("echo $BULKHEAD_DATA_DIR")):
         assert subject in report
-    assert re.findall(r"^(\w+) +(?:API|rights) ", report, re.MULTILINE) == ["ok", "ok"], report
+    assert re.findall(r"^(\w+) +(?:API|rights|kubelet's summary) ", report, re.MULTILINE) == ["ok"] * 3, report
 
 
 def test_the_api_server_accepts_the_plain_manifests(cluster):
@@ -127,6 +127,15 @@ def test_a_second_instance_keeps_its_volumes_in_its_own_data_dir(driver, others,
     assert stored.startswith("/var/lib/second-disk/")
     pod.delete()
     assert second.stored() == []
+
+
+def test_the_images_own_python_reads_lists_that_arrive_in_many_pieces(others):
+    """The unit tests may run on a later Python than the image has."""
+    second = others["second"]
+    second.pod().delete()  # the next one lists all the others' pods
+    second.wait_ready()
+    eventually(lambda: second.metric("bulkhead_kubelet_summary_available"), "kubelet's summary to be read")
+    assert "unreadable answer" not in second.logs()
 
 
 def test_kubelets_authority_reaches_the_driver(lab, others):

@@ -10,7 +10,9 @@ import re
 from collections.abc import Iterable, Iterator
 
 # The group is a bracket, the quote of a string that goes on in the next chunk, or nothing at the chunk's end.
-_UP_TO_BRACKET = re.compile(rb'(?:[^"\[\]{}]++|"[^"]*+")*+(.?)')
+# Before 3.11.5, Python does not step back when the last branch of a possessive group fails half way. So the last is one
+# that fails at once.
+_UP_TO_BRACKET = re.compile(rb'(?:[^"\[\]{}]++|"[^"]*+"|(?!))*+(.?)')
 
 
 def split_lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
