@@ -32,9 +32,9 @@ def by_driver(case, default_disk_size=None, largest=None, *, allow_unreserved=Tr
         size = size_asked(attributes, default_disk_size, largest)
     except BulkheadError as error:
         return str(error)
-    if attributes.fs_type.medium is Medium.MEMORY or not attributes.reserve:
+    if attributes.fs_type.medium is Medium.MEMORY:
         return 0
-    return min(charge(attributes.fs_type, size), LARGEST_REQUEST)
+    return min(charge(attributes.fs_type, size, reserve=attributes.reserve), LARGEST_REQUEST)
 
 
 def by_policies(namespace, case, driver_name=DEFAULT_DRIVER_NAME):
