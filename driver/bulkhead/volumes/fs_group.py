@@ -14,6 +14,7 @@ from bulkhead.linux.files import pinned_directory, reopened_directory
 from bulkhead.linux.walk import walk
 
 _FILES_AT_A_TIME = 100
+_NEARLY_NO_BLOCKS = 256  # XFS wants room for a whole transaction
 
 
 def give_to_group(mountpoint: Path, group: int, timeouts: Timeouts) -> None:
@@ -42,5 +43,6 @@ def _give(file: int, status: os.stat_result, group: int) -> None:
         os.chmod(f"/proc/self/fd/{file}", mode)
     except OSError as error:
         # An immutable file, or one whose ACL needs a block of a full volume, does not stop kubelet either.
-        if error.errno not in (errno.EPERM, errno.ENOSPC, errno.EDQUOT):
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT) and os.fstatvfs(file).f_bavail < _NEARLY_NO_BLOCKS
+        if error.errno != errno.EPERM and not is_full:
             raise
