@@ -89,8 +89,10 @@ claims:
     securityContext: {}
 
 metrics:
-  # Serves /metrics, and /healthz and /livez for the probes.
+  # Serves /metrics, /volumes for `kubectl bulkhead`, and /healthz and /livez for the probes.
   port: 9809
+  # Report the usage of plain emptyDirs too, from kubelet's summary.
+  emptyDirs: false
   # Needs the Prometheus Operator.
   podMonitor:
     enabled: false

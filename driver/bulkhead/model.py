@@ -158,6 +158,24 @@ class Usage:
 
 
 @dataclass(frozen=True, slots=True)
+class Peak:
+    """The highest readings of a volume, which need not be of one moment."""
+
+    used: int
+    inodes_used: int
+
+
+@dataclass(frozen=True, slots=True)
+class Ending:
+    """A volume as one of its pods left it."""
+
+    spec: Spec
+    publication: Publication
+    usage: Usage | None  # None if it was unmounted, as after a reboot, or did not answer
+    peak: Peak
+
+
+@dataclass(frozen=True, slots=True)
 class DiskRoom:
     """The node's disk budget, and the file system that holds the images."""
 

@@ -15,7 +15,7 @@ from tests.support.waiting import wait_until
 
 
 class Port:
-    """`/metrics` and `/healthz` are stuck until `released`."""
+    """`/metrics`, `/volumes` and `/healthz` are stuck until `released`."""
 
     def __init__(self, stack):
         self.released = threading.Event()
@@ -25,13 +25,16 @@ class Port:
             self._address = free.getsockname()
         registry = CollectorRegistry()
         registry.register(self)
-        serve_http(self._address, registry, {"/healthz": self.fail, "/livez": lambda: None})
+        serve_http(self._address, registry, {"/healthz": self.fail, "/livez": lambda: None}, {"/volumes": self.report})
         stack.callback(self.released.set)
 
     def collect(self):
         self.calls += 1
         self.released.wait()
         return []
+
+    def report(self):
+        return bytes(self.collect())
 
     def fail(self):
         self.collect()
@@ -54,7 +57,7 @@ def port():
         yield Port(stack)
 
 
-@pytest.mark.parametrize("path", ["/metrics", "/healthz"])
+@pytest.mark.parametrize("path", ["/metrics", "/volumes", "/healthz"])
 @pytest.mark.parametrize("leave", [True, False], ids=["leaving", "staying"])
 def test_clients_of_a_stuck_path_take_few_threads_and_keep_no_probe_out(port, path, leave):
     before = threading.active_count()
@@ -68,7 +71,7 @@ def test_clients_of_a_stuck_path_take_few_threads_and_keep_no_probe_out(port, pa
     assert port.calls == 1
 
 
-@pytest.mark.parametrize(("path", "code"), [("/metrics", 200), ("/healthz", 503)])
+@pytest.mark.parametrize(("path", "code"), [("/metrics", 200), ("/volumes", 200), ("/healthz", 503)])
 def test_a_client_that_waits_outlasts_those_that_leave(port, path, code):
     waiting = port.ask(path)
     wait_until(lambda: port.calls, "the call has begun")
@@ -79,13 +82,25 @@ def test_a_client_that_waits_outlasts_those_that_leave(port, path, code):
     assert status(waiting) == code
 
 
-def test_costly_scrapes_get_a_quarter_of_a_core(port, monkeypatch):
+@pytest.mark.parametrize("path", ["/metrics", "/volumes"])
+def test_costly_scrapes_get_a_quarter_of_a_core(port, monkeypatch, path):
     """Each takes a second of CPU time, on a clock that moves only for that and for pauses."""
     pauses = []
     clock = SimpleNamespace(sleep=pauses.append, process_time=lambda: port.calls)
     clock.monotonic = lambda: 1000 + port.calls + sum(pauses)
     monkeypatch.setattr(endpoint, "time", clock)
     port.released.set()
-    assert [status(port.ask("/metrics")) for _ in range(10)] == [200] * 10
+    assert [status(port.ask(path)) for _ in range(10)] == [200] * 10
     assert pauses[:2] == [0] * 2
     assert pauses[6:9] == pytest.approx([3] * 3)
+
+
+def test_scrapes_and_reports_share_one_allowance(port, monkeypatch):
+    pauses = []
+    clock = SimpleNamespace(sleep=pauses.append, process_time=lambda: port.calls, monotonic=lambda: 1000)
+    monkeypatch.setattr(endpoint, "time", clock)
+    port.released.set()
+    for asked, path in enumerate(["/metrics", "/volumes"] * 2, start=1):
+        assert status(port.ask(path)) == 200
+        wait_until(lambda asked=asked: len(pauses) == asked)
+    assert pauses == [0, 0, 2, 6]

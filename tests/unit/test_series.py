@@ -6,7 +6,8 @@ import logging
 import pytest
 
 from bulkhead.metrics.series import Series
-from bulkhead.model import GIB
+from bulkhead.model import GIB, Peak
+from bulkhead.report import EmptyDirReport
 from bulkhead.volumes.stats import Unreserved
 from tests.unit.cluster.samples import Volumes, volume
 
@@ -17,6 +18,7 @@ SOURCES = {
     "disk_room": "bulkhead_disk_free_bytes",
     "memory_room": "bulkhead_memory_budget_bytes",
     "evictions": "bulkhead_evictions",
+    "empty_dirs": "bulkhead_emptydir_used_bytes",
 }
 
 
@@ -29,6 +31,13 @@ class Node:
 
     def unreadable(self, volumes, usage):
         return 0
+
+    def peak(self, volume):
+        return Peak(0, 0)
+
+    def empty_dirs(self):
+        names = {"namespace": "team", "pod": "app", "pod_uid": "1", "volume": "tmp", "medium": "Disk"}
+        return [EmptyDirReport(**names, used_bytes=1, inodes_used=1, peak_bytes=1)]
 
     def unreserved(self):
         return Unreserved(0, 0, 0)

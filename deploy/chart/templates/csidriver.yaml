@@ -6,6 +6,9 @@ metadata:
     {{- include "bulkhead.labels" . | nindent 4 }}
     # Without this, OpenShift admits the driver's inline volumes only in privileged namespaces.
     security.openshift.io/csi-ephemeral-volume-profile: restricted
+  annotations:
+    # For `kubectl bulkhead`. Only an admin can write here, whereas anybody can give a pod the driver's labels.
+    {{ .Values.driverName }}/release: {{ include "bulkhead.release" . | squote }}
 spec:
   attachRequired: false
   # Kubelet then overwrites the attributes that name the pod, so that its author cannot forge them.

@@ -20,6 +20,7 @@
   "ADVERTISE_CAPACITY" .Values.scheduling.enabled
   "CONTROLLER" .Values.claims.enabled
   "METRICS_ADDRESS" (printf ":%d" (int .Values.metrics.port))
+  "WATCH_EMPTYDIRS" .Values.metrics.emptyDirs
   "LOG_LEVEL" .Values.logLevel
 }}
 {{- $annotations := dict

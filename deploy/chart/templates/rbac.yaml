@@ -15,7 +15,7 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
-  {{- if ne $eviction "off" }}
+  {{- if or (ne $eviction "off") .Values.metrics.emptyDirs }}
   # To read a pod's other ephemeral storage from kubelet.
   - {apiGroups: [""], resources: [nodes/stats], verbs: [get]}
   {{- end }}

@@ -14,7 +14,7 @@ def cluster_checks(options: ClusterOptions, *, claims: bool) -> Iterator[tuple[s
     cluster = _Cluster(options, claims)
     yield "API", cluster.api
     yield "rights", cluster.rights
-    if options.eviction != "off":
+    if options.eviction != "off" or options.watch_emptydirs:
         yield "kubelet's summary", cluster.summary
 
 

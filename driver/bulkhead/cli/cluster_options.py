@@ -23,6 +23,8 @@ def cluster_options(settings: Settings) -> "ClusterOptions | None":
             raise InvalidRequest(
                 "--advertise-capacity and --eviction enforce need the API; set --kubeconfig, or run in a pod"
             )
+        if settings.watch_emptydirs:
+            raise InvalidRequest("--watch-emptydirs needs the API; set --kubeconfig, or run in a pod")
         return None
     from bulkhead.cluster.agent import ClusterOptions  # costs time and memory, so only when needed
 
@@ -34,4 +36,5 @@ def cluster_options(settings: Settings) -> "ClusterOptions | None":
         advertise_capacity=settings.advertise_capacity,
         kubelet_insecure_tls=settings.kubelet_insecure_tls,
         kubelet_ca_file=settings.kubelet_ca_file,
+        watch_emptydirs=settings.watch_emptydirs,
     )

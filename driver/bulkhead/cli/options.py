@@ -111,11 +111,12 @@ SERVICE = (
         socket.gethostname().lower(),
     ),
     Flag("driver-name", "NAME", _driver_name, "another name, for a second instance", DEFAULT_DRIVER_NAME),
-    Flag("metrics-address", "HOST:PORT", _address, "serve /metrics and /healthz"),
+    Flag("metrics-address", "HOST:PORT", _address, "serve /metrics, /volumes and /healthz"),
     Flag("kubeconfig", "FILE", _path, "API access; inside a pod the service account is used"),
     Flag("eviction", "MODE", _matching("enforce|warn|off", "enforce, warn or off"), "enforce, warn or off", "warn"),
     Flag("kubelet-ca-file", "FILE", _path, "who signed kubelet's certificate, if not the cluster's CA"),
     Flag("kubelet-insecure-tls", "", _switch, "do not verify kubelet's certificate", "false"),
+    Flag("watch-emptydirs", "", _switch, "report the usage of plain emptyDirs too", "false"),
     Flag("advertise-capacity", "", _switch, "publish the extended resource <driver name>/disk", "false"),
     Flag("controller", "", _switch, "also serve the node-local Controller service", "false"),
     Flag(

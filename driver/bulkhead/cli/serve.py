@@ -19,7 +19,9 @@ from bulkhead.errors import NotPossible
 from bulkhead.linux.files import nearest_existing
 from bulkhead.linux.loop_pool import LoopPool
 from bulkhead.metrics.endpoint import serve_http
+from bulkhead.metrics.node_report import node_report
 from bulkhead.metrics.series import Series
+from bulkhead.report import ROUTE
 from bulkhead.rpc.plugin import Plugin
 from bulkhead.rpc.registration import Registration
 from bulkhead.rpc.server import serve_csi
@@ -58,9 +60,12 @@ def execute(settings: Settings) -> int:
         running.enter_context(repeating("reconcile the volumes", volumes.reconciler.step))
         # Not waited for at the end: what it sets stays in force, whenever it stops.
         repeat("share out the disk's room", volumes.allowances.step, threading.Event(), longest_retry=1)
+        running.callback(volumes.stats.save_peaks)
+        repeat("sample the volumes' peaks", volumes.stats.sample, threading.Event())
         if agent:
             volumes.consult(agent)
             volumes.notices.sink = agent.warn
+            volumes.notices.ended = agent.ended
             agent.start()
             running.callback(agent.stop)
         server = serve_csi(settings.endpoint, plugin, volumes, metrics.observe_call)
@@ -75,7 +80,8 @@ def execute(settings: Settings) -> int:
 
         if settings.metrics_address:
             probes = {"/healthz": lambda: check(only_curable=False), "/livez": lambda: check(only_curable=True)}
-            serve_http(settings.metrics_address, metrics.registry, probes)
+            documents = {ROUTE: lambda: node_report(settings.node_id, volumes.stats, agent)}
+            serve_http(settings.metrics_address, metrics.registry, probes, documents)
         log.info("bulkhead %s serves %s on %s, with its data in %s", __version__, plugin.name, server.path, data_dir)
         os.read(wake_up, 1)
         log.info("stopping; volumes stay mounted")

@@ -22,6 +22,7 @@ class Settings:
     eviction: str
     kubelet_ca_file: Path | None
     kubelet_insecure_tls: bool
+    watch_emptydirs: bool
     advertise_capacity: bool
     controller: bool
     log_level: str

@@ -37,7 +37,7 @@ def driver_rights(options: ClusterOptions) -> list[Right]:
     node = options.node_name
     rights = [Right(verb, "pods") for verb in ("get", "list", "watch")]
     rights += [Right("get", "nodes", name=node), Right("create", "events")]
-    if options.eviction != "off":
+    if options.eviction != "off" or options.watch_emptydirs:
         rights.append(Right("get", "nodes/stats", name=node))
     if options.eviction == "enforce":
         rights.append(Right("create", "pods/eviction"))

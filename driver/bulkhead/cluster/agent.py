@@ -12,6 +12,8 @@ from bulkhead.cluster.client.connection import api_client, kubelet_client, load_
 from bulkhead.cluster.client.node_cache import NodeCache
 from bulkhead.cluster.client.pod_cache import PodCache
 from bulkhead.cluster.events import Events
+from bulkhead.cluster.eviction.empty_dirs import EmptyDirs
+from bulkhead.cluster.eviction.endings import Endings
 from bulkhead.cluster.eviction.evictor import Evictor
 from bulkhead.cluster.eviction.kubelet_stats import KubeletSummary
 from bulkhead.cluster.eviction.monitor import Monitor
@@ -19,8 +21,9 @@ from bulkhead.cluster.extended_resource.advertiser import CapacityAdvertiser
 from bulkhead.cluster.health import HealthReporter
 from bulkhead.concurrency.periodic import repeat
 from bulkhead.errors import Unavailable
-from bulkhead.model import MemoryCeiling, PodRef, Volume, VolumeSource
+from bulkhead.model import Ending, MemoryCeiling, PodRef, Volume, VolumeSource
 from bulkhead.quantity import format_bytes
+from bulkhead.report import EmptyDirReport
 
 READ_SECONDS = 3.0  # how long a publish waits for the API
 
@@ -34,6 +37,7 @@ class ClusterOptions:
     advertise_capacity: bool
     kubelet_insecure_tls: bool
     kubelet_ca_file: Path | None
+    watch_emptydirs: bool = False
 
 
 class ClusterAgent:
@@ -54,12 +58,17 @@ class ClusterAgent:
         self._capacity = CapacityAdvertiser(self._node, self._pods, volumes)
         self._health = HealthReporter(volumes, self._events)
         self._monitor = Monitor(volumes, self._pods, self._summary, self._events, self._evictor)
+        self._endings = Endings(self._pods, self._events)
+        self._empty_dirs = EmptyDirs(self._summary, self._pods)
 
     def start(self) -> None:
         repeat("follow this node's pods", self._pods.follow, self._stopped)
         repeat("read this node", self._refresh_node, self._stopped)
         repeat("send events", self._events.send_queued, self._stopped)
         repeat("check the volumes' health", self._health.step, self._stopped)
+        repeat("tell the owners of ended pods", self._endings.step, self._stopped)
+        if self._options.watch_emptydirs:
+            repeat("read the usage of emptyDirs", self._empty_dirs.poll, self._stopped, longest_retry=30)
         if self._options.eviction != "off":
             repeat("check the volumes' usage", self._monitor.step, self._stopped)
             repeat("read kubelet's summary", self._summary.poll, self._stopped, longest_retry=30)
@@ -100,11 +109,17 @@ class ClusterAgent:
     def warn(self, pod: PodRef, reason: str, message: str) -> None:
         self._events.warn(pod, reason, message)
 
+    def ended(self, ending: Ending) -> None:
+        self._endings.ended(ending)
+
+    def empty_dirs(self) -> list[EmptyDirReport] | None:
+        return self._empty_dirs.usage
+
     def evictions(self) -> Mapping[str, int]:
         return self._evictor.counts()
 
     def summary_available(self) -> bool:
-        return self._summary.available
+        return self._summary.available or self._empty_dirs.usage is not None
 
     def _refresh_node(self) -> float:
         self._node.refresh()

@@ -1,4 +1,4 @@
-"""Warning events on pods and their owners."""
+"""Events on pods and their owners."""
 
 import logging
 import threading
@@ -31,6 +31,7 @@ class Event:
     owner: Owner | None = None  # if set, the event is on this and not on the pod
     at: datetime = field(default_factory=lambda: datetime.now(UTC))
     id: str = field(default_factory=lambda: uuid.uuid4().hex[:16])  # the same at each retry, so none is doubled
+    type: str = "Warning"  # or "Normal"
 
 
 class Events:
@@ -56,10 +57,14 @@ class Events:
 
     def draft(self, pod: PodRef, reason: str, message: str, owner: Owner | None = None) -> list[Event]:
         """Log the message, and return an event for the pod and one for its owner; none if the pod has had too many."""
-        if not self._allow((pod.uid, reason)):
-            return []
-        log.info("%s/%s: %s: %s", pod.namespace, pod.name, reason, message)
-        return [Event(pod, reason, message, target) for target in dict.fromkeys([None, owner])]
+        events = [Event(pod, reason, message, target) for target in dict.fromkeys([None, owner])]
+        return events if self.admit(events[0], allowance=reason) else []
+
+    def admit(self, event: Event, allowance: str) -> bool:
+        """Count the event against one of its pod's allowances and log it, unless that is used up."""
+        if allowed := self._allow((event.pod.uid, allowance)):
+            log.info("%s/%s: %s: %s", event.pod.namespace, event.pod.name, event.reason, event.message)
+        return allowed
 
     def send_queued(self, patience: float = 5.0) -> float:
         """An event that fails for a passing cause stays in the queue."""
@@ -110,7 +115,7 @@ class Events:
                 "name": subject.name,
                 "uid": subject.uid,
             },
-            "type": "Warning",
+            "type": event.type,
             "reason": event.reason,
             "message": event.message,
             "source": {"component": self._driver_name, "host": self._node_name},

@@ -1,4 +1,4 @@
-"""/metrics and the probes. Any pod can reach the port, so threads, request sizes and scrapes are all bounded."""
+"""/metrics, JSON documents and the probes. Any pod can reach the port, so threads, requests and scrapes are bounded."""
 
 import contextlib
 import io
@@ -9,6 +9,7 @@ import socketserver
 import threading
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import Any
@@ -21,6 +22,7 @@ from bulkhead.metrics.shared_call import SharedCall
 log = logging.getLogger(__name__)
 
 Probes = Mapping[str, Callable[[], None]]  # by path; each raises to fail
+Documents = Mapping[str, Callable[[], bytes]]  # by path; each returns JSON, and counts as a scrape
 
 MOST_CONNECTIONS = 32
 _LONGEST_REQUEST = 16 * 1024
@@ -30,10 +32,12 @@ _SCRAPE_BURST = 10.0  # the seconds over which that share is averaged
 _PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
 
 
-def serve_http(address: tuple[str, int], registry: CollectorRegistry, probes: Probes) -> None:
+def serve_http(
+    address: tuple[str, int], registry: CollectorRegistry, probes: Probes, documents: Documents | None = None
+) -> None:
     """An empty host means every address, IPv6 too where the kernel has it."""
     try:
-        server = _Server(address, registry, probes)
+        server = _Server(address, {"/metrics": lambda: generate_latest(registry), **(documents or {})}, probes)
     except OSError as error:
         host, port = address
         raise NotPossible(f"cannot listen on {host}:{port} ({error.strerror}); use another --metrics-address") from None
@@ -44,16 +48,18 @@ class _Server(socketserver.ThreadingTCPServer):
     allow_reuse_address = daemon_threads = True
     request_queue_size = 128
 
-    def __init__(self, address: tuple[str, int], registry: CollectorRegistry, probes: Probes) -> None:
-        self._registry = registry
+    def __init__(self, address: tuple[str, int], scrapes: Documents, probes: Probes) -> None:
         self._connections: list[socket.socket] = []
         self._threads_left = threading.Semaphore(MOST_CONNECTIONS)
         self._scrapes_paid_until = 0.0
+        self._paying = threading.Lock()
         self._dual_stack = not address[0] and socket.has_dualstack_ipv6()
         self.address_family = socket.AF_INET6 if self._dual_stack or ":" in address[0] else socket.AF_INET
         super().__init__(address, _Handler)
         self.probes = {path: SharedCall(path, probe) for path, probe in probes.items()}
-        self.scrapes = SharedCall("/metrics", self._scrape, self._pause_scrapes)
+        self.scrapes = {
+            path: SharedCall(path, partial(self._scrape, read), self._pause_scrapes) for path, read in scrapes.items()
+        }
 
     def server_bind(self) -> None:
         if self._dual_stack:
@@ -90,15 +96,17 @@ class _Server(socketserver.ThreadingTCPServer):
         for connection in dropped:
             with contextlib.suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)
-        self.scrapes.wake()
-        for probe in self.probes.values():
-            probe.wake()
+        for calls in (self.scrapes, self.probes):
+            for call in calls.values():
+                call.wake()
 
-    def _scrape(self) -> bytes:
+    def _scrape(self, read: Callable[[], bytes]) -> bytes:
         """Timed by the whole process's CPU time, because the volumes are read on other threads."""
-        paid_until, began = max(self._scrapes_paid_until, time.monotonic() - _SCRAPE_BURST), time.process_time()
-        text = generate_latest(self._registry)
-        self._scrapes_paid_until = paid_until + (time.process_time() - began) / _SCRAPE_CPU_SHARE
+        earliest, began = time.monotonic() - _SCRAPE_BURST, time.process_time()
+        text = read()
+        with self._paying:
+            cost = (time.process_time() - began) / _SCRAPE_CPU_SHARE
+            self._scrapes_paid_until = max(self._scrapes_paid_until, earliest) + cost
         return text
 
     def _pause_scrapes(self) -> None:
@@ -131,8 +139,9 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         path, status, content_type = self.path.partition("?")[0], HTTPStatus.OK, "text/plain; charset=utf-8"
         try:
-            if path == "/metrics":
-                body, content_type = self.server.scrapes.result(self._is_kept), _PROMETHEUS_TEXT
+            if path in self.server.scrapes:
+                body = self.server.scrapes[path].result(self._is_kept)
+                content_type = _PROMETHEUS_TEXT if path == "/metrics" else "application/json"
             elif path in self.server.probes:
                 self.server.probes[path].result(self._is_kept)
                 body = b"ok\n"

@@ -10,6 +10,7 @@ from prometheus_client.registry import Collector
 
 from bulkhead.errors import BulkheadError
 from bulkhead.model import Publication, Volume
+from bulkhead.report import EmptyDirReport
 from bulkhead.volumes.stats import StatsReader
 
 log = logging.getLogger(__name__)
@@ -23,12 +24,22 @@ _VOLUME_SERIES = {
     "inodes": ("inodes", "The most files and directories that the volume can hold."),
     "inodes_used": ("inodes_used", "Files and directories in use."),
 }
+_PEAK_SERIES = {
+    "peak_used_bytes": ("used", "The most bytes that the volume held at any reading. It is sampled."),
+    "peak_inodes_used": ("inodes_used", "The most inodes that the volume used at any reading. It is sampled."),
+}
+_EMPTY_DIR_SERIES = {
+    "used_bytes": "Bytes in a plain emptyDir, as kubelet last measured.",
+    "inodes_used": "Files and directories in a plain emptyDir, as kubelet last measured.",
+}
 
 
 class ClusterFigures(Protocol):
     def evictions(self) -> Mapping[str, int]: ...
 
     def summary_available(self) -> bool: ...
+
+    def empty_dirs(self) -> list[EmptyDirReport] | None: ...
 
 
 class Series(Collector):
@@ -58,6 +69,7 @@ class Series(Collector):
         yield from self._group("the data dir's disk", self._disk)
         yield from self._group("the memory budget", self._memory)
         yield from self._group("eviction", self._eviction)
+        yield from self._group("emptyDirs", self._empty_dirs)
 
     def _group(self, subject: str, read: Callable[[], Iterator[Metric]]) -> list[Metric]:
         try:
@@ -82,6 +94,12 @@ class Series(Collector):
             family = GaugeMetricFamily(f"bulkhead_volume_{name}", meaning, labels=_VOLUME_LABELS)
             for labels, volume_id in rows.items():
                 family.add_metric(labels, getattr(usage[volume_id], field))
+            yield family
+        peaks = {volume.id: self._stats.peak(volume) for volume in volumes}
+        for name, (field, meaning) in _PEAK_SERIES.items():
+            family = GaugeMetricFamily(f"bulkhead_volume_{name}", meaning, labels=_VOLUME_LABELS)
+            for labels, volume_id in rows.items():
+                family.add_metric(labels, getattr(peaks[volume_id], field))
             yield family
         yield GaugeMetricFamily(
             "bulkhead_volumes_unreadable",
@@ -132,6 +150,16 @@ class Series(Collector):
             "0 while eviction counts the volumes alone, for want of kubelet's figures.",
             value=self._cluster.summary_available(),
         )
+
+    def _empty_dirs(self) -> Iterator[Metric]:
+        if not self._cluster or (empty_dirs := self._cluster.empty_dirs()) is None:
+            return
+        rows = {(each.namespace, each.pod, each.volume, each.medium): each for each in empty_dirs}
+        for name, meaning in _EMPTY_DIR_SERIES.items():
+            family = GaugeMetricFamily(f"bulkhead_emptydir_{name}", meaning, labels=_VOLUME_LABELS)
+            for labels, empty_dir in rows.items():
+                family.add_metric(labels, getattr(empty_dir, name))
+            yield family
 
 
 def _bytes(name: str, meaning: str, value: int) -> Metric:

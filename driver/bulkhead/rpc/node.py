@@ -8,6 +8,7 @@ from bulkhead.rpc import fields
 from bulkhead.rpc.generated import csi_pb2 as csi
 from bulkhead.rpc.generated.csi_pb2_grpc import NodeServicer
 from bulkhead.rpc.plugin import Plugin
+from bulkhead.rpc.status import unpublished
 from bulkhead.volumes.manager import Manager
 from bulkhead.volumes.request.attributes import check_bulk
 from bulkhead.volumes.request.values import SIZE, SIZE_IN_BYTES
@@ -48,9 +49,8 @@ class Node(NodeServicer):
     def NodeUnpublishVolume(
         self, request: csi.NodeUnpublishVolumeRequest, context: object
     ) -> csi.NodeUnpublishVolumeResponse:
-        self._volumes.unpublish(
-            fields.required("volume_id", request.volume_id), fields.target_path(request.target_path)
-        )
+        volume_id = fields.required("volume_id", request.volume_id)
+        unpublished.set(self._volumes.unpublish(volume_id, fields.target_path(request.target_path)))
         return csi.NodeUnpublishVolumeResponse()
 
     def NodeGetVolumeStats(

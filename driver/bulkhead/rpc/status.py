@@ -4,16 +4,22 @@ import errno
 import logging
 import time
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import grpc
 from grpc import StatusCode
 
 from bulkhead import errors
+from bulkhead.model import Ending
+from bulkhead.quantity import format_bytes
 
 log = logging.getLogger(__name__)
 
 CallObserver = Callable[[str, str, float], None]  # method, code, seconds
+
+# For the log line of an unpublish, whose request and reply name no pod.
+unpublished: ContextVar[Ending | None] = ContextVar("unpublished", default=None)
 
 _CODES: dict[type[BaseException], StatusCode] = {
     errors.InvalidRequest: StatusCode.INVALID_ARGUMENT,
@@ -61,6 +67,7 @@ class Reporting(grpc.ServerInterceptor):
     def _reporting(self, handler: Any, method: str) -> Any:
         def serve(request: Any, context: grpc.ServicerContext) -> Any:
             started = time.perf_counter()
+            unpublished.set(None)
             try:
                 reply = handler.unary_unary(request, context)
             except Exception as error:
@@ -84,7 +91,7 @@ class Reporting(grpc.ServerInterceptor):
         seconds = time.perf_counter() - started
         self._observe(method, code.name, seconds)
         level = logging.INFO if code is StatusCode.OK else logging.WARNING
-        details = _subject(request) + (f": {message}" if message else "")
+        details = _subject(request) + _ending(unpublished.get()) + (f": {message}" if message else "")
         log.log(level, "%s %s %.1fms%s", method, code.name, seconds * 1000, details, exc_info=bug)
 
 
@@ -97,6 +104,15 @@ def _subject(request: Any) -> str:
     if pod := context.get("csi.storage.k8s.io/pod.name"):
         subject += f" pod={_one_line(context.get('csi.storage.k8s.io/pod.namespace', '') + '/' + pod, 317)}"
     return subject
+
+
+def _ending(ending: Ending | None) -> str:
+    if ending is None:
+        return ""
+    pod, peak = ending.publication.pod, ending.peak
+    names = f" pod={pod.namespace}/{pod.name} name={ending.publication.name}" if pod else ""
+    figures = f"size={format_bytes(ending.spec.size)} peak={format_bytes(peak.used)} peak_inodes={peak.inodes_used}"
+    return f"{_one_line(names, 600)} {figures}"
 
 
 def _one_line(text: str, longest: int) -> str:

@@ -8,7 +8,7 @@ from bulkhead.backends.interface import Backends
 from bulkhead.backends.own_mounts import OwnMounts
 from bulkhead.concurrency.keyed_lock import KeyedLock
 from bulkhead.errors import InvalidRequest
-from bulkhead.model import ClaimRequest, Kind, PodAdvisor, PublishRequest, Volume
+from bulkhead.model import ClaimRequest, Ending, Kind, PodAdvisor, PublishRequest, Volume
 from bulkhead.volumes.budget import Budget, Limits
 from bulkhead.volumes.claims import Claims
 from bulkhead.volumes.health import DataDirHealth
@@ -62,14 +62,20 @@ class Manager:
         with self._locks.hold(key_for(request.volume_id)):
             (self._inline if request.inline else self._claims).publish(request)
 
-    def unpublish(self, volume_id: str, target: Path) -> None:
+    def unpublish(self, volume_id: str, target: Path) -> Ending | None:
+        """Returns how the pod left the volume, unless there was nothing to unpublish."""
         key = key_for(volume_id)
         with self._locks.hold(key):
             entry = self._store.get(key)
+            ending = self.stats.last_reading(entry.finished, target) if entry and entry.finished else None
             if entry and entry.kind is Kind.CLAIM:
                 self._claims.unpublish(entry, target)
             else:
                 self._inline.unpublish(key, target)
+            self.stats.forget_if_gone(volume_id)
+        if ending:
+            self.notices.ended(ending)
+        return ending
 
     def create_claim(self, request: ClaimRequest) -> Volume:
         with self._locks.hold(key_for(claim_id(request.name))):
@@ -79,6 +85,7 @@ class Manager:
         key = key_for(volume_id)
         with self._locks.hold(key):
             self._claims.delete(key)
+            self.stats.forget_if_gone(volume_id)
 
     def claim(self, volume_id: str) -> Volume:
         return self._claims.find(key_for(volume_id))[1]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from bulkhead.model import PodRef, Volume
+from bulkhead.model import Ending, PodRef, Volume
 
 Warn = Callable[[PodRef, str, str], None]  # given an event's reason and message; never blocks
 
@@ -10,6 +10,7 @@ Warn = Callable[[PodRef, str, str], None]  # given an event's reason and message
 class Notices:
     def __init__(self) -> None:
         self.sink: Warn | None = None  # None without API access
+        self.ended: Callable[[Ending], None] = lambda ending: None  # never blocks
 
     def warn(self, volume: Volume, reason: str, problem: str) -> None:
         for publication in volume.publications:

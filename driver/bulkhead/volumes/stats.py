@@ -1,7 +1,9 @@
-"""Reading the volumes' usage. It takes no volume's lock and changes nothing, so it also works beside a driver."""
+"""Reading the volumes' usage. It takes no volume's lock and changes no volume, so it also works beside a driver."""
 
+import contextlib
 import functools
 import os
+import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,12 +11,14 @@ from pathlib import Path
 from bulkhead.backends.own_mounts import OwnMounts
 from bulkhead.concurrency.timeouts import Timeouts, no_answer
 from bulkhead.errors import NotFound, NotPossible, Unavailable
-from bulkhead.model import DiskRoom, FsType, Kind, Usage, Volume
+from bulkhead.model import DiskRoom, Ending, FsType, Kind, Peak, Usage, Volume
 from bulkhead.volumes.budget import Budget
+from bulkhead.volumes.peaks import Peaks
 from bulkhead.volumes.store.index import Entry, Store
 from bulkhead.volumes.store.keys import key_for
 
 READ_TIMEOUT = 2
+SAMPLE_PERIOD = 10.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,20 +37,60 @@ class Unreserved:
 
 
 class StatsReader:
-    """Implements `VolumeSource`. Owns the time limit on reading a volume, so that a hung one holds up no caller."""
+    """Implements `VolumeSource`. Owns the time limit on reading a volume, so that a hung one holds up no caller.
+
+    Every reading, whoever asks for it, counts toward the volume's peak.
+    """
 
     def __init__(self, store: Store, budget: Budget, own_mounts: OwnMounts) -> None:
         self._store = store
         self._budget = budget
         self._mounts = own_mounts
         self._timeouts = Timeouts(READ_TIMEOUT)
+        self._peaks = Peaks(store.root)
+        self._saving = threading.Lock()
 
     def volumes(self) -> Sequence[Volume]:
         return [volume for entry in self._store.entries() if (volume := entry.finished)]
 
     def usage(self, volumes: Sequence[Volume]) -> Mapping[str, Usage]:
         results = self._timeouts.run_all({volume.id: functools.partial(self._usage, volume) for volume in volumes})
-        return {volume_id: result for volume_id, result in results.items() if isinstance(result, Usage)}
+        readings = {volume_id: result for volume_id, result in results.items() if isinstance(result, Usage)}
+        self._peaks.note(readings)
+        return readings
+
+    def peak(self, volume: Volume) -> Peak:
+        return self._peaks.get(volume.id)
+
+    def last_reading(self, volume: Volume, target: Path) -> Ending | None:
+        """To be taken just before an unpublish. None if the volume is not published there."""
+        for publication in volume.publications:
+            if Path(publication.target) == target:
+                return Ending(volume.spec, publication, self.usage([volume]).get(volume.id), self.peak(volume))
+        return None
+
+    def forget_if_gone(self, volume_id: str) -> None:
+        """So that a later volume of the same id has a peak of its own."""
+        if not ((entry := self._store.get(key_for(volume_id))) and entry.finished):
+            self._peaks.forget(volume_id)
+
+    def sample(self) -> float:
+        """Read every volume, so that peaks do not depend on anybody's asking."""
+        self.usage(self.volumes())
+        for volume_id in self._peaks.ids():
+            self.forget_if_gone(volume_id)
+        self.save_peaks()
+        return SAMPLE_PERIOD
+
+    def save_peaks(self) -> None:
+        """While the disk is full, frozen or broken they are kept in memory alone. Other checks report the disk."""
+
+        def save() -> None:
+            with self._saving:
+                self._peaks.save()
+
+        with contextlib.suppress(OSError, Unavailable):
+            self._timeouts.run("peaks", save, "the data dir")
 
     def faults(self, volumes: Sequence[Volume]) -> Mapping[str, str]:
         results = self._timeouts.run_all({volume.id: functools.partial(self._fault, volume) for volume in volumes})
@@ -97,6 +141,8 @@ class StatsReader:
         except (Unavailable, OSError) as error:
             stats, fault = None, str(error)
         if stats:
+            if volume:
+                self._peaks.note({volume_id: stats.usage})
             return stats
         if volume is None or not published:
             raise not_found

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from msgspec import Raw, Struct
 
 from bulkhead.cluster.client.api import Api, ApiFailure, decode, path_of, refusal
-from bulkhead.cluster.client.pod_info import PodInfo, pod_info
+from bulkhead.cluster.client.pod_info import Owner, PodInfo, pod_info
 from bulkhead.cluster.client.pod_schema import Identity, Pod
 from bulkhead.concurrency.periodic import backoff
 from bulkhead.model import PodRef
@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 WATCH_SECONDS = 50
 
 _LONGEST_PAUSE = 30.0  # between lists, while no watch works
+_MOST_DEPARTED = 1000
 
 
 class _PodList(Struct):
@@ -43,6 +44,7 @@ class PodCache:
         self._watch_seconds = watch_seconds
         self._selector = {"fieldSelector": f"spec.nodeName={node_name},status.phase!=Succeeded,status.phase!=Failed"}
         self._pods: dict[tuple[str, str], PodInfo] = {}
+        self._departed: dict[PodRef, Owner | None] = {}  # a pod's volumes are unpublished after it has left the cache
         self._version: str | None = None  # None while there is a gap
         self._failed_watches = 0  # in a row
 
@@ -63,8 +65,15 @@ class PodCache:
             raise
         info = pod_info(found, self._disk_resource)
         if info.ref != pod:
-            raise ApiFailure("another pod has taken its name")
+            raise ApiFailure("another pod has taken its name", 410)
         return info
+
+    def owner_of(self, pod: PodRef, timeout: float) -> Owner | None:
+        """Also of a pod that has ended."""
+        try:
+            return self._departed[pod]
+        except KeyError:
+            return self.read(pod, timeout).owner
 
     def all(self) -> Sequence[PodInfo] | None:
         """Every pod, or None if some may be missing."""
@@ -132,6 +141,10 @@ class PodCache:
     def _store(self, identity: Identity, info: PodInfo | None) -> None:
         key = (identity.namespace, identity.name)
         if info is None:
+            if gone := self._pods.get(key):
+                self._departed[gone.ref] = gone.owner
+            if len(self._departed) > _MOST_DEPARTED:
+                del self._departed[next(iter(self._departed))]
             self._pods.pop(key, None)
         else:
             self._pods[key] = info

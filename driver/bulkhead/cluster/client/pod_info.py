@@ -1,11 +1,13 @@
 """What is kept of each pod: a small frozen value, whatever the size of the pod's manifest."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 from bulkhead.cluster.client import pod_resources
 from bulkhead.cluster.client.pod_schema import OwnerReference, Pod, PodVolume
-from bulkhead.model import PodRef
+from bulkhead.model import Medium, PodRef
 
 MOST_LOCAL_VOLUMES = 64  # a manifest has room for tens of thousands
 
@@ -34,6 +36,7 @@ class PodInfo:
     deleting: bool = False
     finished: bool = False
     has_more_local_volumes: bool = False
+    empty_dirs: tuple[tuple[str, Medium], ...] = ()  # by name, up to the same number
 
 
 def pod_info(pod: Pod, disk_resource: str) -> PodInfo:
@@ -54,7 +57,14 @@ def pod_info(pod: Pod, disk_resource: str) -> PodInfo:
         deleting=metadata.deletion_timestamp is not None,
         finished=pod.status.phase in ("Succeeded", "Failed"),
         has_more_local_volumes=len(local) > MOST_LOCAL_VOLUMES,
+        empty_dirs=tuple(islice(_empty_dirs(spec.volumes), MOST_LOCAL_VOLUMES)),
     )
+
+
+def _empty_dirs(volumes: tuple[PodVolume, ...]) -> Iterator[tuple[str, Medium]]:
+    for volume in volumes:
+        if volume.empty_dir is not None:
+            yield volume.name, Medium.MEMORY if volume.empty_dir.medium else Medium.DISK
 
 
 def _is_local(volume: PodVolume) -> bool:

@@ -77,37 +77,43 @@ class KubeletSummary:
             self._parts = self._fetch(wanted)
         except ApiFailure as error:
             self.available, self._parts = False, {}
-            raise ApiFailure(f"{error}{_advice(error)} (meanwhile only the volumes count toward eviction)") from error
+            raise ApiFailure(f"{error} (meanwhile only the volumes count toward eviction)") from error
         self.available, self._fetched_at = True, self._clock()
         return _PERIOD if wanted else _PERIOD / 5
 
-    def _fetch(self, wanted: Mapping[str, PodInfo]) -> _PartsByUid:
-        node = self._node.get()
-        if node.kubelet_url is None:
-            raise ApiFailure("the node has no address yet")
-        url = f"{node.kubelet_url}/stats/summary"
+    def read_pods(self, take: Callable[[bytearray], None], *, with_storage: bool = True) -> None:
+        """Pass each pod of the summary to `take`. Any thread can call this."""
+        # The short form spares kubelet from measuring disk use, and needs the same rights.
+        params = {} if with_storage else {"only_cpu_and_memory": "true"}
         try:
-            return self._read(url, wanted, self._certificate_name)
+            self._read(params, take)
         except ApiFailure as error:
-            if _BAD_CERTIFICATE not in str(error):
-                raise
-        # Some kubelets' certificates name the host and not its address.
-        other_name = None if self._certificate_name else node.host_name
-        parts = self._read(url, wanted, other_name)
-        self._certificate_name = other_name
-        return parts
+            raise ApiFailure(f"{error}{_advice(error)}") from error
 
-    def _read(self, url: str, wanted: Mapping[str, PodInfo], certificate_name: str | None) -> _PartsByUid:
+    def _fetch(self, wanted: Mapping[str, PodInfo]) -> _PartsByUid:
         parts = {}
 
         def take(item: bytearray) -> None:
             if wanted and (uid := decode(item, _Named).pod_ref.uid) in wanted:
                 parts[uid] = _parts(decode(item, _PodStats), wanted[uid])
 
-        # The short form spares kubelet from measuring disk use, and needs the same rights.
-        params = {} if wanted else {"only_cpu_and_memory": "true"}
-        self._kubelet.get_list(url, _Summary, params, "pods", take, certificate_name)
+        self.read_pods(take, with_storage=bool(wanted))
         return parts
+
+    def _read(self, params: Mapping[str, str], take: Callable[[bytearray], None]) -> None:
+        node, name = self._node.get(), self._certificate_name
+        if node.kubelet_url is None:
+            raise ApiFailure("the node has no address yet")
+        url = f"{node.kubelet_url}/stats/summary"
+        try:
+            self._kubelet.get_list(url, _Summary, params, "pods", take, name)
+        except ApiFailure as error:
+            if _BAD_CERTIFICATE not in str(error):
+                raise
+            # Some kubelets' certificates name the host and not its address.
+            other_name = None if name else node.host_name
+            self._kubelet.get_list(url, _Summary, params, "pods", take, other_name)
+            self._certificate_name = other_name
 
 
 def _parts(stats: _PodStats, pod: PodInfo) -> tuple[Part, ...]:

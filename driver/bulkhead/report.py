@@ -1,0 +1,60 @@
+"""What a node's driver serves at /volumes, and `kubectl bulkhead` reads. Sizes are bytes.
+
+The plugin and the drivers of one cluster can be of different releases, so a field that is added needs a default.
+"""
+
+from msgspec import Struct
+
+ROUTE = "/volumes"
+
+
+class VolumeReport(Struct, rename="camel", kw_only=True):
+    """One for each pod that uses a volume, or one with no pod."""
+
+    namespace: str = ""
+    pod: str = ""
+    pod_uid: str = ""
+    volume: str  # its name in the pod; for a claim that of its PersistentVolume, or its id while no pod uses it
+    kind: str
+    medium: str
+    fs_type: str
+    reserved: bool
+    size_bytes: int
+    peak_bytes: int
+    peak_inodes: int
+    used_bytes: int | None = None  # these four are None for a volume that is unmounted or does not answer
+    available_bytes: int | None = None
+    inodes: int | None = None
+    inodes_used: int | None = None
+    fault: str | None = None
+
+
+class EmptyDirReport(Struct, rename="camel", kw_only=True):
+    namespace: str
+    pod: str
+    pod_uid: str
+    volume: str
+    medium: str
+    used_bytes: int
+    inodes_used: int
+    peak_bytes: int  # since the driver started
+
+
+class DiskReport(Struct, rename="camel", kw_only=True):
+    usable: bool
+    budget_bytes: int
+    reserved_bytes: int
+    room_bytes: int
+    set_aside_bytes: int
+    held_volumes: int
+    damaged_volumes: int
+    volumes_short_of_room: int
+
+
+class NodeReport(Struct, rename="camel", kw_only=True):
+    node: str
+    version: str
+    volumes: list[VolumeReport]
+    disk: DiskReport | None = None  # None if the data dir cannot be read
+    empty_dirs: list[EmptyDirReport] | None = None  # None unless they are watched, and kubelet answers
+    kubelet_summary_available: bool = False
