@@ -5,7 +5,7 @@ STUBS := bulkhead/rpc/generated
 STUBS_ROOT ?= driver
 TABLES := deploy/chart/templates/_tables.tpl
 
-.PHONY: help demo test test-cluster test-package sanity soak bench lint proto check-proto tables check-tables
+.PHONY: help demo test test-cluster test-vm test-package sanity soak bench lint proto check-proto tables check-tables
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-16s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -18,6 +18,9 @@ test: $(VENV)/.test ## Unit tests, and node tests on real mounts
 
 test-cluster: $(VENV)/.test ## Real pods under a real kubelet
 	$(BIN)/pytest tests/cluster
+
+test-vm: $(VENV)/.test ## Other kernels, two nodes and power cuts, on emulated nodes; ARGS go to pytest
+	$(BIN)/pytest -v -n 2 --dist loadgroup --timeout 2400 tests/vm $(ARGS)
 
 test-package: $(VENV)/.test ## The wheel, and pip install from git
 	$(BIN)/pytest -n 2 tests/package

@@ -2,7 +2,7 @@
 
     make test-cluster
 
-That starts the one-node cluster of harness/lab.sh, which needs root, cgroup v1 and the packages that .ci/run installs;
+That starts the one-node cluster of harness/lab.sh, which needs root and the packages that .ci/run installs;
 `harness/lab.sh check` says what is missing. The image's layers are kept in ~/.cache/bulkhead-tests. With
 csi-provisioner on PATH, the tests of claims run too.
 

@@ -13,6 +13,8 @@ from bulkhead.linux.files import opened
 from tests.node.kubelet import DISK_FS_TYPES, FS_TYPES, GIB, KIB, MIB, SMALL, inline
 from tests.node.workload import as_user, available, fill, make_files, out_of_space
 
+pytestmark = pytest.mark.kernel
+
 USABLE = {"tmpfs": 0.99, "ext4": 0.99, "xfs": 0.97}
 
 

@@ -10,6 +10,8 @@ from bulkhead.rpc.generated import csi_pb2 as csi
 from tests.node.kubelet import FS_TYPES, GIB, KIB, MIB, SMALL, Claim, Mode, capability, inline, refused
 from tests.node.workload import available, container, run, save, takes
 
+pytestmark = pytest.mark.kernel
+
 HERE = {"bulkhead.csi/node": "test-node"}
 THERE = {"bulkhead.csi/node": "another-node"}
 BLOCK = csi.VolumeCapability(block={}, access_mode=Mode(mode=Mode.SINGLE_NODE_WRITER))

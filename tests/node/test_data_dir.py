@@ -14,6 +14,8 @@ from tests.node.kubelet import DISK_FS_TYPES, FS_TYPES, GIB, MIB, SMALL, Claim, 
 from tests.node.workload import available, fill, is_allocated, run, save
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.kernel
+
 
 @pytest.mark.parametrize("host", DISK_FS_TYPES)
 def test_a_frozen_data_dir_makes_the_driver_unready_but_not_dead(on_own_disk, host):

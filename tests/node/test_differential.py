@@ -15,6 +15,8 @@ from tests.node import file_operations
 from tests.node.kubelet import GIB, MIB, SMALL, Claim, inline
 from tests.node.workload import run
 
+pytestmark = pytest.mark.kernel
+
 REPOSITORY = Path(__file__).parents[2]
 USERS = (0, 1000)
 SIZE = 16 * MIB

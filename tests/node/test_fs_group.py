@@ -16,6 +16,8 @@ from tests.node.kubelet import DISK_FS_TYPES, FS_TYPES, MIB, Claim, refused
 from tests.node.workload import as_user, fill, run, shut_down
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.kernel
+
 
 def mode_and_group(path):
     return stat.S_IMODE(path.lstat().st_mode), path.lstat().st_gid

@@ -10,6 +10,8 @@ from tests.node.kubelet import FS_TYPES, MIB, Claim, inline
 from tests.node.workload import container, run
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.kernel
+
 
 @contextlib.contextmanager
 def loop_devices():

@@ -11,6 +11,8 @@ import pytest
 from tests.node.kubelet import DISK_FS_TYPES, FS_TYPES, MIB, SMALL, Claim, inline
 from tests.node.workload import as_user, available, container, fill, is_allocated, run, save, takes
 
+pytestmark = pytest.mark.kernel
+
 
 def mode_and_group(path):
     return stat.S_IMODE(path.stat().st_mode), path.stat().st_gid

@@ -17,6 +17,8 @@ from tests.node.kubelet import DISK_FS_TYPES, FS_TYPES, MIB, SMALL, Claim, inlin
 from tests.node.workload import available, container, is_allocated, run, save, takes
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.kernel
+
 DAMAGES = {
     "torn": lambda record: record.write_bytes(record.read_bytes()[:50]),
     "empty": lambda record: record.write_bytes(b""),

@@ -22,6 +22,8 @@ from tests.node.kubelet import DISK_FS_TYPES, MIB, SMALL, Claim, inline, refused
 from tests.node.workload import available, fill, is_allocated, run, takes
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.kernel
+
 
 def outcome(call):
     try:

@@ -13,6 +13,8 @@ from tests.node.kubelet import DISK_FS_TYPES, MIB, Claim, inline, refused, unres
 from tests.node.workload import available, fill, is_allocated, occupied, run, save, take
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.kernel
+
 FLOOR, ASIDE = 200 * MIB, 400 * MIB
 
 

@@ -12,6 +12,8 @@ from bulkhead.volumes.store import record as records
 from tests.node.kubelet import MIB, Mode, capability
 from tests.node.workload import available, run
 
+pytestmark = pytest.mark.kernel
+
 SAMPLES = Path(__file__).with_name("stored")
 SIZE, EPHEMERAL = "csi.storage.k8s.io/size", "csi.storage.k8s.io/ephemeral"
 

@@ -12,6 +12,8 @@ from tests.node import faults
 from tests.node.kubelet import DISK_FS_TYPES, FS_TYPES, MIB, Claim, inline, refused
 from tests.node.workload import run, shut_down
 
+pytestmark = pytest.mark.kernel
+
 
 @pytest.mark.parametrize("fs_type", ["tmpfs", "ext4"])
 def test_a_volume_that_was_unmounted_by_hand_goes_with_what_was_written_since(driver, fs_type):

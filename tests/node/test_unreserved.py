@@ -15,6 +15,8 @@ from tests.node.kubelet import GIB, MIB, Claim, inline, refused, unreserved
 from tests.node.workload import available, fill, is_allocated, make_files, occupied, run, save, take, takes
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.kernel
+
 DISK, FLOOR = 1024 * MIB, 512 * MIB
 KINDS = [pytest.param({}, id="crash-safe"), pytest.param({"crashSafe": "false"}, id="not crash-safe")]
 

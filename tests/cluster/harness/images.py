@@ -19,17 +19,17 @@ _BASE = f"localhost/debian:{_SUITE}"
 _SLOW = 900
 
 
-def build_driver(archive):
-    """Build deploy/Dockerfile into `archive`. Unchanged layers come from the cache."""
+def build_driver(archive, source=REPOSITORY, image=DRIVER_IMAGE):
+    """Build a tree's deploy/Dockerfile into `archive`. Unchanged layers come from the cache."""
     with _store():
         if _buildah("inspect", "--type=image", _BASE, check=False).returncode:
             _bootstrap_base()
         build = ["build", "--layers", "--pull-never", "--isolation=chroot", f"--build-arg=BASE={_BASE}"]
-        build += [*_trust_of_this_machine(), "--file", REPOSITORY / "deploy/Dockerfile"]
+        build += [*_trust_of_this_machine(), "--file", source / "deploy/Dockerfile"]
         # A tag keeps the slow stages from being pruned along with the layers of earlier source trees.
-        _buildah(*build, "--target=dependencies", "--tag=localhost/bulkhead:dependencies", REPOSITORY)
-        _buildah(*build, f"--tag={DRIVER_IMAGE}", REPOSITORY)
-        _buildah("push", DRIVER_IMAGE, f"docker-archive:{archive}:{DRIVER_IMAGE}")
+        _buildah(*build, "--target=dependencies", f"--tag={image}-dependencies", source)
+        _buildah(*build, f"--tag={image}", source)
+        _buildah("push", image, f"docker-archive:{archive}:{image}")
         _buildah("rmi", "--prune")
 
 

@@ -62,14 +62,15 @@ class Lab:
 
 
 @contextmanager
-def lab_with_driver_image(scratch):
+def lab_with_driver_image(scratch, *, keep_archive=False):
     archive = scratch / "driver.tar"
     with ThreadPoolExecutor(1) as pool:
         build = pool.submit(images.build_driver, archive)
         with _started(scratch / "lab") as lab:
             build.result()
             lab.load_image(archive)
-            archive.unlink()
+            if not keep_archive:
+                archive.unlink()
             yield lab
 
 

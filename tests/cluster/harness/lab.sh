@@ -10,6 +10,7 @@
 #
 # $LAB is its directory; labs with different ones run side by side. Logs are in $LAB/log.
 # $LAB_STATS_PERIOD is how often kubelet measures volumes: 5s here, 1m on a usual node.
+# $LAB_TIMEOUT is how many seconds each step of the start may take: 120.
 # Pods can use the image busybox:1.37, which here holds this machine's static busybox.
 set -euo pipefail
 LAB=${LAB:-${TMPDIR:-/tmp}/bulkhead-lab}
@@ -24,9 +25,13 @@ lacks() {
   exit 1
 }
 
+has_cgroup_v2() { [ -e /sys/fs/cgroup/cgroup.controllers ]; }
+
+# Passes every controller of the cgroup that is mounted on to its children.
+delegate() { sed 's/\</+/g' /sys/fs/cgroup/cgroup.controllers >/sys/fs/cgroup/cgroup.subtree_control; }
+
 check() {
   [ "$(id -u)" = 0 ] || lacks root
-  [ -d /sys/fs/cgroup/memory ] || lacks "cgroup v1, and this machine has v2"
   local program missing=
   for program in kubelet kube-apiserver kube-controller-manager kube-scheduler kubectl \
     containerd ctr runc etcd busybox ip iptables openssl pgrep nsenter unshare /usr/lib/cni/bridge; do
@@ -35,12 +40,13 @@ check() {
   [ -z "$missing" ] || lacks "these programs:$missing (.ci/run names the packages that have them)"
   ! ldd "$(command -v busybox)" >/dev/null 2>&1 || lacks "a static busybox (Debian's busybox-static)"
   unshare --mount --net --pid --uts --ipc --cgroup --fork true || lacks "the right to make namespaces"
-  [ -w /sys/fs/cgroup/memory ] || lacks "a writable /sys/fs/cgroup"
+  [ -w /sys/fs/cgroup/memory ] || [ -w /sys/fs/cgroup/cgroup.subtree_control ] || lacks "a writable /sys/fs/cgroup"
   [ -e /dev/loop-control ] || lacks "loop devices"
 }
 
 wait_for() {
-  for _ in $(seq 480); do "$@" >/dev/null 2>&1 && return; sleep 0.25; done
+  local deadline=$((SECONDS + ${LAB_TIMEOUT:-120}))
+  while ((SECONDS < deadline)); do "$@" >/dev/null 2>&1 && return; sleep 0.25; done
   echo "gave up waiting for: $*" >&2
   tail -n 5 "$LAB"/log/* >&2
   return 1
@@ -48,6 +54,13 @@ wait_for() {
 
 # One new cgroup below the caller's own in each hierarchy, so that the caller's limits still hold.
 make_cgroups() {
+  # In v2 a cgroup that has processes cannot pass controllers on, so there it goes below the root.
+  if has_cgroup_v2; then
+    delegate || lacks "a root cgroup that can pass its controllers on"
+    mkdir "/sys/fs/cgroup/lab-$$"
+    echo "/sys/fs/cgroup/lab-$$" >"$LAB/cgroups"
+    return
+  fi
   while IFS=: read -r _ controllers path; do
     local root=/sys/fs/cgroup/${controllers#name=}
     [ -z "$controllers" ] && [ -d /sys/fs/cgroup/unified ] && root=/sys/fs/cgroup/unified
@@ -60,18 +73,32 @@ make_cgroups() {
   done </proc/self/cgroup >"$LAB/cgroups"
 }
 
-isolate() {
-  hostname $NODE
+mount_cgroup_v2() {
+  mount -t cgroup2 cgroup2 /sys/fs/cgroup
+  mkdir /sys/fs/cgroup/init
+  # The first process is outside this PID namespace, so `up` moves it.
+  echo $$ >/sys/fs/cgroup/init/cgroup.procs
+  wait_for delegate
+}
+
+mount_cgroup_v1() {
   local hierarchies
   hierarchies=$(cut -d: -f2 /proc/self/cgroup)
-  umount -R /sys/fs/cgroup
-  mount -t sysfs sysfs /sys
   mount -t tmpfs tmpfs /sys/fs/cgroup
   for h in $hierarchies; do
     mkdir "/sys/fs/cgroup/${h#name=}"
     [[ $h == name=* ]] && options=none,$h || options=$h
     mount -t cgroup -o "$options" cgroup "/sys/fs/cgroup/${h#name=}"
   done
+}
+
+isolate() {
+  hostname $NODE
+  local mount_cgroups=mount_cgroup_v1
+  if has_cgroup_v2; then mount_cgroups=mount_cgroup_v2; fi
+  umount -R /sys/fs/cgroup
+  mount -t sysfs sysfs /sys
+  $mount_cgroups
   mount -t tmpfs tmpfs /run
   # /var/lib and /var/log become the lab's own, so the usual kubelet paths work and leave no trace.
   for d in lib log; do mkdir -p "$LAB/var/$d"; mount --bind "$LAB/var/$d" "/var/$d"; done
@@ -195,6 +222,7 @@ up() {
     exec unshare --mount --net --pid --uts --ipc --cgroup --mount-proc --kill-child "$0" init' \
     "$(realpath "$0")" </dev/null >"$LAB/log/init.log" 2>&1 &
   disown
+  if has_cgroup_v2; then wait_for cp "$LAB/pid" "$(cat "$LAB/cgroups")/init/cgroup.procs"; fi
   wait_for node_exec kubectl wait --for=condition=Ready node/$NODE --timeout=1s
   wait_for node_exec kubectl get serviceaccount default
   echo "node $NODE is ready"
@@ -205,7 +233,7 @@ down() {
   local pid dir
   pid=$(cat "$LAB/pid")
   # The id may have passed to another process since.
-  if grep -qsx "$pid" "$(head -1 "$LAB/cgroups")/cgroup.procs"; then kill -KILL "$pid"; fi
+  if grep -qsx "$pid" "$(head -1 "$LAB/cgroups")"/{,init/}cgroup.procs; then kill -KILL "$pid"; fi
   while read -r dir; do [ ! -d "$dir" ] || wait_for find "$dir" -depth -type d -delete; done <"$LAB/cgroups"
   rm -rf --one-file-system "$LAB"
 }
@@ -218,5 +246,5 @@ up | hold)
   if [ "$1" = up ]; then up; else trap down EXIT; up; cat >/dev/null; fi
   ;;
 exec) shift; node_exec "$@" ;;
-*) sed -n '2,13s/^# \?//p' "$0"; exit 2 ;;
+*) sed -n '2,14s/^# \?//p' "$0"; exit 2 ;;
 esac

@@ -20,6 +20,7 @@ class Release:
         self.name = name
         self.namespace = NAMESPACE
         self.base_values = base_values
+        self.chart = CHART
         self.values = None  # those laid over the base; None until installed
 
     @property
@@ -31,7 +32,7 @@ class Release:
         if values == self.values:
             return
         self.values = None  # unknown, should helm fail half way
-        arguments = [self.name, CHART, f"--namespace={NAMESPACE}", "--values=-", "--reset-values"]
+        arguments = [self.name, self.chart, f"--namespace={NAMESPACE}", "--values=-", "--reset-values"]
         self.cluster.helm("upgrade", "--install", *arguments, stdin=json.dumps(_merged(self.base_values, values)))
         self.values = values
         if wait:

@@ -1,0 +1,56 @@
+"""An emulated node of vm-node.sh."""
+
+import os
+import subprocess
+from contextlib import contextmanager
+from pathlib import Path
+
+from tests.cluster.harness.commands import run
+
+SCRIPT = Path(__file__).with_name("vm-node.sh")
+SLOW = 1800  # seconds; a step on an emulated processor can take minutes
+
+
+class Guest:
+    def __init__(self, directory, settings):
+        self.directory = directory
+        self.name = "vm1"
+        self._script = ["env", f"VM={directory}", *(f"{key}={value}" for key, value in settings.items()), SCRIPT]
+
+    def argv(self, *arguments):
+        return [*map(str, (*self._script, *arguments))]
+
+    def run(self, *argv, **options):
+        return run(*self.argv("exec", *argv), **{"timeout": SLOW, **options})
+
+    def sh(self, script, **options):
+        return self.run("sh", "-ec", script, **options).stdout.strip()
+
+    def reboot(self):
+        run(*self.argv("reboot"), timeout=SLOW)
+
+    def cut_power(self):
+        run(*self.argv("cut"))
+
+    def power_on(self):
+        run(*self.argv("up"), timeout=SLOW)
+
+
+def build(kernel):
+    run(SCRIPT, "build", kernel, timeout=SLOW)
+
+
+@contextmanager
+def booted(directory, kernel, **settings):
+    """`settings` are the script's variables. It removes the guest when its input closes, as when tests are killed."""
+    build(kernel)
+    guest = Guest(directory, settings)
+    with subprocess.Popen(
+        guest.argv("hold", kernel), stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, start_new_session=True
+    ) as script:
+        try:
+            assert "is ready" in script.stdout.readline(), "the guest did not start: see the captured stderr"
+            yield guest
+        finally:
+            script.communicate()  # after Ctrl-C, Popen would not wait
+    assert not os.path.exists(directory), f"the guest in {directory} was not removed"

@@ -1,0 +1,61 @@
+"""A pod that keeps writing to its volumes, and says which files are safely on disk."""
+
+import subprocess
+import threading
+from contextlib import contextmanager
+
+from tests.support.waiting import wait_until
+
+# Each start of the container has a directory of its own, so one that follows a power cut overwrites no evidence.
+_WRITE = """
+set -e
+run=$(cat /proc/sys/kernel/random/uuid)
+for volume in VOLUMES; do mkdir /$volume/$run; sync /$volume; done
+for number in $(seq 100000); do
+  for volume in VOLUMES; do
+    seq $number $((number + 1500)) >/$volume/$run/$number
+    sync /$volume/$run/$number /$volume/$run
+    seq 1500 >>/$volume/$run/never-synced
+  done
+  echo $run $number
+  sleep 0.2
+done
+"""
+
+
+class Writer:
+    def __init__(self, namespace, name, volumes, **fields):
+        self.volumes = list(volumes)
+        self.pod = namespace.create_pod(name, volumes, script=_WRITE.replace("VOLUMES", " ".join(volumes)), **fields)
+        self.acknowledged = {}  # by run, the last file whose fsync had returned
+
+    @contextmanager
+    def watched(self):
+        """Follows the log from here. What is only on the node would be lost with its power."""
+        argv = self.pod.cluster.kubectl_argv("logs", f"-n{self.pod.namespace}", self.pod.name, "--follow", "--tail=0")
+        seen = []
+
+        def follow(lines):
+            for line in lines:
+                if line.endswith("\n"):
+                    run, number = line.split()
+                    self.acknowledged[run] = int(number)
+                    seen.append(line)
+
+        with subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as logs:
+            reader = threading.Thread(target=follow, args=[logs.stdout])
+            reader.start()
+            try:
+                wait_until(lambda: len(seen) >= 3, f"{self.pod.name} writes", timeout=180, interval=0.1)
+                yield
+            finally:
+                logs.terminate()
+                reader.join()
+
+    def assert_whole(self, volumes=None):
+        assert self.acknowledged
+        for run, last in self.acknowledged.items():
+            expected = "".join(f"{line}\n" for number in range(1, last + 1) for line in range(number, number + 1501))
+            for volume in volumes or self.volumes:
+                is_whole = self.pod.exec("sh", "-c", f"cd /{volume}/{run} && cat $(seq {last})").stdout == expected
+                assert is_whole, f"some of the first {last} files in /{volume}/{run} differ"

@@ -1,0 +1,48 @@
+"""`doctor`, and the tests that touch the kernel, on each kernel that Debian maintains."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from tests.vm.harness import project
+from tests.vm.harness.guest import booted
+
+KERNELS = ["5.10", "6.1", "6.12"]
+
+
+@pytest.fixture(scope="module", params=[pytest.param(each, marks=pytest.mark.xdist_group(each)) for each in KERNELS])
+def guest(request, scratch):
+    files = project.settings(directory := scratch / request.param)
+    with booted(directory / "vm", request.param, VM_MEMORY=3072, **files) as guest:
+        assert guest.sh("uname -r").startswith(f"{request.param}.")
+        assert guest.sh("stat -f -c %T /sys/fs/cgroup; systemctl is-active systemd-udevd") == "cgroup2fs\nactive"
+        yield guest
+
+
+def test_a_guests_network_leads_nowhere_else(guest):
+    emulator = (guest.directory / "pid").read_text().strip()
+    routes = Path(f"/proc/{emulator}/net/route").read_text().splitlines()[1:]
+    assert {route.split()[0] for route in routes} == {guest.name}
+
+
+def test_doctor_passes(guest):
+    found = guest.sh(f"{project.ENTER}; python3 -m bulkhead doctor --allow-unreserved")
+    verdicts = {
+        name: verdict for verdict, name, _ in (re.split(r" {2,}", row, maxsplit=2) for row in found.splitlines())
+    }
+    # There is no kubelet and no API here.
+    assert {name for name, verdict in verdicts.items() if verdict != "ok"} == {"propagation", "API"}, found
+    assert {"tmpfs", "ext4", "xfs", "unreserved"} < verdicts.keys()
+
+
+def test_the_loop_module_may_be_unloaded_and_have_partitions(guest):
+    assert project.pytest_in(guest, "tests/vm/in_guest/test_loop_module.py")
+
+
+def test_fsynced_files_are_whole_after_a_loss_of_the_disks_write_cache(guest):
+    assert project.pytest_in(guest, "tests/vm/in_guest/test_flushes.py")
+
+
+def test_the_node_tests_pass(guest):
+    assert project.pytest_in(guest, "-m", "kernel", "tests/node")

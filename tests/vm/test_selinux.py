@@ -1,0 +1,19 @@
+"""With SELinux enforcing."""
+
+import pytest
+
+from tests.vm.harness import project
+from tests.vm.harness.guest import booted
+
+pytestmark = pytest.mark.xdist_group("6.12")
+
+LABEL_THE_DISK = "setfiles -F /etc/selinux/default/contexts/files/file_contexts /"
+
+
+def test_doctor_passes_and_volumes_take_labels(scratch):
+    settings = project.settings(scratch)
+    settings["VM_PREPARE"] += f"; {LABEL_THE_DISK}"
+    with booted(scratch / "vm", "6.12", VM_CMDLINE="security=selinux enforcing=1", **settings) as guest:
+        assert guest.sh("cat /sys/fs/selinux/enforce") == "1"
+        assert "ok    unreserved" in guest.sh(f"{project.ENTER}; python3 -m bulkhead doctor --allow-unreserved")
+        assert len(project.pytest_in(guest, "tests/vm/in_guest/test_selinux.py")) == 5

@@ -1,0 +1,237 @@
+"""The shipped chart and image on a cluster of two nodes: the lab's own, and an emulated one on which the pods run."""
+
+import shutil
+
+import pytest
+
+from bulkhead.model import MIB
+from tests.cluster.harness import images
+from tests.cluster.harness.admission import admitted
+from tests.cluster.harness.lab import lab_with_driver_image
+from tests.cluster.harness.pods import ephemeral, inline, pod_manifest, throwaway_namespace
+from tests.cluster.harness.release import CHART, first_release
+from tests.cluster.scheduling.admission import RESOURCE
+from tests.support.needs import outside_program
+from tests.support.waiting import wait_until
+from tests.vm.harness.guest import booted
+from tests.vm.harness.writers import Writer
+
+pytestmark = pytest.mark.xdist_group("two nodes")
+
+LAB_NODE = "lab-node"
+BUDGET = 1024 * MIB
+OLD_IMAGE, PROVISIONER_IMAGE = "localhost/bulkhead:0.1.0", "localhost/csi-provisioner:test"
+SHARED_VALUES = {"diskBudget": str(BUDGET), "maxUnavailable": "100%"}
+VALUES = SHARED_VALUES | {"unreserved": {"enabled": True}, "adopt": {"enabled": True}, "scheduling": {"enabled": True}}
+if HAS_CLAIMS := bool(shutil.which("csi-provisioner")):
+    sidecar = {"image": {"repository": "localhost/csi-provisioner", "tag": "test"}}
+    VALUES["claims"] = {"enabled": True, "provisioner": sidecar}
+
+DURABLE = {
+    "ext4": inline(size="64Mi"),
+    "xfs": inline(size="300Mi", fs_type="xfs"),
+    "unreserved": inline(size="1Gi", reserve="false"),
+} | ({"claim": ephemeral("bulkhead-disk", "64Mi")} if HAS_CLAIMS else {})
+FLEETING = {"memory": inline(size="64Mi", medium="Memory"), "unsafe": inline(size="64Mi", crashSafe="false")}
+DATA_DIR = "/var/lib/kubelet/bulkhead"
+
+
+def slowly(probe, what):
+    return wait_until(probe, what, timeout=600, interval=1)
+
+
+@pytest.fixture(scope="module")
+def lab(scratch):
+    with lab_with_driver_image(scratch, keep_archive=True) as lab:
+        yield lab
+
+
+@pytest.fixture(scope="module")
+def guest(lab, scratch, released):
+    archives = [scratch / "old.tar", *([scratch / "provisioner.tar"] if HAS_CLAIMS else [])]
+    images.build_driver(archives[0], released.source, OLD_IMAGE)
+    if HAS_CLAIMS:
+        images.wrap_program(outside_program("csi-provisioner"), PROVISIONER_IMAGE, archives[1])
+    for archive in archives:
+        lab.load_image(archive)
+    listed = " ".join(map(str, [scratch / "driver.tar", *archives]))
+    with booted(scratch / "vm", "6.1", LAB=lab.directory, VM_IMAGES=listed, VM_MEMORY=3072) as guest:
+        yield guest
+
+
+@pytest.fixture(scope="module")
+def cluster(lab, guest):
+    with lab.cluster().connected() as cluster:
+        cluster.node = guest.name
+        yield cluster
+
+
+@pytest.fixture(scope="module")
+def release(cluster):
+    with first_release(cluster, images.DRIVER_IMAGE) as release:
+        yield release
+
+
+@pytest.fixture
+def driver(release, cluster):
+    release.configure(VALUES)
+
+    def offers():
+        return [node["status"]["allocatable"].get(RESOURCE) for node in cluster.get("nodes")] == ["1Gi"] * 2
+
+    slowly(offers, "each node offers its budget")
+    return release
+
+
+@pytest.fixture
+def namespace(cluster, release, guest):
+    """After each test, nothing of its volumes may be left on the emulated node."""
+    with throwaway_namespace(cluster) as namespace:
+        yield namespace
+
+    def leftovers():
+        assert (
+            guest.sh(f"find {DATA_DIR} -mindepth 2; losetup --all; grep -e loop -e bulkhead- /proc/mounts | cat") == ""
+        )
+        return True
+
+    slowly(leftovers, "nothing is left")
+
+
+def preferring(node):
+    term = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [node]}]}
+    return {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": term}]}}
+
+
+def node_of(pod):
+    return pod.wait_running().get()["spec"]["nodeName"]
+
+
+def test_an_upgrade_from_the_first_release_loses_nothing_of_a_writing_pod(release, released, namespace):
+    release.chart = released.source / "deploy/chart"
+    release.configure(SHARED_VALUES | {"image": {"tag": "0.1.0"}})
+    assert "bulkhead 0.1.0 serves" in release.logs()
+    writer = Writer(namespace, "writer", {name: DURABLE[name] for name in ("ext4", "xfs")} | FLEETING)
+    writer.pod.wait_running()
+    with writer.watched():
+        release.chart = CHART
+        release.configure(VALUES)
+    assert "bulkhead 0.1.0 serves" not in release.logs()
+    with writer.watched():
+        assert len(writer.acknowledged) == 1, "the container was restarted"
+    writer.assert_whole()
+    assert {(each["state"], each["usedBytes"] > 0) for each in release.volumes()} == {("ready", True)}
+
+
+def test_each_medium_and_an_adopted_emptydir_is_bounded(driver, namespace):
+    volumes = {
+        "memory": inline(size="16Mi", medium="Memory"),
+        "ext4": inline(size="16Mi"),
+        "xfs": inline(size="300Mi", fs_type="xfs"),
+        "unreserved": inline(size="16Mi", reserve="false"),
+        "adopted": {"emptyDir": {"sizeLimit": "16Mi"}},
+    }
+    namespace.label({"bulkhead.csi/adopt": "all"})
+    slowly(lambda: "csi" in admitted(namespace, pod_manifest("probe", volumes))["spec"]["volumes"][4], "it adopts")
+    pod = namespace.create_pod("runaway", volumes).wait_running()
+    for name in volumes:
+        size = (300 if name == "xfs" else 16) * MIB
+        assert 0.97 * size <= pod.fill(f"/{name}") <= size
+    assert (pod.phase, pod.container_status()["restartCount"]) == ("Running", 0)
+    assert "FAIL" not in driver.pod().exec("bulkhead", "doctor").stdout
+
+
+@pytest.mark.parametrize("reserve", ["true", "false"])
+def test_page_cache_and_io_are_charged_to_the_pod_and_not_to_the_driver(driver, namespace, guest, reserve):
+    def figures(pod):
+        cgroup = guest.sh(f"find /sys/fs/cgroup -maxdepth 3 -name '*{pod.uid.replace('-', '_')}.slice'")
+        cached = int(guest.sh(f"grep '^file ' {cgroup}/memory.stat").split()[1])
+        devices = [line.split() for line in guest.sh(f"cat {cgroup}/io.stat").splitlines()]
+        written = [int(field[7:]) for line in devices for field in line if field.startswith("wbytes=")]
+        return cached, max(written, default=0)
+
+    pod = namespace.create_pod("writer", {"v": inline(size="128Mi", reserve=reserve)}).wait_running()
+    before = figures(driver.pod())
+    pod.sh("dd if=/dev/zero of=/v/file bs=1M count=96 conv=fsync")
+    assert min(figures(pod)) >= 96 * MIB
+    assert all(after - earlier < 16 * MIB for after, earlier in zip(figures(driver.pod()), before, strict=True))
+
+
+def test_the_extended_resource_spreads_pods_that_would_rather_share_a_node(driver, namespace, guest):
+    large = {"v": inline(size="600Mi")}
+    pods = [namespace.create_pod(name, large, affinity=preferring(LAB_NODE)) for name in ("first", "second")]
+    assert sorted(map(node_of, pods)) == [LAB_NODE, guest.name]
+    namespace.create_pod("third", large, affinity={}).wait_unschedulable(f"2 Insufficient {RESOURCE}")
+
+
+def test_a_claim_that_does_not_fit_is_scheduled_again_on_the_other_node(driver, namespace, guest):
+    outside_program("csi-provisioner")
+
+    def capacities():
+        listed = driver.cluster.get("csistoragecapacities", namespace=driver.namespace)
+        return [each["capacity"] for each in listed if each["storageClassName"] == "bulkhead-disk"]
+
+    # The scheduler hears of an inline volume only once a minute, so it nearly always tries the node that is full.
+    for attempt in range(3):
+        slowly(lambda: capacities() == ["1016Mi"] * 2, "both nodes are known to be empty")
+        filler = namespace.create_pod("filler", {"v": inline(size="900Mi")}, nodeName=LAB_NODE).wait_running()
+        pod = namespace.create_pod(
+            f"p{attempt}", {"v": ephemeral("bulkhead-disk", "600Mi")}, affinity=preferring(LAB_NODE)
+        )
+        assert node_of(pod) == guest.name
+        if any("no room in the node's budget" in event["message"] for event in namespace.events(f"{pod.name}-v")):
+            return
+        filler.delete()
+        pod.delete()
+    pytest.fail("the scheduler never tried the full node")
+
+
+def test_a_drain_ends_the_pods_and_their_successors_start_on_the_other_node(driver, namespace, cluster, guest):
+    volumes = {"disk": inline(size="16Mi"), "sparse": DURABLE["unreserved"], "memory": FLEETING["memory"]}
+    template = pod_manifest("", volumes, labels={"app": "drained"}, affinity=preferring(guest.name))
+    spec = {
+        "selector": {"matchLabels": {"app": "drained"}},
+        "template": {key: template[key] for key in ("metadata", "spec")},
+    }
+    namespace.apply({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "drained"}, "spec": spec})
+    (first,) = slowly(namespace.pods, "its pod exists")
+    assert node_of(first) == guest.name
+    try:
+        cluster.kubectl("drain", guest.name, "--ignore-daemonsets", timeout=600)
+        (second,) = namespace.pods()
+        assert node_of(second) == LAB_NODE
+        assert driver.stored() == []
+    finally:
+        cluster.kubectl("uncordon", guest.name)
+
+
+def test_a_reboot_and_power_cuts_keep_all_that_was_fsynced_and_leak_nothing(driver, namespace, guest):
+    writer = Writer(namespace, "writer", DURABLE | FLEETING)
+    writer.pod.wait_running()
+
+    def cut_while_volumes_are_made(name):
+        kinds = [inline(size="8Mi"), inline(size="1Gi", reserve="false"), inline(size="8Mi", medium="Memory")]
+        begun.append(namespace.create_pod(name, {f"v{number}": kinds[number % 3] for number in range(9)}))
+        guest.sh(f'until set -- {DATA_DIR}/inline/*/pending.json; [ -e "$1" ]; do sleep 0.05; done')
+        guest.cut_power()
+        guest.power_on()
+
+    begun = []
+    for interrupt in (lambda name: guest.reboot(), cut_while_volumes_are_made, cut_while_volumes_are_made):
+        runs, container = len(writer.acknowledged), writer.pod.container_status()["containerID"]
+        with writer.watched():
+            interrupt(f"begun-{len(begun)}")
+        assert len(writer.acknowledged) == runs + 1
+
+        def has_restarted(container=container):
+            status = writer.pod.container_status()
+            return status.get("containerID") != container and "running" in status["state"]
+
+        slowly(has_restarted, "the writer runs again")
+        writer.assert_whole(DURABLE)
+        assert not writer.acknowledged.keys() & set(writer.pod.sh("ls /memory /unsafe").split())
+        if begun:
+            assert begun[-1].wait_running().fill("/v0") <= 8 * MIB
+            begun[-1].delete()
+    assert [each["state"] for each in driver.volumes()] == ["ready"] * len(writer.volumes)
+    assert not driver.metric("bulkhead_volume_abnormal")
