@@ -2,9 +2,10 @@
 
 import json
 
+from bulkhead.cluster.client.growth_request import LONGEST_ANNOTATION
 from bulkhead.quantity import format_bytes
 from bulkhead.volumes import charges
-from bulkhead.volumes.request import attributes
+from bulkhead.volumes.request import attributes, grow
 
 TABLES = {
     "keys": attributes.KEYS,
@@ -24,6 +25,11 @@ TABLES = {
     "largestUnreservedSize": attributes.LARGEST_UNRESERVED_SIZE,
     "largestUnreservedSizeText": format_bytes(attributes.LARGEST_UNRESERVED_SIZE),
     "largestId": attributes.MAX_OWNER_ID,
+    "leastBandwidth": attributes.LEAST_BANDWIDTH,
+    "leastBandwidthText": format_bytes(attributes.LEAST_BANDWIDTH),
+    "fewestIops": attributes.FEWEST_IOPS,
+    "longestGrowAnnotation": LONGEST_ANNOTATION,
+    "mostGrowEntries": grow.MOST_ENTRIES,
 }
 
 if __name__ == "__main__":

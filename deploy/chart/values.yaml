@@ -33,13 +33,18 @@ unreserved:
   # Accept `reserve: "false"`: the size is only a ceiling, and the volume takes from the node what it holds.
   enabled: false
 
+growth:
+  # Grow live volumes: inline ones by the pod annotation <driverName>/grow, and claims by their storage request.
+  # Needs Kubernetes 1.30+. Bind the ClusterRole <release>-grow to those who may write the annotation.
+  enabled: false
+
 adopt:
   # Turn the disk emptyDirs of new pods into unreserved volumes, in namespaces with the label <driverName>/adopt.
   # Needs unreserved.enabled, and Kubernetes 1.34+ with MutatingAdmissionPolicy.
   enabled: false
   # For a volume that neither its pod nor its namespace gives a size.
   defaultSize: 10Gi
-  # Further attributes of adopted volumes: crashSafe, evictAt, mode, nodev, noexec, nosuid or owner.
+  # Further attributes of adopted volumes: crashSafe, evictAt, maxBandwidth, maxIOPS, mode, nodev, noexec, nosuid or owner.
   attributes: {}
   # Names of volumes that are never adopted. GCS FUSE looks for this one among the node's emptyDirs.
   keepVolumes: [gke-gcsfuse-tmp]
@@ -87,6 +92,16 @@ claims:
       requests: {cpu: 10m, memory: 32Mi}
     # Laid over the chart's own. Under SELinux the sidecar needs `seLinuxOptions: {type: spc_t}` to reach the driver.
     securityContext: {}
+  # With growth.enabled, one pod for the cluster. It has the provisioner's securityContext.
+  resizer:
+    image:
+      repository: registry.k8s.io/sig-storage/csi-resizer
+      tag: v2.2.0
+      digest: ""
+      pullPolicy: IfNotPresent
+    resources:
+      requests: {cpu: 10m, memory: 32Mi}
+    tolerations: []
 
 metrics:
   # Serves /metrics, /volumes for `kubectl bulkhead`, and /healthz and /livez for the probes.

@@ -1,7 +1,7 @@
 """The frozen values that the layers share. Sizes are bytes."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from fractions import Fraction
 from typing import Protocol
@@ -71,7 +71,7 @@ class Asked:
 
 @dataclass(frozen=True, slots=True)
 class Spec:
-    """What a volume is, with every default filled in. Fixed when the volume is made."""
+    """What a volume is, with every default filled in. Only growth changes it."""
 
     fs_type: FsType
     size: int
@@ -86,10 +86,16 @@ class Spec:
     uid: int = 0  # of the root
     gid: int = 0  # likewise, where the pod has no fsGroup
     reserve: bool = True
+    max_bandwidth: int | None = None  # bytes a second
+    max_iops: int | None = None
 
     @property
     def medium(self) -> Medium:
         return self.fs_type.medium
+
+    @property
+    def limits_io(self) -> bool:
+        return bool(self.max_bandwidth or self.max_iops)
 
     @property
     def evict_share(self) -> Fraction | None:
@@ -110,6 +116,19 @@ class Publication:
 
 
 @dataclass(frozen=True, slots=True)
+class Growth:
+    """The figures that a volume will have once it has grown."""
+
+    size: int
+    inodes: int | None
+    evict_at: int | None
+    charge: int
+    withheld_blocks: int = 0
+    image_size: int | None = None
+    blocks_before: int = 0  # of the file system; while it has no more, the growth can be undone
+
+
+@dataclass(frozen=True, slots=True)
 class Volume:
     """All that is stored about a volume. An inline volume has exactly one publication."""
 
@@ -123,6 +142,15 @@ class Volume:
     publications: tuple[Publication, ...] = ()
     image_size: int | None = None  # both None for Memory, and for a volume of 0.1.0
     sector_size: int | None = None
+    growth: Growth | None = None  # begun, and not finished
+
+    def grown(self) -> "Volume":
+        if (to := self.growth) is None:
+            return self
+        spec = replace(self.spec, size=to.size, inodes=to.inodes, evict_at=to.evict_at)
+        return replace(
+            self, spec=spec, charge=to.charge, withheld_blocks=to.withheld_blocks, image_size=to.image_size, growth=None
+        )
 
     @property
     def root_gid(self) -> int:
@@ -173,6 +201,16 @@ class Ending:
     publication: Publication
     usage: Usage | None  # None if it was unmounted, as after a reboot, or did not answer
     peak: Peak
+
+
+@dataclass(frozen=True, slots=True)
+class Traffic:
+    """Between a Disk volume and the node's disk, since it was mounted."""
+
+    reads: int
+    read_bytes: int
+    writes: int
+    written_bytes: int
 
 
 @dataclass(frozen=True, slots=True)

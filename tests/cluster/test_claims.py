@@ -1,6 +1,7 @@
 """Generic ephemeral volumes, with the real external-provisioner as the chart's sidecar."""
 
 import json
+import time
 
 import pytest
 
@@ -142,3 +143,31 @@ def test_claims_are_served_without_capacity_tracking(driver, namespace):
     pod = namespace.create_pod("app", {"disk": ephemeral("bulkhead-disk", "8Mi")}).wait_running()
     assert pod.mount("/disk")[1] == "ext4"
     assert not capacities(driver)
+
+
+def test_claims_grow_by_their_storage_request(request, driver, namespace, scratch):
+    claims = {"storageClasses": {"xfs": {"parameters": {"csi.storage.k8s.io/fstype": "xfs"}}}}
+    if driver.cluster.is_lab:
+        images.wrap_program(outside_program("csi-resizer"), "localhost/csi-resizer:test", scratch / "resizer.tar")
+        request.getfixturevalue("lab").load_image(scratch / "resizer.tar")
+        claims["resizer"] = {"image": {"repository": "localhost/csi-resizer", "tag": "test"}}
+    driver.configure(driver.values | {"claims": driver.values["claims"] | claims, "growth": {"enabled": True}})
+    sizes = {"memory": (16, 48), "xfs": (300, 400)}
+    volumes = {name: ephemeral(f"bulkhead-{name}", f"{first}Mi") for name, (first, _) in sizes.items()}
+    pod, scope = namespace.create_pod("app", volumes).wait_running(), f"--namespace={namespace.name}"
+    for name, (_, size) in sizes.items():
+        patch = json.dumps({"spec": {"resources": {"requests": {"storage": f"{size}Mi"}}}})
+        driver.cluster.kubectl("patch", "pvc", scope, f"app-{name}", f"--patch={patch}")
+
+    def grown():
+        # Kubelet looks at a pod's claims once a minute, or when the pod changes.
+        driver.cluster.kubectl("annotate", "pod", scope, "app", "--overwrite", f"test/now={time.time()}")
+        found = {name: namespace.get("pvc", f"app-{name}")["status"]["capacity"]["storage"] for name in sizes}
+        assert found == {name: f"{size}Mi" for name, (_, size) in sizes.items()}
+        return True
+
+    eventually(grown, "the claims to grow", interval=1)
+    for name, (_, size) in sizes.items():
+        assert 0.97 * size * MIB <= pod.fill(f"/{name}") <= size * MIB
+    log = driver.cluster.kubectl("logs", f"--namespace={driver.namespace}", "deployment/bulkhead-resizer").stdout
+    assert "forbidden" not in log

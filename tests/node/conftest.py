@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from bulkhead.linux import mounts
+from tests.node.api import Api
 from tests.node.launcher import Launcher
 from tests.node.workload import run
 from tests.support.driver import Driver
@@ -59,6 +60,12 @@ def make_driver(launcher, request):
 @pytest.fixture
 def driver(make_driver):
     return make_driver("--controller", "--disk-budget=100%").start()
+
+
+@pytest.fixture
+def api():
+    with contextlib.closing(Api()) as server:
+        yield server
 
 
 @pytest.fixture

@@ -32,7 +32,7 @@ _WRAPPED = [
     (syscalls, "call"),
     (programs, "run"),
 ]
-_OPERATIONS = ("publish", "unpublish", "create_claim", "delete_claim")
+_OPERATIONS = ("publish", "unpublish", "create_claim", "delete_claim", "grow")
 
 _current = threading.local()
 

@@ -73,6 +73,12 @@ class PodVolume:
     def stats(self):
         return self.driver.client.stats(self.id, self.target)
 
+    def expand(self, size, limit=0):
+        """For a claim. Returns its size."""
+        wanted = csi.CapacityRange(required_bytes=size, limit_bytes=limit)
+        request = csi.NodeExpandVolumeRequest(volume_id=self.id, volume_path=str(self.target), capacity_range=wanted)
+        return self.driver.client.node.NodeExpandVolume(request, timeout=TIMEOUT).capacity_bytes
+
     def mount(self):
         return next((entry for entry in self.driver.mounts() if entry.path == str(self.target)), None)
 

@@ -75,7 +75,7 @@ def _become_driver(arguments, environment, log, constants):
 def _serve():
     for name in [name for name in os.environ if name.startswith(("BULKHEAD_", "KUBERNETES_", "CSI_"))]:
         del os.environ[name]
-    for module in ("bulkhead.cli.main", "bulkhead.cli.serve"):
+    for module in ("bulkhead.cli.main", "bulkhead.cli.serve", "bulkhead.cluster.agent"):
         importlib.import_module(module)
     for line in sys.stdin:
         question = json.loads(line)

@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from bulkhead.linux.syscalls import CAP_SYS_RESOURCE, has_capability
 from tests.node.kubelet import FS_TYPES, GIB
 from tests.support.needs import outside_program
 
@@ -36,7 +37,9 @@ def sanity(driver, *flags):
 
 
 @pytest.mark.parametrize("fs_type", FS_TYPES)
-def test_csi_sanity_passes_over_the_whole_lifecycle(driver, fs_type):
+def test_csi_sanity_passes_over_the_whole_lifecycle(make_driver, fs_type):
+    grows = fs_type != "ext4" or has_capability(CAP_SYS_RESOURCE)
+    driver = make_driver("--controller", "--disk-budget=100%", f"--allow-growth={grows}").start()
     parameters = driver.root / "parameters.yaml"
     parameters.write_text("medium: Memory" if fs_type == "tmpfs" else f"csi.storage.k8s.io/fstype: {fs_type}")
     # It runs this on each target that it has published, and again after the unpublish.
@@ -49,6 +52,7 @@ def test_csi_sanity_passes_over_the_whole_lifecycle(driver, fs_type):
     spy.chmod(0o755)
     passed = sanity(driver, f"--csi.testvolumeparameters={parameters}", f"--csi.checkpathcmd={spy}")
     assert {"Node Service should work", "Node Service should be idempotent"} <= set(passed)
+    assert sum("NodeExpandVolume" in name for name in passed) == (4 if grows else 0)
     assert set(seen.read_text().split()) == {fs_type}
     assert not driver.leftovers()
 

@@ -27,13 +27,13 @@ def test_a_guests_network_leads_nowhere_else(guest):
 
 
 def test_doctor_passes(guest):
-    found = guest.sh(f"{project.ENTER}; python3 -m bulkhead doctor --allow-unreserved")
+    found = guest.sh(f"{project.ENTER}; python3 -m bulkhead doctor --allow-unreserved --allow-growth")
     verdicts = {
         name: verdict for verdict, name, _ in (re.split(r" {2,}", row, maxsplit=2) for row in found.splitlines())
     }
     # There is no kubelet and no API here.
     assert {name for name, verdict in verdicts.items() if verdict != "ok"} == {"propagation", "API"}, found
-    assert {"tmpfs", "ext4", "xfs", "unreserved"} < verdicts.keys()
+    assert {"tmpfs", "ext4", "xfs", "unreserved", "growing ext4"} < verdicts.keys()
 
 
 def test_the_loop_module_may_be_unloaded_and_have_partitions(guest):
@@ -42,6 +42,10 @@ def test_the_loop_module_may_be_unloaded_and_have_partitions(guest):
 
 def test_fsynced_files_are_whole_after_a_loss_of_the_disks_write_cache(guest):
     assert project.pytest_in(guest, "tests/vm/in_guest/test_flushes.py")
+
+
+def test_limits_on_io_hold(guest):
+    assert project.pytest_in(guest, "tests/vm/in_guest/test_io_limits.py")
 
 
 def test_the_node_tests_pass(guest):

@@ -22,7 +22,7 @@ LAB_NODE = "lab-node"
 BUDGET = 1024 * MIB
 OLD_IMAGE, PROVISIONER_IMAGE = "localhost/bulkhead:0.1.0", "localhost/csi-provisioner:test"
 SHARED_VALUES = {"diskBudget": str(BUDGET), "maxUnavailable": "100%"}
-VALUES = SHARED_VALUES | {"unreserved": {"enabled": True}, "adopt": {"enabled": True}, "scheduling": {"enabled": True}}
+VALUES = SHARED_VALUES | {feature: {"enabled": True} for feature in ("unreserved", "adopt", "scheduling", "growth")}
 if HAS_CLAIMS := bool(shutil.which("csi-provisioner")):
     sidecar = {"image": {"repository": "localhost/csi-provisioner", "tag": "test"}}
     VALUES["claims"] = {"enabled": True, "provisioner": sidecar}
@@ -107,6 +107,14 @@ def node_of(pod):
     return pod.wait_running().get()["spec"]["nodeName"]
 
 
+def grow(pod, **sizes):
+    """In MiB."""
+    annotation = "bulkhead.csi/grow=" + ",".join(f"{name}={size}Mi" for name, size in sizes.items())
+    pod.cluster.kubectl("annotate", "--overwrite", "pod", f"--namespace={pod.namespace}", pod.name, annotation)
+    for name in sizes:
+        pod.wait_for_event("VolumeGrown", f'"{name}"')
+
+
 def test_an_upgrade_from_the_first_release_loses_nothing_of_a_writing_pod(release, released, namespace):
     release.chart = released.source / "deploy/chart"
     release.configure(SHARED_VALUES | {"image": {"tag": "0.1.0"}})
@@ -120,10 +128,12 @@ def test_an_upgrade_from_the_first_release_loses_nothing_of_a_writing_pod(releas
     with writer.watched():
         assert len(writer.acknowledged) == 1, "the container was restarted"
     writer.assert_whole()
+    grow(writer.pod, ext4=128, xfs=400, memory=128, unsafe=128)
+    writer.assert_whole()
     assert {(each["state"], each["usedBytes"] > 0) for each in release.volumes()} == {("ready", True)}
 
 
-def test_each_medium_and_an_adopted_emptydir_is_bounded(driver, namespace):
+def test_each_medium_and_an_adopted_emptydir_is_bounded_and_can_grow(driver, namespace):
     volumes = {
         "memory": inline(size="16Mi", medium="Memory"),
         "ext4": inline(size="16Mi"),
@@ -137,6 +147,8 @@ def test_each_medium_and_an_adopted_emptydir_is_bounded(driver, namespace):
     for name in volumes:
         size = (300 if name == "xfs" else 16) * MIB
         assert 0.97 * size <= pod.fill(f"/{name}") <= size
+    grow(pod, ext4=40, adopted=40)
+    assert all(0.99 * 40 * MIB <= pod.fill(f"/{name}") <= 40 * MIB for name in ("ext4", "adopted"))
     assert (pod.phase, pod.container_status()["restartCount"]) == ("Running", 0)
     assert "FAIL" not in driver.pod().exec("bulkhead", "doctor").stdout
 
@@ -155,6 +167,18 @@ def test_page_cache_and_io_are_charged_to_the_pod_and_not_to_the_driver(driver, 
     pod.sh("dd if=/dev/zero of=/v/file bs=1M count=96 conv=fsync")
     assert min(figures(pod)) >= 96 * MIB
     assert all(after - earlier < 16 * MIB for after, earlier in zip(figures(driver.pod()), before, strict=True))
+
+
+def test_a_limit_on_io_holds_for_each_container_from_its_first_write(driver, namespace, guest):
+    write = "time -f %e dd if=/dev/zero of=/v/file bs=64k count=80 oflag=direct 2>&1 | tail -n 1"
+    first = pod_manifest("", {"v": {}}, script=write)["spec"]["containers"][0] | {"name": "first"}
+    volumes = {"v": inline(size="16Mi", maxBandwidth="512Ki")}
+    pod = namespace.create_pod("slow", volumes, initContainers=[first]).wait_running()
+    guest.sh("systemctl daemon-reload")
+    assert [float(pod.logs("first")), float(pod.sh(write))] == pytest.approx([10, 10], rel=0.1)
+    assert driver.metric("bulkhead_volume_written_bytes_total", pod="slow") >= 10 * MIB
+    pod.delete()
+    assert guest.sh("cat /sys/fs/cgroup/kubepods.slice/io.max") == ""
 
 
 def test_the_extended_resource_spreads_pods_that_would_rather_share_a_node(driver, namespace, guest):
@@ -207,7 +231,7 @@ def test_a_drain_ends_the_pods_and_their_successors_start_on_the_other_node(driv
 
 def test_a_reboot_and_power_cuts_keep_all_that_was_fsynced_and_leak_nothing(driver, namespace, guest):
     writer = Writer(namespace, "writer", DURABLE | FLEETING)
-    writer.pod.wait_running()
+    grow(writer.pod.wait_running(), ext4=200, unreserved=2048)
 
     def cut_while_volumes_are_made(name):
         kinds = [inline(size="8Mi"), inline(size="1Gi", reserve="false"), inline(size="8Mi", medium="Memory")]

@@ -10,7 +10,12 @@ groups:
           summary: >-
             Volume {{ $labels.volume }} of {{ $labels.namespace }}/{{ $labels.pod }}
             is {{ $value | humanizePercentage }} full.
-          description: Writes will fail with ENOSPC. Raise the volume's size, or have the pod delete files.
+          description: >-
+            Writes will fail with ENOSPC. Have the pod delete files, or raise the volume's size. With growth.enabled,
+            an inline volume grows by
+            `kubectl annotate --overwrite pod -n {{ $labels.namespace }} {{ $labels.pod }}
+            bulkhead.csi/grow={{ $labels.volume }}=SIZE`,
+            and a claim by its storage request.
       - alert: BulkheadVolumeNearlyOutOfInodes
         expr: bulkhead_volume_inodes_used / bulkhead_volume_inodes > 0.9
         for: 5m
@@ -20,7 +25,10 @@ groups:
           summary: >-
             Volume {{ $labels.volume }} of {{ $labels.namespace }}/{{ $labels.pod }}
             has used {{ $value | humanizePercentage }} of its inodes.
-          description: New files will fail with ENOSPC. Raise the attribute `inodes`, or the size.
+          description: >-
+            New files will fail with ENOSPC. Raise the attribute `inodes`, or the size. With growth.enabled, an inline
+            volume grows by `kubectl annotate --overwrite pod -n {{ $labels.namespace }} {{ $labels.pod }}
+            bulkhead.csi/grow={{ $labels.volume }}=SIZE`.
       - alert: BulkheadVolumeAbnormal
         expr: bulkhead_volume_abnormal == 1
         for: 2m

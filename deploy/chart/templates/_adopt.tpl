@@ -40,17 +40,28 @@
   "crashSafe" $boolean "noexec" $boolean "nosuid" $boolean "nodev" $boolean
   "mode" (list "^0?[0-7]{3,4}$" "an octal mode such as \"1777\"")
   "owner" (list "^[0-9]{1,10}(:[0-9]{1,10})?$" "UID or UID:GID, such as \"1000:1000\"")
+  "maxBandwidth" (list `^[0-9]{1,9}(\.[0-9]{1,9})?([KMG]i|[kMG])?(/s)?$` "a quantity of bytes a second, such as 50Mi")
+  "maxIOPS" (list "^[0-9]{1,9}$" "a whole number, such as \"500\"")
   "evictAt" (list `^(100(\.0{1,6})?|[1-9][0-9]?(\.[0-9]{1,6})?)%$` "a share from 1% to 100%")
 -}}
 {{- range $key, $value := (include "bulkhead.adopt.values" . | fromJson).attributes -}}
 {{- $form := get $forms $key -}}
-{{- $text := toString $value | trim -}}
+{{- $text := kindIs "float64" $value | ternary (int64 $value) $value | toString | trim -}}
 {{- if not $form -}}
 {{- fail (printf "adopt.attributes.%s cannot be given to every adopted volume; use only %s" $key (keys $forms | sortAlpha | join ", ")) -}}
 {{- else if not (regexMatch (first $form) $text) -}}
 {{- fail (printf "adopt.attributes.%s %q would get pods refused; write %s" $key $text (last $form)) -}}
 {{- end -}}
 {{- $_ := set $attributes $key $text -}}
+{{- end -}}
+{{- with $attributes.maxBandwidth -}}
+{{- if lt (trimSuffix "/s" . | include "bulkhead.bytes" | float64) (include "bulkhead.table.leastBandwidth" $ | float64) -}}
+{{- fail (printf "adopt.attributes.maxBandwidth %q would get pods refused; write at least %s" . (include "bulkhead.table.leastBandwidthText" $ | trimAll "\"")) -}}
+{{- end -}}
+{{- end -}}
+{{- $fewestIops := include "bulkhead.table.fewestIops" . -}}
+{{- if and $attributes.maxIOPS (lt (float64 $attributes.maxIOPS) (float64 $fewestIops)) -}}
+{{- fail (printf "adopt.attributes.maxIOPS %q would get pods refused; write at least %s" $attributes.maxIOPS $fewestIops) -}}
 {{- end -}}
 {{- $largestId := include "bulkhead.table.largestId" . -}}
 {{- range get $attributes "owner" | splitList ":" -}}

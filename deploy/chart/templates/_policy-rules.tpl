@@ -59,6 +59,7 @@ strings.quote(size({{ . }}) > 40 ? {{ . }}.substring(0, 37) + '...' : {{ . }})
   message: |-
     [v.attributes.filter(key, {{ $unknown }}).min()]
     .map(key, 'unknown attribute ' + {{ include "bulkhead.cel.quoted" "key" }} + '; use ' + [
+        ['bandw|bps|throughput', 'maxBandwidth'], ['iops', 'maxIOPS'],
         ['fs.?type', 'csi.fsType'], ['k8s.*size', 'csi.storage.k8s.io/size'], ['evic', 'evictAt'], ['inod', 'inodes'],
         ['siz|capac|storage|limit', 'size'], ['med|type', 'medium'], ['mod', 'mode'], ['exe', 'noexec'], ['crash|safe', 'crashSafe'],
         ['suid', 'nosuid'], ['dev', 'nodev'], ['own|uid|user', 'owner'], ['reserv', 'reserve']
@@ -84,6 +85,11 @@ strings.quote(size({{ . }}) > 40 ? {{ . }}.substring(0, 37) + '...' : {{ . }})
 - refuse: v.typed.{{ . }} != '' && v.fs != 'ext4'
   message: |-
     '{{ . }}: "' + v.typed.{{ . }} + '" applies only to Disk with ext4, not to ' + v.fs + '; remove it'
+{{- end }}
+{{- range list "maxBandwidth" "maxIOPS" }}
+- refuse: v.typed.{{ . }} != '' && v.fs == 'tmpfs'
+  message: |-
+    {{ include "bulkhead.cel.about" . }} + ' applies only to Disk, not to Memory; remove it'
 {{- end }}
 {{- if not (.Values.unreserved).enabled }}
 - refuse: v.typed.reserve == 'false'
@@ -182,4 +188,25 @@ strings.quote(size({{ . }}) > 40 ? {{ . }}.substring(0, 37) + '...' : {{ . }})
   message: |-
     {{ include "bulkhead.cel.about" "evictAt" }} +
     ' is above the size and could never be reached; write a share such as 90%'
+
+{{- $rate := "[v.typed.maxBandwidth.endsWith('/s') ? v.typed.maxBandwidth.substring(0, size(v.typed.maxBandwidth) - 2) : string(v.typed.maxBandwidth)]" }}
+- refuse: |-
+    v.typed.maxBandwidth != '' && {{ $rate }}
+    .all(rate, !{{ include "bulkhead.cel.isQuantity" "rate" }})
+  message: |-
+    {{ $rate }}.map(rate,
+    'maxBandwidth: ' + {{ include "bulkhead.cel.quoted" "rate" }} +
+    {{- include "bulkhead.cel.notAQuantity" "rate" | nindent 4 }})[0]
+- refuse: |-
+    v.typed.maxBandwidth != '' && {{ $rate }}
+    .all(rate, {{ include "bulkhead.cel.isQuantity" "rate" }} &&
+      (!quantity(rate).isGreaterThan(quantity('{{ sub (include "bulkhead.table.leastBandwidth" .) 1 }}')) || quantity(rate).isGreaterThan(quantity('9223372036854771712'))))
+  message: |-
+    {{ include "bulkhead.cel.about" "maxBandwidth" }} +
+    ' counts bytes a second, and is below ' + {{ include "bulkhead.table.leastBandwidthText" . }} + ' or does not fit 64 bits; write one such as 50Mi'
+{{- $fewestIops := include "bulkhead.table.fewestIops" . }}
+- refuse: "v.typed.maxIOPS != '' && (!v.typed.maxIOPS.matches('^[0-9]{1,9}$') || int(v.typed.maxIOPS) < {{ $fewestIops }})"
+  message: |-
+    {{ include "bulkhead.cel.about" "maxIOPS" }} +
+    ' is not a whole number from {{ $fewestIops }} to 999999999; write one such as "500"'
 {{- end }}

@@ -1,5 +1,5 @@
 {{/* Generated from the driver's tables by `make tables`. Do not edit. Each value is JSON, and so CEL. */}}
-{{- define "bulkhead.table.keys" }}["csi.storage.k8s.io/size", "size", "medium", "inodes", "mode", "noexec", "crashSafe", "evictAt", "nosuid", "nodev", "owner", "reserve"]{{ end }}
+{{- define "bulkhead.table.keys" }}["csi.storage.k8s.io/size", "size", "medium", "inodes", "mode", "noexec", "crashSafe", "evictAt", "nosuid", "nodev", "owner", "reserve", "maxBandwidth", "maxIOPS"]{{ end }}
 {{- define "bulkhead.table.ignoredPrefixes" }}["csi.storage.k8s.io/", "storage.kubernetes.io/"]{{ end }}
 {{- define "bulkhead.table.mostAttributes" }}64{{ end }}
 {{- define "bulkhead.table.longestValue" }}4096{{ end }}
@@ -16,3 +16,8 @@
 {{- define "bulkhead.table.largestUnreservedSize" }}4398046511104{{ end }}
 {{- define "bulkhead.table.largestUnreservedSizeText" }}"4Ti"{{ end }}
 {{- define "bulkhead.table.largestId" }}4294967294{{ end }}
+{{- define "bulkhead.table.leastBandwidth" }}65536{{ end }}
+{{- define "bulkhead.table.leastBandwidthText" }}"64Ki"{{ end }}
+{{- define "bulkhead.table.fewestIops" }}10{{ end }}
+{{- define "bulkhead.table.longestGrowAnnotation" }}4096{{ end }}
+{{- define "bulkhead.table.mostGrowEntries" }}64{{ end }}

@@ -13,6 +13,7 @@
   "MAX_VOLUME_SIZE" .Values.maxVolumeSize
   "DEFAULT_DISK_SIZE" .Values.defaultDiskSize
   "ALLOW_UNRESERVED" (.Values.unreserved).enabled
+  "ALLOW_GROWTH" (.Values.growth).enabled
   "SET_ASIDE" .Values.setAside
   "EVICTION" (include "bulkhead.eviction" .)
   "KUBELET_CA_FILE" (and .Values.kubeletCA "/etc/bulkhead/kubelet-ca.crt")

@@ -12,6 +12,9 @@ provisioner: {{ $.Values.driverName | quote }}
 # The volume is made on the node that the scheduler picks for the pod.
 volumeBindingMode: WaitForFirstConsumer
 reclaimPolicy: Delete
+{{- if include "bulkhead.grows" $ }}
+allowVolumeExpansion: true
+{{- end }}
 {{- with $class }}
 {{ toYaml . }}
 {{- end }}

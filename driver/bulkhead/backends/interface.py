@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Protocol
 
 from bulkhead.linux.reaper import Reaper
-from bulkhead.model import FsType, Spec, Usage, Volume
+from bulkhead.model import FsType, Spec, Traffic, Usage, Volume
 
 LABEL_PREFIX = "bulkhead-"
 IMAGE, MOUNT, REMOUNT = "image", "mount", "staging"
@@ -48,10 +48,15 @@ class ReadyMount:
     withheld_blocks: int = 0
     image_size: int | None = None
     sector_size: int | None = None
+    is_new: bool = True  # False if it kept its data
 
     def recorded_in(self, volume: Volume) -> Volume:
         return replace(
-            volume, withheld_blocks=self.withheld_blocks, image_size=self.image_size, sector_size=self.sector_size
+            volume,
+            withheld_blocks=self.withheld_blocks,
+            image_size=self.image_size,
+            sector_size=self.sector_size,
+            growth=None if self.is_new else volume.growth,
         )
 
 
@@ -102,6 +107,24 @@ class Backend(Protocol):
 
     def allow(self, volume: Volume, root: int, most: int) -> None:
         """Let an unreserved volume hold only `most` bytes, until the next call or its unmount."""
+
+    def plan_growth(self, home: Home, volume: Volume, root: int) -> Volume:
+        """Fill in this backend's figures in `volume.growth`, or raise if it cannot grow. Changes nothing."""
+
+    def grow(self, home: Home, volume: Volume, root: int) -> None:
+        """Carry out `volume.growth`, from wherever an earlier call stopped."""
+
+    def undo_growth(self, home: Home, volume: Volume, root: int) -> bool:
+        """After `grow` has failed. False if it is too late."""
+
+    def check_io_limits(self) -> None:
+        """Raise `NotPossible` if this node cannot limit a volume's I/O."""
+
+    def limit_io(self, volume: Volume, root: int) -> None:
+        """Hold all pods to the volume's limits, until `unmounting`. Can be repeated."""
+
+    def traffic(self, home: Home) -> Traffic | None:
+        """None if it has no device."""
 
     def in_use(self, home: Home) -> bool:
         """Whether anything on the node has the volume mounted or open."""

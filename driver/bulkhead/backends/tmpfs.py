@@ -10,7 +10,7 @@ from bulkhead.backends.own_mounts import device_of, is_tmpfs_anywhere
 from bulkhead.linux import mounts
 from bulkhead.linux.loop_pool import LoopPool
 from bulkhead.linux.reaper import Reaper
-from bulkhead.model import Spec, Usage, Volume
+from bulkhead.model import Spec, Traffic, Usage, Volume
 
 OWN_INODES = 1  # the root
 
@@ -33,12 +33,9 @@ class TmpfsBackend:
     @contextmanager
     def create(self, home: Home, volume: Volume, flags: Collection[str]) -> Iterator[ReadyMount]:
         spec = volume.spec
-        if spec.size <= 0 or not spec.inodes:
-            raise ValueError("tmpfs reads a cap of 0 as no cap")
         options = {
             "source": home.label,
-            "size": str(spec.size),
-            "nr_inodes": str(spec.inodes + OWN_INODES),
+            **_caps(spec),
             "mode": f"{with_group(spec.mode, volume.group):o}",
             "uid": str(spec.uid),
             "gid": str(volume.root_gid),
@@ -66,6 +63,24 @@ class TmpfsBackend:
     def allow(self, volume: Volume, root: int, most: int) -> None:
         raise ValueError("only a Disk volume can be unreserved")
 
+    def plan_growth(self, home: Home, volume: Volume, root: int) -> Volume:
+        return volume
+
+    def grow(self, home: Home, volume: Volume, root: int) -> None:
+        mounts.reconfigure(root, _caps(volume.grown().spec))
+
+    def undo_growth(self, home: Home, volume: Volume, root: int) -> bool:
+        return os.fstatvfs(root).f_blocks * os.fstatvfs(root).f_frsize < volume.grown().spec.size
+
+    def check_io_limits(self) -> None:
+        raise ValueError("only a Disk volume can have limits on I/O")
+
+    def limit_io(self, volume: Volume, root: int) -> None:
+        """It has no I/O."""
+
+    def traffic(self, home: Home) -> Traffic | None:
+        return None
+
     in_use = recognises
 
     def unmounting(self, volume: Volume | None, root: int) -> AbstractContextManager[Callable[[], None] | None]:
@@ -78,3 +93,9 @@ class TmpfsBackend:
 
     def destroy(self, home: Home, reaper: Reaper) -> None:
         """The pages went with the last mount."""
+
+
+def _caps(spec: Spec) -> dict[str, str]:
+    if spec.size <= 0 or not spec.inodes:
+        raise ValueError("tmpfs reads a cap of 0 as no cap")
+    return {"size": str(spec.size), "nr_inodes": str(spec.inodes + OWN_INODES)}

@@ -1,22 +1,25 @@
 """What `doctor` checks on the node itself. It makes real volumes, which it never attaches."""
 
+import functools
 import os
 import platform
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from bulkhead.backends.builtin import backends
 from bulkhead.backends.image import files
 from bulkhead.backends.image.backend import discard_warning
-from bulkhead.backends.interface import Home
+from bulkhead.backends.interface import Backend, Home
 from bulkhead.cli.settings import Settings
 from bulkhead.errors import BulkheadError, NotPossible
 from bulkhead.linux import mount_table, programs, syscalls
+from bulkhead.linux.cgroup import PodsCgroup
 from bulkhead.linux.files import nearest_existing, opened, reopened_directory
 from bulkhead.linux.loop_pool import LoopPool
-from bulkhead.model import GIB, MIB, FsType, Kind, Volume
+from bulkhead.model import GIB, MIB, FsType, Growth, Kind, Volume
 from bulkhead.quantity import format_bytes
 from bulkhead.volumes.budget import SET_ASIDE_HINT, Budget, room_hint
 from bulkhead.volumes.charges import spare_capacity
@@ -48,7 +51,17 @@ def node_checks(settings: Settings) -> dict[str, Callable[[], str]]:
     }
     if settings.limits.allow_unreserved:
         checks["unreserved"] = lambda: node.trial(FsType.EXT4, reserve=False)
-    return checks
+    if settings.limits.allow_growth:
+        checks |= {f"growing {each}": functools.partial(node.growth, each) for each in FsType}
+    return checks | {"limits on I/O": lambda: _io_limits(PodsCgroup(settings.pods_cgroup))}
+
+
+def _io_limits(pods: PodsCgroup) -> str:
+    """Only the volumes that ask for them need them."""
+    try:
+        return f"set in {pods.io_max_file()}"
+    except NotPossible as error:
+        return f"none, so a volume with maxBandwidth or maxIOPS is refused: {error}"
 
 
 def check_kernel() -> str:
@@ -121,20 +134,33 @@ class _Node:
         return "attached a device with direct I/O"
 
     def trial(self, fs_type: FsType, *, reserve: bool = True) -> str:
+        with self._trial_volume(fs_type, reserve=reserve) as (_, _, volume, mount), reopened_directory(mount) as root:
+            if fs_type is not FsType.TMPFS and (warning := discard_warning(volume.spec, root)):
+                raise Drawback(warning)
+            return f"made and mounted a volume of {format_bytes(_available(root))}"
+
+    def growth(self, fs_type: FsType) -> str:
+        try:
+            with self._trial_volume(fs_type) as (backend, home, volume, mount):
+                size = volume.spec.size + MIB
+                volume = replace(volume, growth=Growth(size, volume.spec.inodes, None, 0))
+                backend.grow(home, backend.plan_growth(home, volume, mount), mount)
+                return f"grew a volume from {format_bytes(volume.spec.size)} to {format_bytes(_available(mount))}"
+        except NotPossible as error:
+            raise Drawback(str(error)) from None
+
+    @contextmanager
+    def _trial_volume(self, fs_type: FsType, *, reserve: bool = True) -> Iterator[tuple[Backend, Home, Volume, int]]:
         spec = parse_attributes({} if reserve else {"reserve": "false"}, fs_type).spec(SMALLEST_SIZE[fs_type])
         with self._scratch() as (home, loops):
-            backend = backends(loops)[fs_type]
+            backend, volume = backends(loops)[fs_type], Volume("doctor", Kind.INLINE, spec, "", 0)
             backend.check_node()
             if reserve:  # sparse all the same, so that a check never takes space that the node is short of
                 files.allocate(home.image, backend.footprint(spec), sparse=True)
             else:
                 backend.allocate(home, spec)
-            with backend.create(home, Volume("doctor", Kind.INLINE, spec, "", 0), ["nosuid", "nodev"]) as mount:
-                available = os.fstatvfs(mount.fd).f_bavail * os.fstatvfs(mount.fd).f_frsize
-                with reopened_directory(mount.fd) as root:
-                    if fs_type is not FsType.TMPFS and (warning := discard_warning(spec, root)):
-                        raise Drawback(warning)
-        return f"made and mounted a volume of {format_bytes(available)}"
+            with backend.create(home, volume, ["nosuid", "nodev"]) as mount:
+                yield backend, home, mount.recorded_in(volume), mount.fd
 
     def _store(self) -> Store:
         return Store(self._dir, backends(LoopPool(str(self._dir))))
@@ -149,3 +175,8 @@ class _Node:
                 files.in_use(home.image, patience=2)  # waits for the kernel to detach it
                 loops.release(home.label)
                 loops.remove_idle(older_than=0)
+
+
+def _available(root: int) -> int:
+    counters = os.fstatvfs(root)
+    return counters.f_bavail * counters.f_frsize

@@ -91,6 +91,7 @@ PLACES = (
         "data-dir", "DIR", _path, f"records and images (default: <kubelet dir>/bulkhead, else {_STANDALONE_DATA_DIR})"
     ),
     Flag("kubelet-dir", "DIR", _path, "kubelet's --root-dir; unset means standalone"),
+    Flag("pods-cgroup", "DIR", _path, "the cgroup above all pods, for limits on I/O (default: kubelet's kubepods)"),
 )
 LIMITS = (
     Flag("disk-budget", "Q|N%", _amount, "most that all Disk volumes may be charged together", "50%"),
@@ -100,6 +101,7 @@ LIMITS = (
     Flag("default-disk-size", "Q", _default_size, "for a Disk volume with no size"),
     Flag("allow-unreserved", "", _switch, 'accept volumes with reserve: "false"', "false"),
     Flag("set-aside", "Q|N%", _amount, "hold this much of the disk for volumes in advance", "0"),
+    Flag("allow-growth", "", _switch, "grow live volumes", "false"),
 )
 SERVICE = (
     Flag("endpoint", "unix://PATH", _endpoint, "CSI socket (default: <kubelet dir>/plugins/<driver name>/csi.sock)"),

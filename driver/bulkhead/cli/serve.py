@@ -16,6 +16,7 @@ from bulkhead.cli.cluster_options import WITHOUT_API, cluster_options
 from bulkhead.cli.settings import Settings
 from bulkhead.concurrency.periodic import repeat, repeating
 from bulkhead.errors import NotPossible
+from bulkhead.linux.cgroup import PodsCgroup
 from bulkhead.linux.files import nearest_existing
 from bulkhead.linux.loop_pool import LoopPool
 from bulkhead.metrics.endpoint import serve_http
@@ -46,12 +47,17 @@ def execute(settings: Settings) -> int:
     if kubelet:
         kubelet.verify()
     loops = LoopPool(str(data_dir))
-    volumes = Manager(data_dir, kubelet, _limits(settings), backends(loops))
+    volumes = Manager(data_dir, kubelet, _limits(settings), backends(loops, PodsCgroup(settings.pods_cgroup)))
     if kubelet and settings.controller:
         require_propagation(data_dir)
     agent = _cluster_agent(settings, volumes)
     metrics = Series(volumes.stats, agent)
-    plugin = Plugin(settings.driver_name, settings.node_id, settings.controller)
+    plugin = Plugin(
+        settings.driver_name,
+        settings.node_id,
+        settings.controller,
+        settings.controller and settings.limits.allow_growth,
+    )
 
     with ExitStack() as running:
         running.callback(loops.close)
@@ -66,7 +72,10 @@ def execute(settings: Settings) -> int:
             volumes.consult(agent)
             volumes.notices.sink = agent.warn
             volumes.notices.ended = agent.ended
+            volumes.notices.news_sink = agent.tell
             agent.start()
+            if settings.limits.allow_growth:
+                volumes.promised = agent.start_growing(volumes.stats, volumes.grow).promised
             running.callback(agent.stop)
         server = serve_csi(settings.endpoint, plugin, volumes, metrics.observe_call)
         running.callback(server.stop)

@@ -13,6 +13,7 @@ class Settings:
 
     data_dir: Path
     kubelet: KubeletDir | None  # None: standalone
+    pods_cgroup: Path | None
     limits: Limits
     endpoint: Path
     node_id: str

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bulkhead.cluster.client import pod_resources
@@ -18,6 +18,7 @@ from bulkhead.cluster.eviction.evictor import Evictor
 from bulkhead.cluster.eviction.kubelet_stats import KubeletSummary
 from bulkhead.cluster.eviction.monitor import Monitor
 from bulkhead.cluster.extended_resource.advertiser import CapacityAdvertiser
+from bulkhead.cluster.growth import Grow, GrowthRequests
 from bulkhead.cluster.health import HealthReporter
 from bulkhead.concurrency.periodic import repeat
 from bulkhead.errors import Unavailable
@@ -75,6 +76,11 @@ class ClusterAgent:
         if self._options.advertise_capacity:
             repeat("advertise capacity", self._capacity.step, self._stopped)
 
+    def start_growing(self, volumes: VolumeSource, grow: Grow) -> GrowthRequests:
+        requests = GrowthRequests(volumes, grow, self._pods, self._events, self.memory_ceiling)
+        repeat("grow volumes", requests.step, self._stopped)
+        return requests
+
     def stop(self) -> None:
         """Does not wait: a thread that is in a call ends when the call does."""
         self._stopped.set()
@@ -114,6 +120,9 @@ class ClusterAgent:
 
     def empty_dirs(self) -> list[EmptyDirReport] | None:
         return self._empty_dirs.usage
+
+    def tell(self, pod: PodRef, reason: str, message: str) -> None:
+        self._events.enqueue(replace(event, type="Normal") for event in self._events.draft(pod, reason, message))
 
     def evictions(self) -> Mapping[str, int]:
         return self._evictor.counts()

@@ -6,6 +6,7 @@ import fcntl
 import os
 import platform
 import struct
+from dataclasses import dataclass
 
 from bulkhead.linux.files import reopened_directory
 
@@ -16,6 +17,9 @@ _FITRIM = _READ | _WRITE | 0x00185879
 _FS_IOC_SHUTDOWN = _READ | 0x0004587D
 _XFS_IOC_SET_RESBLKS = _READ | _WRITE | 0x00105872
 _XFS_IOC_GET_RESBLKS = _READ | 0x00105873
+_XFS_IOC_FSGEOMETRY_V1 = _READ | 0x00705864
+_XFS_IOC_FSGROWFSDATA = _WRITE | 0x0010586E
+_EXT4_IOC_RESIZE_FS = _WRITE | 0x00086610
 _NO_LOG_FLUSH = 2
 
 
@@ -55,6 +59,26 @@ def xfs_reserve(fd: int) -> int:
 
 def set_xfs_reserve(fd: int, blocks: int) -> None:
     fcntl.ioctl(fd, _XFS_IOC_SET_RESBLKS, struct.pack("QQ", blocks, 0))
+
+
+@dataclass(frozen=True, slots=True)
+class XfsGeometry:
+    group_blocks: int
+    inode_size: int
+    inode_share: int  # the most of its space that inodes may take, in percent
+    blocks: int
+
+
+def xfs_geometry(fd: int) -> XfsGeometry:
+    return XfsGeometry(*struct.unpack_from("=8xI12xIIQ", fcntl.ioctl(fd, _XFS_IOC_FSGEOMETRY_V1, bytes(112))))
+
+
+def grow_xfs(fd: int, blocks: int) -> None:
+    fcntl.ioctl(fd, _XFS_IOC_FSGROWFSDATA, struct.pack("=QI4x", blocks, xfs_geometry(fd).inode_share))
+
+
+def grow_ext4(fd: int, blocks: int) -> None:
+    fcntl.ioctl(fd, _EXT4_IOC_RESIZE_FS, struct.pack("=Q", blocks))
 
 
 def shutdown_error(directory: int) -> OSError | None:

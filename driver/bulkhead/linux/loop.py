@@ -17,7 +17,7 @@ from bulkhead.linux.files import opened, read_setting, write_setting
 
 _MAJOR = 7
 _CONTROL_DEVICE = os.makedev(10, 237)
-_LOOP_CLR_FD, _LOOP_GET_STATUS64, _LOOP_CONFIGURE = 0x4C01, 0x4C05, 0x4C0A
+_LOOP_CLR_FD, _LOOP_GET_STATUS64, _LOOP_SET_CAPACITY, _LOOP_CONFIGURE = 0x4C01, 0x4C05, 0x4C07, 0x4C0A
 _LOOP_CTL_ADD, _LOOP_CTL_REMOVE = 0x4C80, 0x4C81
 _AUTOCLEAR, _DIRECT_IO = 0x4, 0x10
 _INFO = struct.Struct("=QQQ16x8xII64s112x")  # of loop_info64: device, inode, block device, key size, flags, file name
@@ -90,6 +90,18 @@ class LoopDevice:
         """The device numbers of it and its partitions."""
         directory = f"/sys/block/{self.name}"
         return set(map(_number_in, [f"{directory}/dev", *glob.glob(f"{directory}/{self.name}p*/dev")]))
+
+    def device_number(self) -> int:
+        return os.makedev(_MAJOR, self.number << _partition_bits())
+
+    def counters(self) -> tuple[int, int, int, int]:
+        """Reads, bytes read, writes and bytes written, since the device was added."""
+        reads, _, sectors_read, _, writes, _, sectors_written, *_ = read_setting(f"/sys/block/{self.name}/stat").split()
+        return int(reads), 512 * int(sectors_read), int(writes), 512 * int(sectors_written)
+
+    def follow_file_size(self) -> None:
+        with self.open(os.O_RDWR) as fd:
+            fcntl.ioctl(fd, _LOOP_SET_CAPACITY)
 
     def refuse_discards(self) -> None:
         """A discard would punch a hole in the file and give its space away. The setting lasts until `remove`."""

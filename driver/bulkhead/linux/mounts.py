@@ -26,7 +26,8 @@ FLAGS = {
 _MS_REMOUNT, _MS_BIND, _MS_REC, _MS_PRIVATE, _MS_RELATIME = 0x20, 0x1000, 0x4000, 0x40000, 0x200000
 _MNT_DETACH, _UMOUNT_NOFOLLOW = 0x2, 0x8
 _CLOEXEC = 0x1
-_FSCONFIG_SET_FLAG, _FSCONFIG_SET_STRING, _FSCONFIG_CMD_CREATE = 0, 1, 6
+_FSCONFIG_SET_FLAG, _FSCONFIG_SET_STRING, _FSCONFIG_CMD_CREATE, _FSCONFIG_CMD_RECONFIGURE = 0, 1, 6, 7
+_FSPICK_EMPTY_PATH = 0x8
 _OPEN_TREE_CLONE, _AT_EMPTY_PATH = 0x1, 0x1000
 _MOVE_MOUNT_EMPTY_PATHS = 0x4 | 0x40
 _CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
@@ -38,10 +39,7 @@ def detached(
 ) -> Iterator[int]:
     """A new mount. Options go to the kernel one by one, never as a joined string. None marks a bare option."""
     with closing(syscalls.call("fsopen", fs_type, _CLOEXEC)) as context:
-        for key, value in options.items():
-            syscalls.call(
-                "fsconfig", context, _FSCONFIG_SET_FLAG if value is None else _FSCONFIG_SET_STRING, key, value, 0
-            )
+        _set_options(context, options)
         for key in if_known:
             try:
                 syscalls.call("fsconfig", context, _FSCONFIG_SET_FLAG, key, None, 0)
@@ -52,6 +50,13 @@ def detached(
         mount = syscalls.call("fsmount", context, _CLOEXEC, sum(FLAGS[flag][0] for flag in set(flags)))
     with closing(mount):
         yield mount
+
+
+def reconfigure(root: int, options: Mapping[str, str | None]) -> None:
+    """Change some options of a mounted file system, for all its mounts. The others stay."""
+    with closing(syscalls.call("fspick", root, "", _CLOEXEC | _FSPICK_EMPTY_PATH)) as context:
+        _set_options(context, options)
+        syscalls.call("fsconfig", context, _FSCONFIG_CMD_RECONFIGURE, None, None, 0)
 
 
 def is_supported(fs_type: str) -> bool:
@@ -119,3 +124,8 @@ def enter_private_namespace() -> bool:
         privileged = False
     syscalls.call("mount", None, "/", None, _MS_REC | _MS_PRIVATE, None)
     return privileged
+
+
+def _set_options(context: int, options: Mapping[str, str | None]) -> None:
+    for key, value in options.items():
+        syscalls.call("fsconfig", context, _FSCONFIG_SET_FLAG if value is None else _FSCONFIG_SET_STRING, key, value, 0)

@@ -9,8 +9,11 @@ from dataclasses import dataclass
 _libc = ctypes.CDLL(None, use_errno=True)
 
 # Called by number, since glibc wraps them only from 2.36. The numbers hold wherever Kubernetes runs.
-_BY_NUMBER = {"open_tree": 428, "move_mount": 429, "fsopen": 430, "fsconfig": 431, "fsmount": 432}
+_BY_NUMBER = {"open_tree": 428, "move_mount": 429, "fsopen": 430, "fsconfig": 431, "fsmount": 432, "fspick": 433}
 
+CAP_SYS_RESOURCE = 24
+
+_CAPABILITY_VERSION = 0x20080522
 _AT_EMPTY_PATH = 0x1000
 _AT_STATX_DONT_SYNC = 0x4000
 _STATX_ATTR_MOUNT_ROOT = 0x2000
@@ -36,6 +39,15 @@ def call(name: str, *arguments: int | str | ctypes.Array[ctypes.c_char] | None) 
 
 def kernel_version() -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"[0-9]+", os.uname().release)[:2]))
+
+
+def has_capability(number: int) -> bool:
+    header, sets = (
+        ctypes.create_string_buffer(struct.pack("Ii", _CAPABILITY_VERSION, 0)),
+        ctypes.create_string_buffer(24),
+    )
+    call("capget", header, sets)
+    return bool(struct.unpack_from("I", sets, 12 * (number // 32))[0] >> number % 32 & 1)
 
 
 def fallocate(fd: int, size: int, *, zero: bool = False, start: int = 0) -> None:

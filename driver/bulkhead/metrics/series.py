@@ -32,6 +32,12 @@ _EMPTY_DIR_SERIES = {
     "used_bytes": "Bytes in a plain emptyDir, as kubelet last measured.",
     "inodes_used": "Files and directories in a plain emptyDir, as kubelet last measured.",
 }
+_TRAFFIC_SERIES = {
+    "reads": "Reads from the node's disk.",
+    "read_bytes": "Bytes read from the node's disk.",
+    "writes": "Writes to the node's disk.",
+    "written_bytes": "Bytes written to the node's disk.",
+}
 
 
 class ClusterFigures(Protocol):
@@ -66,6 +72,7 @@ class Series(Collector):
     def collect(self) -> Iterator[Metric]:
         yield from self._group("the volumes' usage", self._usage)
         yield from self._group("the volumes' health", self._health)
+        yield from self._group("the volumes' I/O", self._traffic)
         yield from self._group("the data dir's disk", self._disk)
         yield from self._group("the memory budget", self._memory)
         yield from self._group("eviction", self._eviction)
@@ -115,6 +122,16 @@ class Series(Collector):
         for labels, volume_id in _rows(volumes).items():
             family.add_metric(labels, volume_id in faults)
         yield family
+
+    def _traffic(self) -> Iterator[Metric]:
+        volumes = self._stats.volumes()
+        traffic = self._stats.traffic(volumes)
+        rows = _rows([volume for volume in volumes if volume.id in traffic])
+        for name, meaning in _TRAFFIC_SERIES.items():
+            family = CounterMetricFamily(f"bulkhead_volume_{name}", meaning, labels=_VOLUME_LABELS)
+            for labels, volume_id in rows.items():
+                family.add_metric(labels, getattr(traffic[volume_id], name))
+            yield family
 
     def _disk(self) -> Iterator[Metric]:
         disk = self._stats.disk_room()

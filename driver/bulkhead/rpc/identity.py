@@ -10,6 +10,7 @@ from bulkhead.rpc.generated.csi_pb2_grpc import IdentityServicer
 from bulkhead.rpc.plugin import Plugin
 
 _Service = csi.PluginCapability.Service
+_Expansion = csi.PluginCapability.VolumeExpansion
 
 
 class Identity(IdentityServicer):
@@ -26,9 +27,10 @@ class Identity(IdentityServicer):
         services = (
             [_Service.CONTROLLER_SERVICE, _Service.VOLUME_ACCESSIBILITY_CONSTRAINTS] if self._plugin.controller else []
         )
-        return csi.GetPluginCapabilitiesResponse(
-            capabilities=[csi.PluginCapability(service=_Service(type=service)) for service in services]
-        )
+        capabilities = [csi.PluginCapability(service=_Service(type=service)) for service in services]
+        if self._plugin.expands:
+            capabilities.append(csi.PluginCapability(volume_expansion=_Expansion(type=_Expansion.ONLINE)))
+        return csi.GetPluginCapabilitiesResponse(capabilities=capabilities)
 
     def Probe(self, request: csi.ProbeRequest, context: object) -> csi.ProbeResponse:
         self._check_health()

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from bulkhead.errors import InvalidRequest, NotPossible
 from bulkhead.model import PodRef, Publication, PublishRequest
 from bulkhead.rpc import fields
 from bulkhead.rpc.generated import csi_pb2 as csi
@@ -22,7 +23,10 @@ class Node(NodeServicer):
     def __init__(self, plugin: Plugin, volumes: Manager) -> None:
         self._plugin = plugin
         self._volumes = volumes
-        served = (*_CAPABILITIES, _Rpc.SINGLE_NODE_MULTI_WRITER) if plugin.controller else _CAPABILITIES
+        served: tuple[_Rpc.Type.ValueType, ...] = (
+            (*_CAPABILITIES, _Rpc.SINGLE_NODE_MULTI_WRITER) if plugin.controller else _CAPABILITIES
+        )
+        served = (*served, _Rpc.EXPAND_VOLUME) if plugin.expands else served
         # Kubelet asks for this before nearly every other call.
         self._capabilities = csi.NodeGetCapabilitiesResponse(
             capabilities=[csi.NodeServiceCapability(rpc=_Rpc(type=each)) for each in served]
@@ -74,6 +78,17 @@ class Node(NodeServicer):
             ],
             volume_condition=csi.VolumeCondition(abnormal=stats.fault is not None, message=stats.fault or "healthy"),
         )
+
+    def NodeExpandVolume(self, request: csi.NodeExpandVolumeRequest, context: object) -> csi.NodeExpandVolumeResponse:
+        volume_id, wanted = fields.required("volume_id", request.volume_id), request.capacity_range
+        fields.required("volume_path", request.volume_path)
+        if request.HasField("volume_capability"):
+            try:
+                fields.capability(request.volume_capability)
+            except NotPossible as error:
+                raise InvalidRequest(str(error)) from None
+        volume = self._volumes.grow_claim(volume_id, wanted.required_bytes, wanted.limit_bytes)
+        return csi.NodeExpandVolumeResponse(capacity_bytes=volume.spec.size)
 
     def NodeGetCapabilities(
         self, request: csi.NodeGetCapabilitiesRequest, context: object

@@ -1,19 +1,20 @@
-"""The admin's limits, and whether a new volume fits them."""
+"""The admin's limits, and whether a new or larger volume fits them."""
 
 import functools
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import psutil
 
 from bulkhead.errors import NoRoom
 from bulkhead.model import GIB, MIB, Amount, DiskRoom, Kind, Medium, Volume, resolve
 from bulkhead.quantity import format_bytes
+from bulkhead.volumes.charges import IMAGE_PER_CHARGE
 from bulkhead.volumes.space.ledger import Admitted, Ledger
 from bulkhead.volumes.space.rules import Space
-from bulkhead.volumes.store.index import Store
+from bulkhead.volumes.store.index import Entry, Store
 from bulkhead.volumes.store.keys import key_for
 
 IMAGE_CACHE_HINT = (
@@ -46,6 +47,7 @@ class Limits:
     default_disk_size: int | None = None
     allow_unreserved: bool = False
     set_aside: Amount = 0
+    allow_growth: bool = False
 
 
 class _DiskTooFull(NoRoom):
@@ -76,6 +78,30 @@ class Budget:
             yield
         finally:
             self.ledger.admitted.pop(key_for(volume.id), None)
+
+    def admit_growth(self, entry: Entry, volume: Volume, promised: int) -> Entry:
+        """Check that `volume.growth` fits beside the charges `promised` to pods, and count it in the store's index."""
+        grown, growing = volume.grown(), replace(entry, volume=volume)
+        with self.ledger.locked() if entry.medium is Medium.DISK else self._admitting_memory:
+            if entry.unreserved:
+                more = entry.backend.footprint(grown.spec) - entry.backend.footprint(volume.spec)
+                self._check_unreserved(grown, more, self.ledger.settle())
+            elif entry.medium is Medium.DISK:
+                space, more = self.ledger.settle(), (grown.image_size or 0) - (volume.image_size or 0)
+                self._check_reserved(grown, more, space, own=volume.charge)
+                left = resolve(self.limits.disk_budget, space.total) - self._reserved(Medium.DISK)
+                if grown.charge - volume.charge + promised > left or more + promised * IMAGE_PER_CHARGE > space.room:
+                    raise NoRoom(
+                        f"pods that are starting on this node have requested {format_bytes(promised)} of its room; "
+                        "ask for less, or wait for other pods to end"
+                    )
+            elif grown.charge:
+                budget, reserved = self.memory_room()
+                _check_budget(grown, budget, reserved - volume.charge)
+            self._store.index(growing)
+            if entry.medium is Medium.DISK and self.limits.set_aside:
+                self.ledger.settle()
+        return growing
 
     def disk_room(self) -> DiskRoom:
         before = self._inline_footprints()
@@ -112,8 +138,9 @@ class Budget:
             if medium is Medium.DISK and self.limits.set_aside:
                 self.ledger.settle()
 
-    def _check_reserved(self, volume: Volume, footprint: int, space: Space) -> None:
-        _check_budget(volume, resolve(self.limits.disk_budget, space.total), self._reserved(Medium.DISK))
+    def _check_reserved(self, volume: Volume, footprint: int, space: Space, own: int = 0) -> None:
+        """`own` is what the volume is charged already."""
+        _check_budget(volume, resolve(self.limits.disk_budget, space.total), self._reserved(Medium.DISK) - own)
         size, must_stay = format_bytes(volume.spec.size), f"{format_bytes(space.floor)} must stay free ({_MIN_FREE})"
         if footprint > space.total - space.floor:
             raise NoRoom(
@@ -130,7 +157,7 @@ class Budget:
     def _check_unreserved(self, volume: Volume, footprint: int, space: Space) -> None:
         others = {key: each.volume for key, each in self.ledger.admitted.copy().items()}
         others |= {entry.key: entry.volume for entry in self._store.entries() if entry.volume}
-        sizes = [each.spec.size for each in others.values() if not each.spec.reserve]
+        sizes = [each.grown().spec.size for each in others.values() if not each.spec.reserve and each.id != volume.id]
         if len(sizes) >= MOST_UNRESERVED_VOLUMES:
             raise NoRoom(f"the node has {len(sizes)} unreserved volumes, which is the most; wait for pods to end")
         if sum(sizes) + volume.spec.size > MOST_UNRESERVED_SIZE and volume.spec.size > _ALWAYS_ALLOWED_SIZE:

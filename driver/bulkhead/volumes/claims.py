@@ -12,12 +12,12 @@ from bulkhead.concurrency.timeouts import Timeouts
 from bulkhead.errors import Conflict, NoRoom, NotFound, NotPossible, Unavailable
 from bulkhead.linux import mounts
 from bulkhead.linux.files import pinned_directory
-from bulkhead.model import Access, ClaimRequest, FsType, Kind, Medium, Publication, PublishRequest, Volume
+from bulkhead.model import Access, ClaimRequest, Kind, Medium, Publication, PublishRequest, Volume
 from bulkhead.volumes import charges, targets
 from bulkhead.volumes.budget import Budget
 from bulkhead.volumes.fs_group import give_to_group
 from bulkhead.volumes.lifecycle import VolumeLifecycle
-from bulkhead.volumes.request.attributes import SMALLEST_SIZE, request_digest
+from bulkhead.volumes.request.attributes import SMALLEST_SIZE, Attributes, request_digest
 from bulkhead.volumes.request.mount_flags import flags_for, same_use
 from bulkhead.volumes.request.size_limits import check_largest
 from bulkhead.volumes.request.storage_class import parse_class, size_in_range
@@ -60,7 +60,7 @@ class Claims:
         check_largest(size, self._budget.limits.max_volume_size)
         volume = Volume(volume_id, Kind.CLAIM, attributes.spec(size), digest, charges.charge(attributes.fs_type, size))
         home = self._store.home(Kind.CLAIM, key_for(volume_id))
-        if obstacle := self._obstacle(attributes.fs_type):
+        if obstacle := self._obstacle(attributes):
             raise NoRoom(obstacle)  # the one code after which the claim is scheduled again
         with self._lifecycle.turn(volume.spec.medium):
             return self._lifecycle.create(volume, home.mountpoint, flags_for(volume.spec))
@@ -119,6 +119,7 @@ class Claims:
             self._store.amend(entry, replace(volume, publications=(*others, wanted)))
         try:
             with targets.made(target), pinned_directory(home.mountpoint) as source:
+                entry.backend.limit_io(volume, source)
                 self._bind(home, source, target, flags)
         except Exception:
             if new:
@@ -141,21 +142,25 @@ class Claims:
 
     def room(self, parameters: Mapping[str, str], fs_type: str) -> tuple[int, int, int]:
         """For claims of one class: the bytes still on offer, the largest size and the smallest."""
-        chosen = parse_class(parameters, fs_type).fs_type
+        attributes = parse_class(parameters, fs_type)
+        chosen = attributes.fs_type
         if chosen.medium is Medium.DISK:
             spare = charges.spare_capacity(self._budget.disk_room())
         else:
             budget, reserved = self._budget.memory_room()
             spare = budget - reserved
         available = round_down(spare - charges.FIXED_OVERHEAD[chosen])
-        if available < SMALLEST_SIZE[chosen] or self._obstacle(chosen):
+        if available < SMALLEST_SIZE[chosen] or self._obstacle(attributes):
             available = 0
         largest = min(available, round_down(self._budget.limits.max_volume_size or available))
         return available, largest, SMALLEST_SIZE[chosen]
 
-    def _obstacle(self, fs_type: FsType) -> str | None:
+    def _obstacle(self, attributes: Attributes) -> str | None:
+        backend = self._store.backends[attributes.fs_type]
         try:
-            self._store.backends[fs_type].check_node()
+            backend.check_node()
+            if attributes.max_bandwidth or attributes.max_iops:
+                backend.check_io_limits()
         except (NotPossible, OSError) as error:
             return str(error)
         return None

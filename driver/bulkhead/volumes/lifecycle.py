@@ -7,6 +7,7 @@ again from before any data is given up. So after a crash at any step, a pending 
 import logging
 from collections.abc import Collection
 from contextlib import AbstractContextManager, ExitStack, nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 from bulkhead.backends.own_mounts import OwnMounts, device_of, places_of_device
@@ -16,6 +17,7 @@ from bulkhead.linux import mounts
 from bulkhead.model import Kind, Medium, Volume
 from bulkhead.volumes import targets
 from bulkhead.volumes.budget import Budget
+from bulkhead.volumes.growth import VolumeGrowth
 from bulkhead.volumes.notices import Notices
 from bulkhead.volumes.space.allowance import Allowances
 from bulkhead.volumes.store.index import DISK_FAILURES, Entry, Store
@@ -38,6 +40,7 @@ class VolumeLifecycle:
         self._mounts = own_mounts
         self._allowances = allowances
         self._notices = notices
+        self.growth = VolumeGrowth(store, budget, own_mounts, allowances, notices)
         self._formatting = Throttle(width=2, turn=FORMAT_TURN)
         # After a reboot every volume is asked for at once, and each check takes memory in the driver's container.
         self._checking = Throttle(width=2, turn=CHECK_TURN)
@@ -57,6 +60,8 @@ class VolumeLifecycle:
     def create(self, volume: Volume, path: Path, flags: Collection[str]) -> Volume:
         """Make a volume and mount it at `path`, or leave nothing."""
         backend = self._store.backends[volume.spec.fs_type]
+        if volume.spec.limits_io:
+            backend.check_io_limits()
         with ExitStack() as stack:
             try:
                 with self._budget.admit(volume, backend.footprint(volume.spec)):
@@ -77,9 +82,12 @@ class VolumeLifecycle:
         try:
             turn = self._checking.enter() if entry.medium is Medium.DISK else nullcontext()
             with turn, targets.made(path), entry.backend.reopen(entry.home, volume, flags) as mount:
-                if mount.recorded_in(volume) != volume:  # it was formatted anew, by another mkfs
-                    self._store.amend(entry, mount.recorded_in(volume))
-                self._attach(entry, mount.recorded_in(volume), mount.fd, path)
+                if mount.recorded_in(volume) != volume:  # it was formatted anew
+                    volume = mount.recorded_in(volume)
+                    entry = self._store.amend(replace(entry, allocated=0), volume)
+                if volume.growth:
+                    volume = self.growth.finish(entry, mount.fd)
+                self._attach(entry, volume, mount.fd, path)
         except (BulkheadError, OSError) as error:
             # Never a final code: after one of those, kubelet may forget to unpublish the volume.
             raise Unavailable(
@@ -119,6 +127,8 @@ class VolumeLifecycle:
     def _attach(self, entry: Entry, volume: Volume, mount: int, path: Path) -> None:
         if not volume.spec.reserve:
             self._allowances.set_first(entry, volume, mount)
+        if volume.kind is Kind.INLINE:  # a claim gets its limits with each pod
+            entry.backend.limit_io(volume, mount)
         self._mounts.remember(entry.home.label, mount)
         mounts.attach(mount, path)
 

@@ -1,14 +1,14 @@
 """The node's volumes as the rest of the driver sees them. Every change goes through here, under the volume's lock."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from bulkhead.backends.interface import Backends
 from bulkhead.backends.own_mounts import OwnMounts
 from bulkhead.concurrency.keyed_lock import KeyedLock
-from bulkhead.errors import InvalidRequest
-from bulkhead.model import ClaimRequest, Ending, Kind, PodAdvisor, PublishRequest, Volume
+from bulkhead.errors import InvalidRequest, NotFound, OutOfRange
+from bulkhead.model import Asked, ClaimRequest, Ending, Kind, Medium, PodAdvisor, PublishRequest, Volume
 from bulkhead.volumes.budget import Budget, Limits
 from bulkhead.volumes.claims import Claims
 from bulkhead.volumes.health import DataDirHealth
@@ -17,6 +17,7 @@ from bulkhead.volumes.kubelet_dir import KubeletDir
 from bulkhead.volumes.lifecycle import VolumeLifecycle
 from bulkhead.volumes.notices import Notices
 from bulkhead.volumes.recovery import Reconciler
+from bulkhead.volumes.request.storage_class import size_in_range
 from bulkhead.volumes.space.allowance import Allowances
 from bulkhead.volumes.stats import StatsReader
 from bulkhead.volumes.store.index import Store
@@ -40,6 +41,8 @@ class Manager:
         lifecycle = VolumeLifecycle(store, budget, own_mounts, self.allowances, self.notices)
         self._inline = InlineVolumes(store, budget, lifecycle, own_mounts, targets)
         self._claims = Claims(store, budget, lifecycle, own_mounts, targets)
+        self._growth = lifecycle.growth
+        self.promised: Callable[[], int] = int  # what scheduled pods have requested of the disk, and do not hold yet
         self.stats = StatsReader(store, budget, own_mounts)
         self.reconciler = Reconciler(store, lifecycle, self._locks, own_mounts, kubelet)
         own_mounts.survey()
@@ -65,6 +68,8 @@ class Manager:
     def unpublish(self, volume_id: str, target: Path) -> Ending | None:
         """Returns how the pod left the volume, unless there was nothing to unpublish."""
         key = key_for(volume_id)
+        if entry := self._store.get(key):
+            self._growth.unblock(entry)
         with self._locks.hold(key):
             entry = self._store.get(key)
             ending = self.stats.last_reading(entry.finished, target) if entry and entry.finished else None
@@ -76,6 +81,23 @@ class Manager:
         if ending:
             self.notices.ended(ending)
         return ending
+
+    def grow(self, volume_id: str, size: int, asked: Asked | None = None) -> Volume:
+        key = key_for(volume_id)
+        with self._locks.hold(key):
+            if not ((entry := self._store.get(key)) and (volume := entry.finished)):
+                raise NotFound("this node has no volume with that id")
+            competes = volume.spec.medium is Medium.DISK and volume.spec.reserve and size > volume.spec.size
+            return self._growth.grow(entry, size, self.promised() if competes else 0, asked)
+
+    def grow_claim(self, volume_id: str, required: int, limit: int) -> Volume:
+        """0 leaves that end of the range open."""
+        spec = self.claim(volume_id).spec
+        if 0 < limit < spec.size:
+            raise OutOfRange(f"the volume has {spec.size} bytes, and never shrinks; raise limit_bytes")
+        return self.grow(
+            volume_id, size_in_range(required if required < 0 else max(required, spec.size), limit, spec.fs_type)
+        )
 
     def create_claim(self, request: ClaimRequest) -> Volume:
         with self._locks.hold(key_for(claim_id(request.name))):

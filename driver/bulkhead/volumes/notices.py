@@ -11,8 +11,16 @@ class Notices:
     def __init__(self) -> None:
         self.sink: Warn | None = None  # None without API access
         self.ended: Callable[[Ending], None] = lambda ending: None  # never blocks
+        self.news_sink: Warn | None = None  # the same, for what is no problem
 
     def warn(self, volume: Volume, reason: str, problem: str) -> None:
-        for publication in volume.publications:
-            if self.sink and publication.pod:
-                self.sink(publication.pod, reason, f'Volume "{publication.name}" {problem}')
+        _send(self.sink, volume, reason, problem)
+
+    def tell(self, volume: Volume, reason: str, news: str) -> None:
+        _send(self.news_sink, volume, reason, news)
+
+
+def _send(sink: Warn | None, volume: Volume, reason: str, text: str) -> None:
+    for publication in volume.publications:
+        if sink and publication.pod:
+            sink(publication.pod, reason, f'Volume "{publication.name}" {text}')

@@ -44,12 +44,12 @@ class Reconciler:
         self._pass_due = 0.0
 
     def step(self) -> float:
-        """A whole pass now and then. In between, only the volumes that wait for their last user are looked at."""
+        """A whole pass now and then. In between, only volumes that are half deleted or half grown are looked at."""
         if time.monotonic() >= self._pass_due:
             self._pass_due = time.monotonic() + RECONCILE_PERIOD
             self.reconcile()
         else:
-            self._reconcile(filter(_is_free_to_delete, self._store.entries()))
+            self._reconcile(filter(_cannot_wait, self._store.entries()))
         return min(RECONCILE_PERIOD, _PENDING_PERIOD)
 
     def reconcile(self) -> None:
@@ -77,6 +77,10 @@ class Reconciler:
             return None
         if self._store.has_lost_record(entry):
             return functools.partial(self._store.rewrite, entry, volume)
+        if volume.growth and self._mounts.is_at(entry.home.label, Path(entry.mount_path)):
+            return functools.partial(self._lifecycle.growth.resume, entry)
+        if entry.kind is Kind.INLINE and entry.unsaved:
+            return functools.partial(self._store.amend, entry, volume)
         if entry.kind is Kind.CLAIM:
             # A pod that goes during a reboot gets no unpublish.
             present = tuple(each for each in volume.publications if not _is_missing(each.target))
@@ -108,7 +112,9 @@ class Reconciler:
         return None if ids is None else set(map(key_for, ids))
 
 
-def _is_free_to_delete(entry: Entry) -> bool:
+def _cannot_wait(entry: Entry) -> bool:
+    if entry.finished and entry.finished.growth:
+        return True
     with contextlib.suppress(OSError):  # a failed disk is reported by the whole pass
         return entry.pending and not entry.backend.in_use(entry.home)
     return False

@@ -11,7 +11,7 @@ from pathlib import Path
 from bulkhead.backends.own_mounts import OwnMounts
 from bulkhead.concurrency.timeouts import Timeouts, no_answer
 from bulkhead.errors import NotFound, NotPossible, Unavailable
-from bulkhead.model import DiskRoom, Ending, FsType, Kind, Peak, Usage, Volume
+from bulkhead.model import DiskRoom, Ending, FsType, Kind, Peak, Traffic, Usage, Volume
 from bulkhead.volumes.budget import Budget
 from bulkhead.volumes.peaks import Peaks
 from bulkhead.volumes.store.index import Entry, Store
@@ -96,6 +96,11 @@ class StatsReader:
         results = self._timeouts.run_all({volume.id: functools.partial(self._fault, volume) for volume in volumes})
         found = {volume.id: results.get(volume.id, no_answer("the volume")) for volume in volumes}
         return {volume_id: str(fault) for volume_id, fault in found.items() if fault}
+
+    def traffic(self, volumes: Sequence[Volume]) -> Mapping[str, Traffic]:
+        entries = {volume.id: self._store.get(key_for(volume.id)) for volume in volumes}
+        calls = {key: functools.partial(entry.backend.traffic, entry.home) for key, entry in entries.items() if entry}
+        return {key: result for key, result in self._timeouts.run_all(calls).items() if isinstance(result, Traffic)}
 
     def disk_room(self) -> DiskRoom:
         try:

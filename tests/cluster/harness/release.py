@@ -135,7 +135,8 @@ class Release:
         return sum(values) if values else None
 
     def _pods(self):
-        query = f"labelSelector=app.kubernetes.io/instance={self.name}&fieldSelector=spec.nodeName={self.cluster.node}"
+        labels = f"app.kubernetes.io/name=bulkhead,app.kubernetes.io/instance={self.name}"
+        query = f"labelSelector={labels}&fieldSelector=spec.nodeName={self.cluster.node}"
         return self.cluster.read(f"/api/v1/namespaces/{NAMESPACE}/pods?{query}").json()["items"]
 
 

@@ -17,6 +17,7 @@ SCHEDULING_VALUES = {
     "diskBudget": str(BUDGET),
     "unreserved": {"enabled": True},
     "adopt": {"enabled": True},
+    "growth": {"enabled": True},
     "scheduling": {
         "enabled": True,
         "namespaceSelector": {"matchExpressions": [{"key": OPT_OUT_LABEL, "operator": "DoesNotExist"}]},

@@ -144,6 +144,20 @@ OPTIONS = [
     bad("write", medium="Memory", evictAt="1e99"),
 ]
 
+IO_LIMITS = [
+    *(good(size="64Mi", maxBandwidth=rate) for rate in ["64Ki", "65535.5", " 50Mi/s ", "1.5G", "1e8", ""]),
+    *(good(size="1Gi", fs_type="xfs", maxIOPS=count) for count in ["10", " 0500\n", "999999999"]),
+    *(bad("such as 50Mi", size="64Mi", maxBandwidth=rate) for rate in ["65535", "50", "0", "1Ki/s"]),
+    bad("does not fit 64 bits", size="64Mi", maxBandwidth="8Ei"),
+    bad("write 50M or 50Mi", size="64Mi", maxBandwidth="50MB/s"),
+    bad("write 50Mi", size="64Mi", maxBandwidth="50m"),
+    *(bad("such as 64Mi", size="64Mi", maxBandwidth=rate) for rate in ["/s", "50Mbps", "max", "-1Mi"]),
+    *(bad('such as "500"', size="64Mi", maxIOPS=count) for count in ["9", "0", "1k", "1e3", "1000000000", "max"]),
+    *(bad("remove it", {key: "1000000"}, size="64Mi", medium="Memory") for key in ["maxBandwidth", "maxIOPS"]),
+    *(bad("use `maxBandwidth`", {key: "1Mi"}, size="64Mi") for key in ["bandwidth", "maxbandwidth", "bps"]),
+    *(bad("use `maxIOPS`", {key: "100"}, size="64Mi") for key in ["iops", "maxIops"]),
+]
+
 KEYS = [
     good({"csi.storage.k8s.io/other": "x", "storage.kubernetes.io/other": "x" * 4096}, size="64Mi"),
     good({"csi.storage.k8s.io/pod.name": "x" * 5000, **ignored_keys(58)}, size="64Mi"),
@@ -167,7 +181,7 @@ KEYS = [
     *(bad("use one of", {key: ""}, size="64Mi") for key in ["", "zzz", 'a"\n\\b', "q" * 5000]),
 ]
 
-CASES = [*map(from_size_table, SIZE_CASES), *SIZES, *MEDIA, *OPTIONS, *KEYS]
+CASES = [*map(from_size_table, SIZE_CASES), *SIZES, *MEDIA, *OPTIONS, *IO_LIMITS, *KEYS]
 
 # Neither figure is a multiple of 4 KiB. Unreserved volumes are not allowed, as by default.
 LIMITS = {"defaultDiskSize": "100M", "maxVolumeSize": "1G"}

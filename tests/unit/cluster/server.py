@@ -40,12 +40,13 @@ def right_in(review):
 
 
 class Server(ThreadingHTTPServer):
-    def __init__(self, certificate):
+    def __init__(self, certificate=None):
         super().__init__(("127.0.0.1", 0), _Handler)
-        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        tls.set_ciphers("DEFAULT:@SECLEVEL=1")
-        tls.load_cert_chain(certificate, certificate.with_suffix(".key"))
-        self.socket = tls.wrap_socket(self.socket, server_side=True, do_handshake_on_connect=False)
+        if certificate:
+            tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            tls.set_ciphers("DEFAULT:@SECLEVEL=1")
+            tls.load_cert_chain(certificate, certificate.with_suffix(".key"))
+            self.socket = tls.wrap_socket(self.socket, server_side=True, do_handshake_on_connect=False)
         self.token = "first"
         self.calls = []
         self.faults = {}  # from the end of a path to an answer, or to STALL

@@ -11,18 +11,19 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 
 from bulkhead.backends import statfs
-from bulkhead.backends.image import ext4, files, teardown
+from bulkhead.backends.image import ext4, files, growth, teardown, traffic
 from bulkhead.backends.image.file_system import FileSystem
 from bulkhead.backends.image.unwritten import UnwrittenData
 from bulkhead.backends.interface import Home, ReadyMount, Unwritten, with_group
 from bulkhead.backends.own_mounts import device_of
 from bulkhead.errors import NotPossible, StillInUse, Unavailable
 from bulkhead.linux import fs_control, loop, mounts, programs, syscalls
+from bulkhead.linux.cgroup import UNLIMITED, IoMax, PodsCgroup
 from bulkhead.linux.files import opened, reopened_directory, require_writable
 from bulkhead.linux.loop import LoopDevice
 from bulkhead.linux.loop_pool import LoopPool
 from bulkhead.linux.reaper import Reaper
-from bulkhead.model import BLOCK, MIB, FsType, Kind, Spec, Usage, Volume
+from bulkhead.model import BLOCK, MIB, FsType, Kind, Spec, Traffic, Usage, Volume
 
 log = logging.getLogger(__name__)
 
@@ -37,9 +38,10 @@ _SIZE_PER_EMPTY_BYTE = 2**14  # of a sparse image, in which only the group descr
 class ImageBackend:
     """Implements `Backend`. Owns each volume's image file, and its loop device while it is mounted."""
 
-    def __init__(self, file_system: FileSystem, loops: LoopPool) -> None:
+    def __init__(self, file_system: FileSystem, loops: LoopPool, pods: PodsCgroup | None = None) -> None:
         self._fs = file_system
         self._loops = loops
+        self._pods = pods or PodsCgroup()
         self._unwritten = UnwrittenData()
 
     def check_node(self) -> None:
@@ -98,7 +100,7 @@ class ImageBackend:
                     with suppress(OSError):  # it only gives back what a crash kept from being discarded
                         fs_control.trim(root)
                 final = stack.enter_context(self._mounted(device, volume.spec, flags))
-            yield ReadyMount(final, volume.withheld_blocks, volume.image_size, volume.sector_size)
+            yield ReadyMount(final, volume.withheld_blocks, volume.image_size, volume.sector_size, is_new=False)
 
     def recognises(self, home: Home) -> bool:
         return os.path.lexists(home.image)
@@ -127,15 +129,47 @@ class ImageBackend:
         return self._unwritten.of_mounted(home, usage, occupied, self._loops.device_of(home.label))
 
     def allow(self, volume: Volume, root: int, most: int) -> None:
-        device = loop.device_for(device_of(root))
-        assert device is not None
-        self._fs.withhold(device, root, volume.withheld_blocks + (volume.spec.size - most) // BLOCK)
+        self._fs.withhold(_device(root), root, volume.withheld_blocks + (volume.spec.size - most) // BLOCK)
+
+    def plan_growth(self, home: Home, volume: Volume, root: int) -> Volume:
+        if error := fs_control.shutdown_error(root):
+            raise NotPossible(f"its file system has shut down ({error.strerror}); replace the pod")
+        if not os.path.exists(home.image):
+            raise NotPossible(f"{home.image} was deleted; replace the pod")
+        with reopened_directory(root) as directory:
+            return growth.plan(self._fs, home, _device(root), directory, volume)
+
+    def grow(self, home: Home, volume: Volume, root: int) -> None:
+        with self._resizable(volume, root) as directory:
+            growth.carry_out(self._fs, home, _device(root), directory, volume)
+
+    def undo_growth(self, home: Home, volume: Volume, root: int) -> bool:
+        with self._resizable(volume, root) as directory:
+            return growth.undo(self._fs, home, _device(root), directory, volume)
+
+    def check_io_limits(self) -> None:
+        try:
+            self._pods.io_max_file()
+        except NotPossible as error:
+            raise NotPossible(f"{error}; or remove maxBandwidth and maxIOPS") from None
+
+    def limit_io(self, volume: Volume, root: int) -> None:
+        if volume.spec.limits_io:
+            self.check_io_limits()
+            self._pods.limit(device_of(root), IoMax(volume.spec.max_bandwidth, volume.spec.max_iops))
+
+    def traffic(self, home: Home) -> Traffic | None:
+        device = self._loops.device_of(home.label)
+        # After an unmount by hand, the device may have passed to another volume.
+        is_its_own = device and device.backing_path().endswith(f"/{home.path.name}/{home.image.name}")
+        return traffic.counted(home, device) if device and is_its_own else None
 
     def in_use(self, home: Home) -> bool:
         return files.in_use(home.image) or files.foreign_device(home.image) is not None
 
     @contextmanager
     def unmounting(self, volume: Volume | None, root: int) -> Iterator[Callable[[], None] | None]:
+        self._pods.limit(device_of(root), UNLIMITED)  # first, or the unmount would write out at that pace
         fs_control.thaw_if_possible(root)
         self._loops.detach_stacked_on(device_of(root))
         # A mount in another namespace cannot be seen from here. Kubelet unpublishes only once the pod's containers
@@ -185,6 +219,17 @@ class ImageBackend:
                 mount = stack.enter_context(self._mounted(device, spec, flags))
             yield ReadyMount(mount, withheld, os.fstat(image).st_size, sector_size)
 
+    @contextmanager
+    def _resizable(self, volume: Volume, root: int) -> Iterator[int]:
+        """A writable mount. The journal waits for the pod's writes, so their limit is lifted meanwhile."""
+        try:
+            self._pods.limit(device_of(root), UNLIMITED)
+            with self._mounted(_device(root), volume.spec, ()) as mount, reopened_directory(mount) as directory:
+                yield directory
+        finally:
+            if volume.publications:
+                self.limit_io(volume, root)
+
     def _repair(self, device: LoopDevice, spec: Spec) -> None:
         # A file system that is too damaged to mount may still be repaired.
         with suppress(OSError), self._mounted(device, spec, ()) as mount, reopened_directory(mount) as root:
@@ -209,6 +254,8 @@ class ImageBackend:
                 log.warning(
                     "%s uses buffered I/O, which caches each page twice: the data dir has no direct I/O", device.path
                 )
+            self._pods.limit(device.device_number(), UNLIMITED)  # its last user may have been unmounted by hand
+            traffic.start_counting(image, device)
             yield device
 
     def _mounted(self, device: LoopDevice, spec: Spec, flags: Collection[str]) -> AbstractContextManager[int]:
@@ -233,6 +280,12 @@ def file_system_fault(root: int) -> str | None:
     if device and ext4.warning_count(device):  # a failed write of file data is only a warning to ext4
         return "the file system has logged warnings, as it does when the node's disk fails a write; see the kernel log"
     return None
+
+
+def _device(root: int) -> LoopDevice:
+    device = loop.device_for(device_of(root))
+    assert device is not None
+    return device
 
 
 def _writable(flags: Collection[str]) -> set[str]:

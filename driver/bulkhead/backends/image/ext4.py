@@ -5,18 +5,22 @@ import functools
 import os
 import re
 import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from bulkhead.errors import Unavailable
-from bulkhead.linux import programs
+from bulkhead.backends.image import ext4_layout
+from bulkhead.backends.image.ext4_layout import INODE_SIZE
+from bulkhead.backends.image.layout import Layout
+from bulkhead.errors import NotPossible, Unavailable
+from bulkhead.linux import fs_control, mounts, programs
 from bulkhead.linux.files import read_setting, write_setting
 from bulkhead.linux.loop import LoopDevice
-from bulkhead.linux.syscalls import kernel_version
+from bulkhead.linux.syscalls import CAP_SYS_RESOURCE, has_capability, kernel_version
 from bulkhead.model import BLOCK, MIB, Spec
 
 OWN_INODES = 10  # the reserved ones, the root among them
 
-INODE_SIZE = 256
 _INODES_PER_BLOCK = BLOCK // INODE_SIZE
 _GROUP_BLOCKS = 8 * BLOCK
 _MIB_BLOCKS = MIB // BLOCK
@@ -47,7 +51,7 @@ def geometry(spec: Spec) -> Geometry:
     inodes = (spec.inodes or 0) + OWN_INODES
     # A sparse image's journal comes to occupy its whole length, and never gives that back.
     journal_mib = min(max(4, spec.size // MIB // 64), 128 if spec.reserve else 16) if spec.crash_safe else 0
-    reserve = min(data // 50, 4096) + 32
+    reserve = _reserve(spec)
     # A group has at most as many inodes as a full group has blocks, so more than one a block takes smaller groups.
     group_blocks = _GROUP_BLOCKS if (spec.inodes or 0) <= data else _GROUP_BLOCKS // 4
     blocks = data
@@ -103,8 +107,11 @@ class Ext4:
             # The kernel would read a bitmap for every group of the whole size into the page cache.
             if kernel_version() >= (5, 13):
                 options["no_prefetch_block_bitmaps"] = None
-        # dioread_nolock makes a second metadata update for each write, to hide stale blocks after a crash.
-        return options if spec.crash_safe else {**options, "nobarrier": None, "nodioread_nolock": None}
+        if spec.crash_safe:
+            # With journal_async_commit an fsync takes one flush and not two. It needs data=writeback, which shows no
+            # stale data after a crash, because with dioread_nolock a new block reads as zeros until it is written.
+            return {**options, "data": "writeback", "journal_async_commit": None, "dioread_nolock": None}
+        return {**options, "nobarrier": None, "nodioread_nolock": None}
 
     def tune(self, device: LoopDevice) -> None:
         # ext4 would have the device zero short gaps, which it cannot. The kernel logs each try as an I/O error.
@@ -145,6 +152,33 @@ class Ext4:
         """Unlike the blocks reserved for root, these bind everybody."""
         write_setting(_reserve_setting(device), blocks)
 
+    def reserve(self, spec: Spec) -> int:
+        return _reserve(spec)
+
+    def check_growth(self, device: LoopDevice) -> None:
+        if not has_capability(CAP_SYS_RESOURCE):
+            raise NotPossible(
+                "growing ext4 needs CAP_SYS_RESOURCE, which the driver lacks on this node; "
+                "give it that, or use fsType xfs"
+            )
+        if error_count(device):
+            raise NotPossible("its file system has met errors; see the node's kernel log, and replace the pod")
+
+    def layout(self, device: LoopDevice, root: int) -> Layout:
+        return ext4_layout.read(device)
+
+    @contextmanager
+    def resizing(self, root: int) -> Iterator[None]:
+        """With `noinit_itable` the kernel would write out each new inode table, which already reads as zeros."""
+        try:
+            mounts.reconfigure(root, {"init_itable": None})
+            yield
+        finally:
+            mounts.reconfigure(root, {"noinit_itable": None})
+
+    def resize(self, root: int, blocks: int) -> None:
+        fs_control.grow_ext4(root, blocks)
+
     def _fsck(self, image: int, options: str) -> None:
         command = [programs.locate("e2fsck", self.package), "-p", "-E", options]
         outcome = programs.run(command, on_file=image, timeout=_CHECK_TIMEOUT)
@@ -168,6 +202,10 @@ def warning_count(device: LoopDevice) -> int:
 
 def unwritten_bytes(device: LoopDevice) -> int:
     return _counter(device, "delayed_allocation_blocks") * BLOCK
+
+
+def _reserve(spec: Spec) -> int:
+    return min(spec.size // BLOCK // 50, 4096) + 32
 
 
 def _status(root: int, name: str) -> os.stat_result | None:

@@ -1,7 +1,9 @@
 """What differs between the file systems that an image can hold."""
 
+from contextlib import AbstractContextManager
 from typing import Protocol
 
+from bulkhead.backends.image.layout import Layout
 from bulkhead.linux import programs
 from bulkhead.linux.loop import LoopDevice
 from bulkhead.model import Spec
@@ -44,3 +46,17 @@ class FileSystem(Protocol):
 
     def withhold(self, device: LoopDevice, root: int, blocks: int) -> None:
         """Set that number. It lasts until the unmount."""
+
+    def reserve(self, spec: Spec) -> int:
+        """How many must be withheld at least, for the file system's own use when it is full."""
+
+    def check_growth(self, device: LoopDevice) -> None:
+        """Raise `NotPossible` if the kernel would refuse."""
+
+    def layout(self, device: LoopDevice, root: int) -> Layout: ...
+
+    def resizing(self, root: int) -> AbstractContextManager[None]:
+        """Wraps the calls of `resize`."""
+
+    def resize(self, root: int, blocks: int) -> None:
+        """Grow to that many in all. It is on disk when this returns."""

@@ -30,6 +30,13 @@ def allocate(path: Path, size: int, *, sparse: bool = False) -> None:
             os.ftruncate(image, size)
 
 
+def extend(image: int, size: int, *, sparse: bool = False) -> None:
+    """The new length is on disk when this returns, so no power cut leaves a file system longer than its image."""
+    if sparse or not _fallocate(image, size, start=os.fstat(image).st_size):
+        os.ftruncate(image, size)
+    os.fsync(image)
+
+
 def allocate_again(image: int) -> None:
     """Fill the holes that a copy of the data dir has made, if the disk has room for all of them."""
     status, disk = os.fstat(image), os.fstatvfs(image)
@@ -65,6 +72,8 @@ def free_zeros_in_memory(image: int) -> None:
 
 def wipe(image: int, size: int, *, sparse: bool = False) -> None:
     """Make an image read as zeros again. Unless it is sparse, it keeps its space if possible."""
+    if os.fstat(image).st_size > size:  # it had begun to grow
+        os.ftruncate(image, size)
     if sparse or not _fallocate(image, size, zero=True):
         os.ftruncate(image, 0)
         if sparse or not _fallocate(image, size):
@@ -129,12 +138,12 @@ def _is_in_memory(image: int) -> bool:
     return os.major(os.fstat(image).st_dev) == 0 and mount_table.entry_of(image).fs_type in ("tmpfs", "devtmpfs")
 
 
-def _fallocate(image: int, size: int, *, zero: bool = False) -> bool:
+def _fallocate(image: int, size: int, *, zero: bool = False, start: int = 0) -> bool:
     """False where the file system cannot, and on a tmpfs, whose pages would be charged to the driver."""
     if _is_in_memory(image):
         return False
     try:
-        syscalls.fallocate(image, size, zero=zero)
+        syscalls.fallocate(image, size, zero=zero, start=start)
     except OSError as error:
         if error.errno != errno.EOPNOTSUPP:
             raise

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from bulkhead.backends.image import ext4
+from bulkhead.backends.image.ext4_layout import INODE_SIZE
 from bulkhead.backends.interface import Home, Unwritten
 from bulkhead.linux.loop import LoopDevice
 from bulkhead.model import MIB, Usage
@@ -33,7 +34,7 @@ class UnwrittenData:
     def of_mounted(self, home: Home, usage: Usage, occupied: int, device: LoopDevice | None) -> Unwritten:
         stored = self._load(home)
         buffered = ext4.unwritten_bytes(device) if device and usage.used >= MIB else 0
-        tables = max(usage.inodes_used * ext4.INODE_SIZE, stored.inode_tables * _STEP)
+        tables = max(usage.inodes_used * INODE_SIZE, stored.inode_tables * _STEP)
         # The image's journal, and blocks that are about to be discarded, can hide a little of this.
         preallocated = max(0, usage.used + tables - occupied - buffered)
         if (figures := _Figures(preallocated // _STEP, tables // _STEP)) != stored:

@@ -1,7 +1,10 @@
-"""XFS: how large an image must be, and how it is formatted and held to its size."""
+"""XFS: how large an image must be, and how it is formatted, held to its size and grown."""
 
 import functools
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 
+from bulkhead.backends.image.layout import Layout
 from bulkhead.linux import fs_control, programs
 from bulkhead.linux.loop import LoopDevice
 from bulkhead.model import BLOCK, MIB, Spec
@@ -19,6 +22,37 @@ _FEATURES_OFF = (
     ("-i", "exchange"),
     ("-n", "parent"),
 )
+
+
+# Of each allocation group: four headers, the roots of three trees, and eight blocks kept for its free list.
+_GROUP_OVERHEAD = 15
+_INODES_PER_RECORD = 64
+_FEWEST_IN_A_LEAF, _FEWEST_IN_A_NODE = 126, 252
+_MOST_GROUPS = 2**13  # each takes some kernel memory, and some time at every mount
+
+
+@dataclass(frozen=True, slots=True)
+class XfsLayout(Layout):
+    inode_size: int
+
+    def capacity(self, blocks: int) -> int:
+        whole, rest = divmod(blocks, self.group_blocks)
+        return whole * self._group_capacity(self.group_blocks) + (self._group_capacity(rest) if rest else 0)
+
+    def shortest_group(self) -> int:
+        return 64
+
+    def most_blocks(self) -> int:
+        return _MOST_GROUPS * self.group_blocks
+
+    def _group_capacity(self, blocks: int) -> int:
+        """The kernel also keeps back the most that the tree of free inodes could take."""
+        level = -(-(blocks * (BLOCK // self.inode_size) // _INODES_PER_RECORD) // _FEWEST_IN_A_LEAF)
+        tree = level
+        while level > 1:
+            level = -(-level // _FEWEST_IN_A_NODE)
+            tree += level
+        return blocks - _GROUP_OVERHEAD - tree
 
 
 class Xfs:
@@ -63,6 +97,23 @@ class Xfs:
 
     def withhold(self, device: LoopDevice, root: int, blocks: int) -> None:
         fs_control.set_xfs_reserve(root, blocks)
+
+    def reserve(self, spec: Spec) -> int:
+        """What it has from the start is enough at any size."""
+        return 0
+
+    def check_growth(self, device: LoopDevice) -> None:
+        """Whoever can mount it can grow it."""
+
+    def layout(self, device: LoopDevice, root: int) -> Layout:
+        geometry = fs_control.xfs_geometry(root)
+        return XfsLayout(geometry.blocks, geometry.group_blocks, geometry.inode_size)
+
+    def resizing(self, root: int) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def resize(self, root: int, blocks: int) -> None:
+        fs_control.grow_xfs(root, blocks)
 
     @functools.cached_property
     def _usage(self) -> str:

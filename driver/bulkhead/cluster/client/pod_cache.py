@@ -3,10 +3,12 @@
 import logging
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 
 from msgspec import Raw, Struct
 
 from bulkhead.cluster.client.api import Api, ApiFailure, decode, path_of, refusal
+from bulkhead.cluster.client.growth_request import growth_request
 from bulkhead.cluster.client.pod_info import Owner, PodInfo, pod_info
 from bulkhead.cluster.client.pod_schema import Identity, Pod
 from bulkhead.concurrency.periodic import backoff
@@ -153,7 +155,9 @@ class PodCache:
     def _info(self, pod: Raw | bytearray) -> PodInfo | None:
         """Pods are decoded one by one, so that an odd one spoils only itself."""
         try:
-            return pod_info(decode(pod, Pod), self._disk_resource)
+            info = pod_info(decode(pod, Pod), self._disk_resource)
+            growth = growth_request(pod, self._disk_resource.partition("/")[0])
+            return replace(info, growth=growth) if growth else info
         except ApiFailure as error:
             log.warning("Leaving out a pod: %s", error)
             return None

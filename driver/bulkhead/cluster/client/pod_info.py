@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from bulkhead.cluster.client import pod_resources
+from bulkhead.cluster.client.growth_request import GrowthRequest
 from bulkhead.cluster.client.pod_schema import OwnerReference, Pod, PodVolume
 from bulkhead.model import Medium, PodRef
 
@@ -37,6 +38,8 @@ class PodInfo:
     finished: bool = False
     has_more_local_volumes: bool = False
     empty_dirs: tuple[tuple[str, Medium], ...] = ()  # by name, up to the same number
+    pending: bool = False
+    growth: GrowthRequest | None = None
 
 
 def pod_info(pod: Pod, disk_resource: str) -> PodInfo:
@@ -58,6 +61,7 @@ def pod_info(pod: Pod, disk_resource: str) -> PodInfo:
         finished=pod.status.phase in ("Succeeded", "Failed"),
         has_more_local_volumes=len(local) > MOST_LOCAL_VOLUMES,
         empty_dirs=tuple(islice(_empty_dirs(spec.volumes), MOST_LOCAL_VOLUMES)),
+        pending=pod.status.phase == "Pending",
     )
 
 

@@ -45,6 +45,12 @@ def without_a_pod(room: DiskRoom, pods: Sequence[PodInfo], volumes: Sequence[Vol
     return max(0, room.reserved - room.claimed - held[None] - sum(held[pod.ref] for pod in pods if not pod.finished))
 
 
+def not_yet_held(pods: Sequence[PodInfo], volumes: Sequence[Volume]) -> int:
+    """What pods that are starting have requested, and their volumes have not taken."""
+    held = _held(volumes)
+    return sum(max(0, pod.disk_request - held[pod.ref]) for pod in pods if pod.pending)
+
+
 def _unrequested(pods: Sequence[PodInfo], volumes: Sequence[Volume]) -> int:
     """What pods hold beyond their requests, which the scheduler takes for free. Such a pod escaped the policy."""
     held = _held(volumes)

@@ -625,6 +625,58 @@ class CapacityRange(_message.Message):
 Global___CapacityRange: _TypeAlias = CapacityRange  # noqa: Y015
 
 @_typing.final
+class NodeExpandVolumeRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    VOLUME_ID_FIELD_NUMBER: _builtins.int
+    VOLUME_PATH_FIELD_NUMBER: _builtins.int
+    CAPACITY_RANGE_FIELD_NUMBER: _builtins.int
+    STAGING_TARGET_PATH_FIELD_NUMBER: _builtins.int
+    VOLUME_CAPABILITY_FIELD_NUMBER: _builtins.int
+    volume_id: _builtins.str
+    volume_path: _builtins.str
+    staging_target_path: _builtins.str
+    @_builtins.property
+    def capacity_range(self) -> Global___CapacityRange: ...
+    @_builtins.property
+    def volume_capability(self) -> Global___VolumeCapability: ...
+    def __init__(
+        self,
+        *,
+        volume_id: _builtins.str = ...,
+        volume_path: _builtins.str = ...,
+        capacity_range: Global___CapacityRange | None = ...,
+        staging_target_path: _builtins.str = ...,
+        volume_capability: Global___VolumeCapability | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["capacity_range", b"capacity_range", "volume_capability", b"volume_capability"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["capacity_range", b"capacity_range", "staging_target_path", b"staging_target_path", "volume_capability", b"volume_capability", "volume_id", b"volume_id", "volume_path", b"volume_path"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NodeExpandVolumeRequest: _TypeAlias = NodeExpandVolumeRequest  # noqa: Y015
+
+@_typing.final
+class NodeExpandVolumeResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CAPACITY_BYTES_FIELD_NUMBER: _builtins.int
+    capacity_bytes: _builtins.int
+    def __init__(
+        self,
+        *,
+        capacity_bytes: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["capacity_bytes", b"capacity_bytes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NodeExpandVolumeResponse: _TypeAlias = NodeExpandVolumeResponse  # noqa: Y015
+
+@_typing.final
 class NodeGetCapabilitiesRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 

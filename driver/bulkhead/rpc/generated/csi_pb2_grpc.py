@@ -211,6 +211,11 @@ class NodeStub:
                 request_serializer=bulkhead_dot_rpc_dot_generated_dot_csi__pb2.NodeGetVolumeStatsRequest.SerializeToString,
                 response_deserializer=bulkhead_dot_rpc_dot_generated_dot_csi__pb2.NodeGetVolumeStatsResponse.FromString,
                 _registered_method=True)
+        self.NodeExpandVolume = channel.unary_unary(
+                '/csi.v1.Node/NodeExpandVolume',
+                request_serializer=bulkhead_dot_rpc_dot_generated_dot_csi__pb2.NodeExpandVolumeRequest.SerializeToString,
+                response_deserializer=bulkhead_dot_rpc_dot_generated_dot_csi__pb2.NodeExpandVolumeResponse.FromString,
+                _registered_method=True)
         self.NodeGetCapabilities = channel.unary_unary(
                 '/csi.v1.Node/NodeGetCapabilities',
                 request_serializer=bulkhead_dot_rpc_dot_generated_dot_csi__pb2.NodeGetCapabilitiesRequest.SerializeToString,
@@ -245,6 +250,12 @@ class NodeServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def NodeExpandVolume(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def NodeGetCapabilities(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -274,6 +285,11 @@ def add_NodeServicer_to_server(servicer, server):
                     servicer.NodeGetVolumeStats,
                     request_deserializer=bulkhead_dot_rpc_dot_generated_dot_csi__pb2.NodeGetVolumeStatsRequest.FromString,
                     response_serializer=bulkhead_dot_rpc_dot_generated_dot_csi__pb2.NodeGetVolumeStatsResponse.SerializeToString,
+            ),
+            'NodeExpandVolume': grpc.unary_unary_rpc_method_handler(
+                    servicer.NodeExpandVolume,
+                    request_deserializer=bulkhead_dot_rpc_dot_generated_dot_csi__pb2.NodeExpandVolumeRequest.FromString,
+                    response_serializer=bulkhead_dot_rpc_dot_generated_dot_csi__pb2.NodeExpandVolumeResponse.SerializeToString,
             ),
             'NodeGetCapabilities': grpc.unary_unary_rpc_method_handler(
                     servicer.NodeGetCapabilities,
@@ -368,6 +384,33 @@ class Node:
             '/csi.v1.Node/NodeGetVolumeStats',
             bulkhead_dot_rpc_dot_generated_dot_csi__pb2.NodeGetVolumeStatsRequest.SerializeToString,
             bulkhead_dot_rpc_dot_generated_dot_csi__pb2.NodeGetVolumeStatsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def NodeExpandVolume(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/csi.v1.Node/NodeExpandVolume',
+            bulkhead_dot_rpc_dot_generated_dot_csi__pb2.NodeExpandVolumeRequest.SerializeToString,
+            bulkhead_dot_rpc_dot_generated_dot_csi__pb2.NodeExpandVolumeResponse.FromString,
             options,
             channel_credentials,
             insecure,

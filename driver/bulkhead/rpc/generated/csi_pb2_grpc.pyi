@@ -84,6 +84,7 @@ class NodeStub:
     NodePublishVolume: _grpc.UnaryUnaryMultiCallable[_csi_pb2.NodePublishVolumeRequest, _csi_pb2.NodePublishVolumeResponse]
     NodeUnpublishVolume: _grpc.UnaryUnaryMultiCallable[_csi_pb2.NodeUnpublishVolumeRequest, _csi_pb2.NodeUnpublishVolumeResponse]
     NodeGetVolumeStats: _grpc.UnaryUnaryMultiCallable[_csi_pb2.NodeGetVolumeStatsRequest, _csi_pb2.NodeGetVolumeStatsResponse]
+    NodeExpandVolume: _grpc.UnaryUnaryMultiCallable[_csi_pb2.NodeExpandVolumeRequest, _csi_pb2.NodeExpandVolumeResponse]
     NodeGetCapabilities: _grpc.UnaryUnaryMultiCallable[_csi_pb2.NodeGetCapabilitiesRequest, _csi_pb2.NodeGetCapabilitiesResponse]
     NodeGetInfo: _grpc.UnaryUnaryMultiCallable[_csi_pb2.NodeGetInfoRequest, _csi_pb2.NodeGetInfoResponse]
 
@@ -95,6 +96,7 @@ class NodeAsyncStub(NodeStub):
     NodePublishVolume: _aio.UnaryUnaryMultiCallable[_csi_pb2.NodePublishVolumeRequest, _csi_pb2.NodePublishVolumeResponse]  # type: ignore[assignment]
     NodeUnpublishVolume: _aio.UnaryUnaryMultiCallable[_csi_pb2.NodeUnpublishVolumeRequest, _csi_pb2.NodeUnpublishVolumeResponse]  # type: ignore[assignment]
     NodeGetVolumeStats: _aio.UnaryUnaryMultiCallable[_csi_pb2.NodeGetVolumeStatsRequest, _csi_pb2.NodeGetVolumeStatsResponse]  # type: ignore[assignment]
+    NodeExpandVolume: _aio.UnaryUnaryMultiCallable[_csi_pb2.NodeExpandVolumeRequest, _csi_pb2.NodeExpandVolumeResponse]  # type: ignore[assignment]
     NodeGetCapabilities: _aio.UnaryUnaryMultiCallable[_csi_pb2.NodeGetCapabilitiesRequest, _csi_pb2.NodeGetCapabilitiesResponse]  # type: ignore[assignment]
     NodeGetInfo: _aio.UnaryUnaryMultiCallable[_csi_pb2.NodeGetInfoRequest, _csi_pb2.NodeGetInfoResponse]  # type: ignore[assignment]
 
@@ -121,6 +123,13 @@ class NodeServicer(metaclass=_abc_1.ABCMeta):
         request: _csi_pb2.NodeGetVolumeStatsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_csi_pb2.NodeGetVolumeStatsResponse, _abc.Awaitable[_csi_pb2.NodeGetVolumeStatsResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def NodeExpandVolume(
+        self,
+        request: _csi_pb2.NodeExpandVolumeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_csi_pb2.NodeExpandVolumeResponse, _abc.Awaitable[_csi_pb2.NodeExpandVolumeResponse]]: ...
 
     @_abc_1.abstractmethod
     def NodeGetCapabilities(

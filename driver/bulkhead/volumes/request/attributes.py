@@ -38,6 +38,9 @@ LEAST_BYTES_PER_INODE = KIB
 
 # The kernel keeps a volume's block group descriptors in memory, however little it holds.
 LARGEST_UNRESERVED_SIZE = 4096 * GIB
+# Below these, writing out what a pod has cached takes so long that it can hardly end.
+LEAST_BANDWIDTH = 64 * KIB
+FEWEST_IOPS = 10
 MAX_OWNER_ID = 2**32 - 2  # the next means "no change" to chown
 
 KEYS = (
@@ -53,6 +56,8 @@ KEYS = (
     "nodev",
     "owner",
     "reserve",
+    "maxBandwidth",
+    "maxIOPS",
 )
 IGNORED_PREFIXES = ("csi.storage.k8s.io/", "storage.kubernetes.io/")
 _SYNONYMS = {
@@ -64,6 +69,8 @@ _SYNONYMS = {
     "uid": "owner",
     "user": "owner",
     "chown": "owner",
+    "bps": "maxBandwidth",
+    "throughput": "maxBandwidth",
 }
 
 
@@ -82,6 +89,8 @@ class Attributes:
     nodev: bool = True
     owner: tuple[int, int] = (0, 0)
     reserve: bool = True
+    max_bandwidth: int | None = None
+    max_iops: int | None = None
 
     def check_against(self, size: int) -> None:
         """Refuse what cannot hold for a volume of the size asked for."""
@@ -98,29 +107,53 @@ class Attributes:
 
     def spec(self, size: int) -> Spec:
         """The volume at its final size. Where that is less than was asked for, its other limits shrink with it."""
-        inodes = most_inodes(size, BYTES_PER_INODE if self.inodes is None else self._least_bytes_per_inode)
-        if isinstance(self.inodes, int):
-            inodes = min(self.inodes, inodes)
-        evict_at = math.ceil(self.evict_at * size) if isinstance(self.evict_at, Fraction) else self.evict_at
+        asked = Asked(self.inodes or InodeRule.DEFAULT, self.evict_at)
+        inodes, evict_at = _figures(asked, self.fs_type, size, reserve=self.reserve)
         return Spec(
             fs_type=self.fs_type,
             size=size,
-            inodes=None if self.fs_type is FsType.XFS else inodes,
+            inodes=inodes,
             mode=self.mode,
             noexec=self.noexec,
             crash_safe=self.crash_safe,
-            evict_at=None if evict_at is None else min(evict_at, size),
-            asked=Asked(self.inodes or InodeRule.DEFAULT, self.evict_at),
+            evict_at=evict_at,
+            asked=asked,
             nosuid=self.nosuid,
             nodev=self.nodev,
             uid=self.owner[0],
             gid=self.owner[1],
             reserve=self.reserve,
+            max_bandwidth=self.max_bandwidth,
+            max_iops=self.max_iops,
         )
 
     @property
     def _least_bytes_per_inode(self) -> int:
-        return LEAST_BYTES_PER_INODE if self.fs_type is FsType.TMPFS or not self.reserve else BYTES_PER_INODE
+        return _least_bytes_per_inode(self.fs_type, reserve=self.reserve)
+
+
+def figures_at(spec: Spec, size: int) -> tuple[int | None, int | None]:
+    """The inodes and `evict_at` of a volume that grows. Where nobody knows what was asked, they stay."""
+    if spec.asked is None:
+        return spec.inodes, spec.evict_at
+    return _figures(spec.asked, spec.fs_type, size, reserve=spec.reserve)
+
+
+def asked_in(attributes: Mapping[str, str]) -> Asked:
+    """From the attributes with which a volume was made."""
+    inodes = _inodes(attributes.get("inodes", ""), FsType.EXT4)
+    return Asked(inodes or InodeRule.DEFAULT, _evict_at(attributes.get("evictAt", "")))
+
+
+def _figures(asked: Asked, fs_type: FsType, size: int, *, reserve: bool) -> tuple[int | None, int | None]:
+    each = BYTES_PER_INODE if asked.inodes is InodeRule.DEFAULT else _least_bytes_per_inode(fs_type, reserve=reserve)
+    inodes = min(most_inodes(size, each), asked.inodes if isinstance(asked.inodes, int) else MAX_INODES)
+    evict_at = math.ceil(asked.evict_at * size) if isinstance(asked.evict_at, Fraction) else asked.evict_at
+    return None if fs_type is FsType.XFS else inodes, None if evict_at is None else min(evict_at, size)
+
+
+def _least_bytes_per_inode(fs_type: FsType, *, reserve: bool) -> int:
+    return LEAST_BYTES_PER_INODE if fs_type is FsType.TMPFS or not reserve else BYTES_PER_INODE
 
 
 def most_inodes(size: int, bytes_per_inode: int = BYTES_PER_INODE) -> int:
@@ -155,6 +188,9 @@ def parse_attributes(attributes: Mapping[str, str], fs_type: str = "") -> Attrib
     for key in ("crashSafe", "reserve"):
         if values[key] and chosen is not FsType.EXT4:
             raise refusal(key, values[key], f"applies only to Disk with ext4, not to {chosen}; remove it")
+    for key in ("maxBandwidth", "maxIOPS"):
+        if values[key] and chosen is FsType.TMPFS:
+            raise refusal(key, values[key], "applies only to Disk, not to Memory; remove it")
     return Attributes(
         fs_type=chosen,
         size=_size(values[SIZE_IN_BYTES], values[SIZE], chosen),
@@ -167,6 +203,8 @@ def parse_attributes(attributes: Mapping[str, str], fs_type: str = "") -> Attrib
         nodev=_boolean("nodev", values["nodev"], default=True),
         owner=_owner(values["owner"]),
         reserve=reserve,
+        max_bandwidth=_bandwidth(values["maxBandwidth"]),
+        max_iops=_iops(values["maxIOPS"]),
     )
 
 
@@ -247,6 +285,23 @@ def _owner(value: str) -> tuple[int, int]:
     if match is None or max(int(match[1]), int(match[2] or 0)) > MAX_OWNER_ID:
         raise refusal("owner", value, 'is not a UID or UID:GID; write numbers such as "999" or "999:999", in quotes')
     return int(match[1]), int(match[2] or 0)
+
+
+def _bandwidth(value: str) -> int | None:
+    if not value:
+        return None
+    if (rate := parse_quantity("maxBandwidth", value.removesuffix("/s"))) < LEAST_BANDWIDTH:
+        problem = f"counts bytes a second, and is below {format_bytes(LEAST_BANDWIDTH)}; write one such as 50Mi"
+        raise refusal("maxBandwidth", value, problem)
+    return rate
+
+
+def _iops(value: str) -> int | None:
+    if value and not (re.fullmatch(r"[0-9]{1,9}", value) and int(value) >= FEWEST_IOPS):
+        raise refusal(
+            "maxIOPS", value, f'is not a whole number from {FEWEST_IOPS} to 999999999; write one such as "500"'
+        )
+    return int(value) if value else None
 
 
 def _boolean(key: str, value: str, *, default: bool) -> bool:

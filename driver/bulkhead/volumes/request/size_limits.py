@@ -1,9 +1,9 @@
 """The rules that give an inline volume its size."""
 
 from bulkhead.errors import InvalidRequest, OutOfRange
-from bulkhead.model import BLOCK, Medium
+from bulkhead.model import BLOCK, Medium, Spec
 from bulkhead.quantity import format_bytes
-from bulkhead.volumes.request.attributes import SMALLEST_SIZE, Attributes, too_small
+from bulkhead.volumes.request.attributes import LARGEST_UNRESERVED_SIZE, SMALLEST_SIZE, Attributes, too_small
 from bulkhead.volumes.request.values import SIZE, SIZE_IN_BYTES, refusal, round_down, round_up
 
 GIVE_A_SIZE = f'set {SIZE_IN_BYTES} (bytes, such as "1073741824") or {SIZE} (such as 1Gi) under volumeAttributes'
@@ -38,6 +38,12 @@ def check_largest(size: int, largest: int | None) -> None:
             f"ask for at most {most} ({format_bytes(most)}), "
             "or have --max-volume-size (chart value maxVolumeSize) raised"
         )
+
+
+def check_growth(spec: Spec, size: int, largest: int | None) -> None:
+    check_largest(size, largest)
+    if not spec.reserve and size > LARGEST_UNRESERVED_SIZE:
+        raise OutOfRange(f"an unreserved volume has at most {format_bytes(LARGEST_UNRESERVED_SIZE)}; ask for less")
 
 
 def memory_size(asked: int | None, ceiling: int, largest: int | None) -> int:

@@ -47,17 +47,23 @@ class Allowances:
         self._notices = notices
         self._timeouts = Timeouts(_CALL_TIMEOUT)
         self._mounted = threading.Event()
+        self._setting = threading.Lock()
         self._space = rules.Space(0, 0, 0)
         self._used: dict[str, int] = {}  # by key, at the last reading
         self._node_figures = (0, 0)  # free and unwritten bytes, likewise
         self._reading_due = self._rest_until = self._moving_until = 0.0
 
     def set_first(self, entry: Entry, volume: Volume, root: int) -> None:
-        """For a mount that nobody can see yet."""
+        """For a mount that nobody can see yet, or a volume that has just grown."""
         usage = entry.backend.measure(os.fstatvfs(root), volume)
         space = self._ledger.note({entry.key: _taken(entry, usage, entry.occupied)})
         entry.backend.allow(volume, root, rules.allowance(usage, space))
         self._mounted.set()
+
+    def leave_alone(self) -> None:
+        """Returns once no allowance is being set from figures that the store no longer has."""
+        with self._setting:
+            pass
 
     def step(self) -> float:
         """Look at the disk as a whole, and read the volumes only if that has moved or it is time."""
@@ -98,7 +104,7 @@ class Allowances:
                 raise error
 
     def _read(self, entry: Entry) -> _Reading | None:
-        if (volume := entry.volume) is None:
+        if (volume := entry.volume) is None or volume.growth:
             return None
         # What it occupies is read first, so data that is written meanwhile counts twice, and never not at all.
         occupied = entry.occupied
@@ -109,8 +115,9 @@ class Allowances:
 
     def _allow(self, reading: _Reading, space: rules.Space) -> None:
         # The handle keeps the volume mounted, so the setting cannot reach its device's next user.
-        with self._mounts.root(reading.entry.home.label, reading.volume.publications[0].target) as root:
-            if root is not None:
+        with self._mounts.root(reading.entry.home.label, reading.entry.mount_path) as root, self._setting:
+            present = self._store.get(reading.entry.key)
+            if root is not None and present and present.volume == reading.volume:  # it has not begun to grow
                 reading.entry.backend.allow(reading.volume, root, rules.allowance(reading.usage, space))
 
     def _report(self, readings: dict[str, _Reading], space: rules.Space) -> None:

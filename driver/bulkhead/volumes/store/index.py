@@ -48,6 +48,14 @@ class Entry:
         return None if self.pending else self.volume
 
     @property
+    def mount_path(self) -> Path | str:
+        """Where it is mounted, if it is. An inline volume needs its record for this."""
+        if self.kind is Kind.CLAIM:
+            return self.home.mountpoint
+        assert self.volume
+        return self.volume.publications[0].target
+
+    @property
     def medium(self) -> Medium:
         return self.volume.spec.medium if self.volume else Medium.DISK
 
@@ -58,8 +66,7 @@ class Entry:
     @property
     def sparse(self) -> bool:
         """Whether it takes the disk's space as it is written, and not in advance."""
-        volume = self.volume
-        return volume is not None and self.allocated < (volume.image_size or self.backend.footprint(volume.spec))
+        return self.volume is not None and self.allocated < self._full_size(self.volume)
 
     @property
     def occupied(self) -> int:
@@ -71,13 +78,16 @@ class Entry:
         volume = self.finished
         if volume is None or not self.sparse or self.unreserved:
             return 0
-        return max(0, self.backend.footprint(volume.spec) - self.occupied)
+        return max(0, self._full_size(volume) - self.occupied)
 
     def charge(self, medium: Medium) -> int:
         """An unreadable volume is charged what it occupies."""
         if self.medium is not medium:
             return 0
-        return self.volume.charge if self.volume else self.occupied
+        return (self.volume.growth or self.volume).charge if self.volume else self.occupied
+
+    def _full_size(self, volume: Volume) -> int:
+        return (volume.growth or volume).image_size or self.backend.footprint(volume.spec)
 
 
 class Store:
@@ -160,7 +170,7 @@ class Store:
         """Mark a volume finished, or change the record of one that is."""
         # An inline Memory volume does not outlive a reboot, so its record need not either.
         durable = volume.kind is Kind.CLAIM or volume.spec.medium is Medium.DISK
-        if durable or volume != entry.volume:
+        if durable or entry.unsaved or volume != entry.volume:
             _write(entry.home, _PENDING if entry.pending else _RECORD, volume, durable=durable)
         if entry.pending:
             _rename(entry.home, _PENDING, _RECORD)
@@ -178,6 +188,16 @@ class Store:
                 raise
             self._entries[entry.key] = replace(entry, volume=volume, unsaved=True)
         return self._entries[entry.key]
+
+    def index(self, entry: Entry) -> None:
+        """Change a finished volume in the index alone."""
+        self._entries[entry.key] = entry
+
+    def save(self, entry: Entry) -> None:
+        """Write its record as it is in the index."""
+        assert entry.volume
+        _write(entry.home, _RECORD, entry.volume, durable=True)
+        sync(entry.home.path)
 
     def has_lost_record(self, entry: Entry) -> bool:
         return entry.finished is not None and not os.path.lexists(entry.home.path / _RECORD)

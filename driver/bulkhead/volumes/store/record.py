@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from bulkhead.model import Access, Asked, FsType, InodeRule, Kind, Publication, Spec, Volume
+from bulkhead.model import Access, Asked, FsType, Growth, InodeRule, Kind, Publication, Spec, Volume
 
 FORMAT = 2  # the newest that this release reads
 
@@ -41,6 +41,20 @@ class _Additions(Struct, omit_defaults=True):
     uid: int = 0
     gid: int = 0
     reserve: bool = True
+    max_bandwidth: int | None = None
+    max_iops: int | None = None
+
+
+class _Growth(Struct):
+    """Only in format 2: release 0.1.0 would mount a half-grown volume with no exact bound."""
+
+    size: int
+    inodes: int | None
+    evict_at: int | None
+    charge: int
+    withheld_blocks: int
+    image_size: int | None
+    blocks_before: int
 
 
 class _Asked(Struct):
@@ -78,13 +92,14 @@ class Record(_Header, omit_defaults=True):
     image_size: int | None = None
     sector_size: int | None = None
     additions: _Additions | None = None
+    growth: _Growth | None = None
 
 
 def encode(volume: Volume) -> bytes:
     additions = msgspec.convert(volume.spec, _Additions, from_attributes=True)
     needs_additions = additions != _Additions()
     record = Record(
-        format=2 if needs_additions else 1,
+        format=2 if needs_additions or volume.growth else 1,
         id=volume.id,
         kind=volume.kind,
         spec=msgspec.convert(volume.spec, _Spec, from_attributes=True),
@@ -97,6 +112,7 @@ def encode(volume: Volume) -> bytes:
         image_size=volume.image_size,
         sector_size=volume.sector_size,
         additions=additions if needs_additions else None,
+        growth=msgspec.convert(volume.growth, _Growth, from_attributes=True) if volume.growth else None,
     )
     return msgspec.json.encode(record) + b"\n"
 
@@ -122,6 +138,7 @@ def decode(data: bytes) -> Volume:
         publications=msgspec.convert(record.publications, tuple[Publication, ...], from_attributes=True),
         image_size=record.image_size,
         sector_size=record.sector_size,
+        growth=Growth(**asdict(record.growth)) if record.growth else None,
     )
 
 
