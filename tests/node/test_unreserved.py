@@ -91,6 +91,15 @@ def test_deleted_data_goes_back_to_the_node_whoever_had_the_loop_device_before(n
     assert is_allocated(after.image)
 
 
+def test_deleted_data_also_goes_back_when_the_pod_at_once_writes_again(node):
+    """ext4 drops its discards while a write is short of room."""
+    volume = unreserved(node).publish()
+    for name in ("first", "second"):
+        fill(volume.target / name)
+        (volume.target / name).unlink()
+        wait_until(lambda: fill(volume.target / "second") > 400 * MIB, "room returns")
+
+
 @pytest.mark.parametrize("attributes", KINDS)
 def test_one_writer_stops_at_the_floor_deletes_its_file_and_carries_on(node, attributes):
     volume, before = unreserved(node, **attributes).publish(), room(node)
@@ -235,14 +244,15 @@ def test_the_allowance_is_in_place_when_the_mount_appears(node, attributes, rebo
     assert occupied(volume.image) < 8 * MIB
 
 
-def test_what_a_crash_kept_from_being_discarded_goes_back_at_the_next_mount(node):
+def test_what_a_crash_kept_from_being_discarded_goes_back_after_the_next_mount(node):
     volume = unreserved(node).publish()
     save(volume.target / "file", b"\xa5" * 64 * MIB)
     run("mount", "-o", "remount,nodiscard", volume.target)
     (volume.target / "file").unlink()
     node.reboot()
     assert occupied(volume.image) > 64 * MIB
-    assert occupied(volume.publish().image) < 8 * MIB
+    volume.publish()
+    wait_until(lambda: occupied(volume.image) < 8 * MIB, "the node has it back")
 
 
 @pytest.mark.parametrize("attributes", KINDS)

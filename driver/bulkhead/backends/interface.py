@@ -1,7 +1,7 @@
 """What `volumes` needs from whatever holds a volume's data."""
 
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -107,6 +107,12 @@ class Backend(Protocol):
 
     def allow(self, volume: Volume, root: int, most: int) -> None:
         """Let an unreserved volume hold only `most` bytes, until the next call or its unmount."""
+
+    def occupied_stretches(self, home: Home) -> Iterator[range]:
+        """The parts of an unreserved volume that take space from the node, each short enough for one `trim`."""
+
+    def trim(self, root: int, stretch: range) -> None:
+        """Give back to the node what is free there."""
 
     def plan_growth(self, home: Home, volume: Volume, root: int) -> Volume:
         """Fill in this backend's figures in `volume.growth`, or raise if it cannot grow. Changes nothing."""

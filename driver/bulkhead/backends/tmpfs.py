@@ -63,6 +63,12 @@ class TmpfsBackend:
     def allow(self, volume: Volume, root: int, most: int) -> None:
         raise ValueError("only a Disk volume can be unreserved")
 
+    def occupied_stretches(self, home: Home) -> Iterator[range]:
+        return iter(())
+
+    def trim(self, root: int, stretch: range) -> None:
+        """Pages are freed with their files."""
+
     def plan_growth(self, home: Home, volume: Volume, root: int) -> Volume:
         return volume
 

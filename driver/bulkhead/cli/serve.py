@@ -68,6 +68,7 @@ def execute(settings: Settings) -> int:
         repeat("share out the disk's room", volumes.allowances.step, threading.Event(), longest_retry=1)
         running.callback(volumes.stats.save_peaks)
         repeat("sample the volumes' peaks", volumes.stats.sample, threading.Event())
+        repeat("return deleted data to the node", volumes.trimmer.step, threading.Event())
         if agent:
             volumes.consult(agent)
             volumes.notices.sink = agent.warn

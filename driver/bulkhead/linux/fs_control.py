@@ -42,9 +42,11 @@ def can_trim(fd: int) -> bool:
     return True
 
 
-def trim(fd: int) -> None:
-    """Discard all free blocks."""
-    fcntl.ioctl(fd, _FITRIM, struct.pack("QQQ", 0, 2**64 - 1, 0))
+def trim(fd: int, stretch: range) -> None:
+    """Discard the free blocks among those bytes."""
+    # ext4 skips a group that it takes for trimmed, unless shorter runs are asked for than last time.
+    for length, shortest in ((4096, 8192), (len(stretch), 0)):
+        fcntl.ioctl(fd, _FITRIM, struct.pack("QQQ", stretch.start, length, shortest))
 
 
 def shut_down(fd: int) -> None:

@@ -19,6 +19,7 @@ from bulkhead.volumes.notices import Notices
 from bulkhead.volumes.recovery import Reconciler
 from bulkhead.volumes.request.storage_class import size_in_range
 from bulkhead.volumes.space.allowance import Allowances
+from bulkhead.volumes.space.trimming import Trimmer
 from bulkhead.volumes.stats import StatsReader
 from bulkhead.volumes.store.index import Store
 from bulkhead.volumes.store.keys import claim_id, is_claim_id, key_for
@@ -38,6 +39,7 @@ class Manager:
         self.notices = Notices()
         own_mounts, budget, targets = OwnMounts(), Budget(limits, store), Targets(kubelet, data_dir)
         self.allowances = Allowances(store, budget.ledger, own_mounts, self.notices)
+        self.trimmer = Trimmer(store, budget.ledger, own_mounts)
         lifecycle = VolumeLifecycle(store, budget, own_mounts, self.allowances, self.notices)
         self._inline = InlineVolumes(store, budget, lifecycle, own_mounts, targets)
         self._claims = Claims(store, budget, lifecycle, own_mounts, targets)

@@ -31,7 +31,6 @@ FORMAT_TIMEOUT = 60
 TRIM_WARNING = "this kernel lets fstrim give a volume's reserved space away; upgrade to Linux 5.19+, or trim no volume"
 
 _DETACH_PATIENCE = 0.5
-_WORTH_TRIMMING = 32 * MIB
 _SIZE_PER_EMPTY_BYTE = 2**14  # of a sparse image, in which only the group descriptors are written
 
 
@@ -96,9 +95,6 @@ class ImageBackend:
                 self._fs.restore_clashes(root)
                 if volume.spec.reserve:
                     self._fs.withhold(device, root, volume.withheld_blocks)
-                elif self.occupied(home) > self.measure(os.fstatvfs(root), volume).used + _WORTH_TRIMMING:
-                    with suppress(OSError):  # it only gives back what a crash kept from being discarded
-                        fs_control.trim(root)
                 final = stack.enter_context(self._mounted(device, volume.spec, flags))
             yield ReadyMount(final, volume.withheld_blocks, volume.image_size, volume.sector_size, is_new=False)
 
@@ -130,6 +126,13 @@ class ImageBackend:
 
     def allow(self, volume: Volume, root: int, most: int) -> None:
         self._fs.withhold(_device(root), root, volume.withheld_blocks + (volume.spec.size - most) // BLOCK)
+
+    def occupied_stretches(self, home: Home) -> Iterator[range]:
+        return files.occupied_stretches(home.image)
+
+    def trim(self, root: int, stretch: range) -> None:
+        with reopened_directory(root) as directory:
+            fs_control.trim(directory, stretch)
 
     def plan_growth(self, home: Home, volume: Volume, root: int) -> Volume:
         if error := fs_control.shutdown_error(root):

@@ -17,6 +17,7 @@ from bulkhead.linux.files import opened
 from bulkhead.linux.loop import LoopDevice
 
 _CHUNK = 64 * 1024
+_STRETCH = 32 * 2**20
 
 
 def reserves_space(directory: Path) -> bool:
@@ -132,6 +133,19 @@ def occupied(path: Path) -> int:
         return os.lstat(path).st_blocks * 512
     except FileNotFoundError:
         return 0
+
+
+def occupied_stretches(path: Path) -> Iterator[range]:
+    """Trimming all of a sparse image would take time and memory for its whole size."""
+    with opened(path, os.O_RDONLY | os.O_NOFOLLOW) as image:
+        start = 0
+        try:
+            while True:
+                start = os.lseek(image, start, os.SEEK_DATA) // _STRETCH * _STRETCH
+                yield range(start, start := start + _STRETCH)
+        except OSError as error:
+            if error.errno != errno.ENXIO:  # no more data
+                raise
 
 
 def _is_in_memory(image: int) -> bool:

@@ -139,4 +139,4 @@ class Allowances:
 
 
 def _taken(entry: Entry, usage: Usage, occupied: int) -> Taken:
-    return Taken(occupied, entry.backend.unwritten(entry.home, usage, occupied))
+    return Taken(occupied, entry.backend.unwritten(entry.home, usage, occupied), occupied - usage.used)

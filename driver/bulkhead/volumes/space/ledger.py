@@ -33,6 +33,7 @@ class Taken:
 
     occupied: int
     unwritten: Unwritten
+    surplus: int = 0  # what it occupies beyond what its files hold
 
     @property
     def owed(self) -> int:
