@@ -238,7 +238,9 @@ spec:
             'nosuid': v.csi.?volumeAttributes.?nosuid.orValue('').find(r'(?s)[^ \t-\r](.*[^ \t-\r])?'),
             'nodev': v.csi.?volumeAttributes.?nodev.orValue('').find(r'(?s)[^ \t-\r](.*[^ \t-\r])?'),
             'owner': v.csi.?volumeAttributes.?owner.orValue('').find(r'(?s)[^ \t-\r](.*[^ \t-\r])?'),
-            'reserve': v.csi.?volumeAttributes.?reserve.orValue('').find(r'(?s)[^ \t-\r](.*[^ \t-\r])?')
+            'reserve': v.csi.?volumeAttributes.?reserve.orValue('').find(r'(?s)[^ \t-\r](.*[^ \t-\r])?'),
+            'maxBandwidth': v.csi.?volumeAttributes.?maxBandwidth.orValue('').find(r'(?s)[^ \t-\r](.*[^ \t-\r])?'),
+            'maxIOPS': v.csi.?volumeAttributes.?maxIOPS.orValue('').find(r'(?s)[^ \t-\r](.*[^ \t-\r])?')
           })
         })
     - name: volumes
@@ -273,20 +275,21 @@ spec:
           v.attributes.filter(key, size(bytes(v.attributes[key])) > 4096 && !(key in variables.podInfo)).map(key,
             'the value of ' + strings.quote(size(key) > 40 ? key.substring(0, 37) + '...' : key) + ' is too long; give at most 4096 bytes')[0])[0]
     - expression: |-
-        !variables.volumes.exists(v, size(v.attributes) <= 64 && v.attributes.exists(key, !(key in ["csi.storage.k8s.io/size","size","medium","inodes","mode","noexec","crashSafe","evictAt","nosuid","nodev","owner","reserve"]) &&
+        !variables.volumes.exists(v, size(v.attributes) <= 64 && v.attributes.exists(key, !(key in ["csi.storage.k8s.io/size","size","medium","inodes","mode","noexec","crashSafe","evictAt","nosuid","nodev","owner","reserve","maxBandwidth","maxIOPS"]) &&
           !["csi.storage.k8s.io/", "storage.kubernetes.io/"].exists(prefix, key.startsWith(prefix))))
       messageExpression: |-
-        [variables.volumes.filter(v, size(v.attributes) <= 64 && v.attributes.exists(key, !(key in ["csi.storage.k8s.io/size","size","medium","inodes","mode","noexec","crashSafe","evictAt","nosuid","nodev","owner","reserve"]) &&
+        [variables.volumes.filter(v, size(v.attributes) <= 64 && v.attributes.exists(key, !(key in ["csi.storage.k8s.io/size","size","medium","inodes","mode","noexec","crashSafe","evictAt","nosuid","nodev","owner","reserve","maxBandwidth","maxIOPS"]) &&
           !["csi.storage.k8s.io/", "storage.kubernetes.io/"].exists(prefix, key.startsWith(prefix))))[0]]
         .map(v, 'volume "' + v.name + '": ' +
-          [v.attributes.filter(key, !(key in ["csi.storage.k8s.io/size","size","medium","inodes","mode","noexec","crashSafe","evictAt","nosuid","nodev","owner","reserve"]) &&
+          [v.attributes.filter(key, !(key in ["csi.storage.k8s.io/size","size","medium","inodes","mode","noexec","crashSafe","evictAt","nosuid","nodev","owner","reserve","maxBandwidth","maxIOPS"]) &&
             !["csi.storage.k8s.io/", "storage.kubernetes.io/"].exists(prefix, key.startsWith(prefix))).min()]
           .map(key, 'unknown attribute ' + strings.quote(size(key) > 40 ? key.substring(0, 37) + '...' : key) + '; use ' + [
+              ['bandw|bps|throughput', 'maxBandwidth'], ['iops', 'maxIOPS'],
               ['fs.?type', 'csi.fsType'], ['k8s.*size', 'csi.storage.k8s.io/size'], ['evic', 'evictAt'], ['inod', 'inodes'],
               ['siz|capac|storage|limit', 'size'], ['med|type', 'medium'], ['mod', 'mode'], ['exe', 'noexec'], ['crash|safe', 'crashSafe'],
               ['suid', 'nosuid'], ['dev', 'nodev'], ['own|uid|user', 'owner'], ['reserv', 'reserve']
             ].filter(hint, key.lowerAscii().matches(hint[0])).map(hint, '`' + hint[1] + '`')[?0]
-            .orValue('one of csi.storage.k8s.io/size, size, medium, inodes, mode, noexec, crashSafe, evictAt, nosuid, nodev, owner, reserve'))[0])[0]
+            .orValue('one of csi.storage.k8s.io/size, size, medium, inodes, mode, noexec, crashSafe, evictAt, nosuid, nodev, owner, reserve, maxBandwidth, maxIOPS'))[0])[0]
     - expression: |-
         !variables.volumes.exists(v, !(v.typed.medium.lowerAscii() in ['', 'disk', 'memory']))
       messageExpression: |-
@@ -348,6 +351,18 @@ spec:
         [variables.volumes.filter(v, v.typed.reserve != '' && v.fs != 'ext4')[0]]
         .map(v, 'volume "' + v.name + '": ' +
           'reserve: "' + v.typed.reserve + '" applies only to Disk with ext4, not to ' + v.fs + '; remove it')[0]
+    - expression: |-
+        !variables.volumes.exists(v, v.typed.maxBandwidth != '' && v.fs == 'tmpfs')
+      messageExpression: |-
+        [variables.volumes.filter(v, v.typed.maxBandwidth != '' && v.fs == 'tmpfs')[0]]
+        .map(v, 'volume "' + v.name + '": ' +
+          'maxBandwidth: ' + strings.quote(size(v.typed.maxBandwidth) > 40 ? v.typed.maxBandwidth.substring(0, 37) + '...' : v.typed.maxBandwidth) + ' applies only to Disk, not to Memory; remove it')[0]
+    - expression: |-
+        !variables.volumes.exists(v, v.typed.maxIOPS != '' && v.fs == 'tmpfs')
+      messageExpression: |-
+        [variables.volumes.filter(v, v.typed.maxIOPS != '' && v.fs == 'tmpfs')[0]]
+        .map(v, 'volume "' + v.name + '": ' +
+          'maxIOPS: ' + strings.quote(size(v.typed.maxIOPS) > 40 ? v.typed.maxIOPS.substring(0, 37) + '...' : v.typed.maxIOPS) + ' applies only to Disk, not to Memory; remove it')[0]
     - expression: |-
         !variables.volumes.exists(v, v.typed.reserve == 'false')
       messageExpression: |-
@@ -511,6 +526,43 @@ spec:
         .map(v, 'volume "' + v.name + '": ' +
           'evictAt: ' + strings.quote(size(v.typed.evictAt) > 40 ? v.typed.evictAt.substring(0, 37) + '...' : v.typed.evictAt) +
           ' is above the size and could never be reached; write a share such as 90%')[0]
+    - expression: |-
+        !variables.volumes.exists(v, v.typed.maxBandwidth != '' && [v.typed.maxBandwidth.endsWith('/s') ? v.typed.maxBandwidth.substring(0, size(v.typed.maxBandwidth) - 2) : string(v.typed.maxBandwidth)]
+        .all(rate, !(rate.matches(r'^\+?([0-9]{1,32}(\.[0-9]{0,32})?|\.[0-9]{1,32})([eE][+-]?[0-9]{1,2}|[KMGTPE]i|[kMGTPEmun])?$') && (!rate.matches('[mun]$') || quantity(rate).isGreaterThan(quantity('4095'))))))
+      messageExpression: |-
+        [variables.volumes.filter(v, v.typed.maxBandwidth != '' && [v.typed.maxBandwidth.endsWith('/s') ? v.typed.maxBandwidth.substring(0, size(v.typed.maxBandwidth) - 2) : string(v.typed.maxBandwidth)]
+        .all(rate, !(rate.matches(r'^\+?([0-9]{1,32}(\.[0-9]{0,32})?|\.[0-9]{1,32})([eE][+-]?[0-9]{1,2}|[KMGTPE]i|[kMGTPEmun])?$') && (!rate.matches('[mun]$') || quantity(rate).isGreaterThan(quantity('4095'))))))[0]]
+        .map(v, 'volume "' + v.name + '": ' +
+          [v.typed.maxBandwidth.endsWith('/s') ? v.typed.maxBandwidth.substring(0, size(v.typed.maxBandwidth) - 2) : string(v.typed.maxBandwidth)].map(rate,
+          'maxBandwidth: ' + strings.quote(size(rate) > 40 ? rate.substring(0, 37) + '...' : rate) +
+          ' is not a Kubernetes quantity of bytes; write ' + [
+            ((rate.matches(r'^\+?([0-9]{1,32}(\.[0-9]{0,32})?|\.[0-9]{1,32})([eE][+-]?[0-9]{1,2}|[KMGTPE]i|[kMGTPEmun])?$') && (!rate.matches('[mun]$') || quantity(rate).isGreaterThan(quantity('4095')))) ? [string(rate)] :
+              [rate.matches(r"^[0-9]{1,3}([,_ '][0-9]{3})+($|[^0-9])") ?
+                rate.findAll("[^,_ ']+").join() : rate.replace(',', '.')]
+              .filter(s, s.matches(r'^[0-9]{1,32}(\.[0-9]{1,32})? *([kmgtpeKMGTPE][iI]?)?([bB]|[bB]ytes?)?$'))
+              .map(s, [s.find('^[0-9.]+')].map(number, [s.upperAscii().replace('BYTE', 'B').find('[KMGTPE]')].map(prefix,
+                prefix == '' ? [number] :
+                s.matches('[iI]') || !s.matches('[bB]') ? [number + prefix + 'i'] :
+                [number + prefix.replace('K', 'k'), number + prefix + 'i'])[0])[0])[?0].orValue([]))
+          ].map(meant, size(meant) > 0 ? meant.join(' or ') : 'one such as 64Mi, 1.5Gi or 500M')[0])[0])[0]
+    - expression: |-
+        !variables.volumes.exists(v, v.typed.maxBandwidth != '' && [v.typed.maxBandwidth.endsWith('/s') ? v.typed.maxBandwidth.substring(0, size(v.typed.maxBandwidth) - 2) : string(v.typed.maxBandwidth)]
+        .all(rate, (rate.matches(r'^\+?([0-9]{1,32}(\.[0-9]{0,32})?|\.[0-9]{1,32})([eE][+-]?[0-9]{1,2}|[KMGTPE]i|[kMGTPEmun])?$') && (!rate.matches('[mun]$') || quantity(rate).isGreaterThan(quantity('4095')))) &&
+          (!quantity(rate).isGreaterThan(quantity('65535')) || quantity(rate).isGreaterThan(quantity('9223372036854771712')))))
+      messageExpression: |-
+        [variables.volumes.filter(v, v.typed.maxBandwidth != '' && [v.typed.maxBandwidth.endsWith('/s') ? v.typed.maxBandwidth.substring(0, size(v.typed.maxBandwidth) - 2) : string(v.typed.maxBandwidth)]
+        .all(rate, (rate.matches(r'^\+?([0-9]{1,32}(\.[0-9]{0,32})?|\.[0-9]{1,32})([eE][+-]?[0-9]{1,2}|[KMGTPE]i|[kMGTPEmun])?$') && (!rate.matches('[mun]$') || quantity(rate).isGreaterThan(quantity('4095')))) &&
+          (!quantity(rate).isGreaterThan(quantity('65535')) || quantity(rate).isGreaterThan(quantity('9223372036854771712')))))[0]]
+        .map(v, 'volume "' + v.name + '": ' +
+          'maxBandwidth: ' + strings.quote(size(v.typed.maxBandwidth) > 40 ? v.typed.maxBandwidth.substring(0, 37) + '...' : v.typed.maxBandwidth) +
+          ' counts bytes a second, and is below ' + "64Ki" + ' or does not fit 64 bits; write one such as 50Mi')[0]
+    - expression: |-
+        !variables.volumes.exists(v, v.typed.maxIOPS != '' && (!v.typed.maxIOPS.matches('^[0-9]{1,9}$') || int(v.typed.maxIOPS) < 10))
+      messageExpression: |-
+        [variables.volumes.filter(v, v.typed.maxIOPS != '' && (!v.typed.maxIOPS.matches('^[0-9]{1,9}$') || int(v.typed.maxIOPS) < 10))[0]]
+        .map(v, 'volume "' + v.name + '": ' +
+          'maxIOPS: ' + strings.quote(size(v.typed.maxIOPS) > 40 ? v.typed.maxIOPS.substring(0, 37) + '...' : v.typed.maxIOPS) +
+          ' is not a whole number from 10 to 999999999; write one such as "500"')[0]
 ---
 # Source: bulkhead/templates/policy-evict-at.yaml
 # Warns at `kubectl apply` that evictAt will evict nothing on this cluster.
@@ -552,6 +604,41 @@ spec:
       messageExpression: |-
         'volume "' + variables.marked[0].name + '": evictAt only gives an event, ' +
         "because the chart's value eviction is warn; to have the pod evicted, ask the admin for eviction=enforce"
+---
+# Source: bulkhead/templates/policy-grow.yaml
+# Growth escapes quota, so only those with the right may write bulkhead.csi/grow.
+# It is refused while growth is off too, or it would take effect unchecked when that is turned on.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: bulkhead-grow
+  labels:
+    app.kubernetes.io/name: bulkhead
+    app.kubernetes.io/instance: "bulkhead"
+    app.kubernetes.io/version: "0.2.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      # A status update can change annotations, and those of a binding are copied to its pod.
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods, pods/status, pods/binding, bindings], operations: [CREATE, UPDATE]}
+      - {apiGroups: [apps], apiVersions: [v1], resources: [deployments, statefulsets, daemonsets], operations: [CREATE, UPDATE]}
+      - {apiGroups: [batch], apiVersions: [v1], resources: [jobs, cronjobs], operations: [CREATE, UPDATE]}
+  matchConditions:
+    - name: has-a-new-or-changed-annotation
+      expression: |-
+        [
+          string((request.kind.group == '' ? dyn(object) :
+            request.kind.kind == 'CronJob' ? dyn(object).spec.jobTemplate.spec.template : dyn(object).spec.template)
+          .?metadata.?annotations[?'bulkhead.csi/grow'].orValue(''))
+        ].all(text, text != '' && (oldObject == null || text !=
+          string((request.kind.group == '' ? dyn(oldObject) :
+            request.kind.kind == 'CronJob' ? dyn(oldObject).spec.jobTemplate.spec.template : dyn(oldObject).spec.template)
+          .?metadata.?annotations[?'bulkhead.csi/grow'].orValue(''))))
+  validations:
+    - expression: "false"
+      reason: Forbidden
+      message: growth is off on this cluster; remove bulkhead.csi/grow, or have the chart value growth.enabled turned on
 ---
 # Source: bulkhead/templates/policy-max-size.yaml
 # Refuses a volume above the annotation bulkhead.csi/max-size of its namespace.
@@ -733,6 +820,19 @@ metadata:
 spec:
   policyName: bulkhead-evict-at
   validationActions: [Warn]
+---
+# Source: bulkhead/templates/policy-grow.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: bulkhead-grow
+  labels:
+    app.kubernetes.io/name: bulkhead
+    app.kubernetes.io/instance: "bulkhead"
+    app.kubernetes.io/version: "0.2.0"
+spec:
+  policyName: bulkhead-grow
+  validationActions: [Deny]
 ---
 # Source: bulkhead/templates/policy-max-size.yaml
 apiVersion: admissionregistration.k8s.io/v1

@@ -37,4 +37,5 @@ def cluster_options(settings: Settings) -> "ClusterOptions | None":
         kubelet_insecure_tls=settings.kubelet_insecure_tls,
         kubelet_ca_file=settings.kubelet_ca_file,
         watch_emptydirs=settings.watch_emptydirs,
+        allow_growth=settings.limits.allow_growth,
     )

@@ -39,6 +39,7 @@ class ClusterOptions:
     kubelet_insecure_tls: bool
     kubelet_ca_file: Path | None
     watch_emptydirs: bool = False
+    allow_growth: bool = False
 
 
 class ClusterAgent:
@@ -58,7 +59,14 @@ class ClusterAgent:
         self._evictor = Evictor(api, self._events, enforce=options.eviction == "enforce")
         self._capacity = CapacityAdvertiser(self._node, self._pods, volumes)
         self._health = HealthReporter(volumes, self._events)
-        self._monitor = Monitor(volumes, self._pods, self._summary, self._events, self._evictor)
+        self._monitor = Monitor(
+            volumes,
+            self._pods,
+            self._summary,
+            self._events,
+            self._evictor,
+            grown_by=options.driver_name if options.allow_growth else None,
+        )
         self._endings = Endings(self._pods, self._events)
         self._empty_dirs = EmptyDirs(self._summary, self._pods)
 

@@ -155,12 +155,14 @@ class StatsReader:
 
     def _usage(self, volume: Volume) -> Usage | None:
         entry = self._store.get(key_for(volume.id))
-        counters = entry and self._mounts.counters(entry.home.label, _mount_path(entry, volume))
-        return entry.backend.measure(counters, volume) if entry and counters else None
+        if entry is None or entry.volume is None:
+            return None
+        counters = self._mounts.counters(entry.home.label, entry.mount_path)
+        return entry.backend.measure(counters, entry.volume) if counters else None
 
     def _fault(self, volume: Volume) -> str | None:
         entry = self._store.get(key_for(volume.id))
-        stats = self._stats(entry, _mount_path(entry, volume)) if entry and entry.finished else None
+        stats = self._stats(entry, entry.mount_path) if entry and entry.finished else None
         return stats.fault if stats else None
 
     def _stats(self, entry: Entry, path: Path | str) -> Stats | None:
@@ -180,7 +182,3 @@ def is_held(entry: Entry) -> bool:
     if not entry.pending or entry.kind is Kind.CLAIM or any(os.path.lexists(each.target) for each in publications):
         return False
     return entry.backend.in_use(entry.home)
-
-
-def _mount_path(entry: Entry, volume: Volume) -> Path | str:
-    return entry.home.mountpoint if volume.kind is Kind.CLAIM else volume.publications[0].target

@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from bulkhead.model import MIB, Medium, Spec, Usage
+from bulkhead.model import MIB, Kind, Medium, Publication, Spec, Usage, Volume
 from bulkhead.quantity import format_bytes
 
 _NEARLY = 0.9
@@ -47,3 +47,13 @@ def describe(alarm: Alarm, name: str, spec: Spec, usage: Usage) -> str:
             return f'Volume "{name}" is full, so writes fail: it holds {held}. Delete files or raise its size.'
         case Alarm.OUT_OF_INODES:
             return f'Volume "{name}" has used all its {usage.inodes} inodes. Delete files or raise its {setting}.'
+
+
+def how_to_grow(volume: Volume, publication: Publication, driver_name: str) -> str:
+    if volume.kind is Kind.CLAIM or publication.pod is None:
+        return "It grows when its claim's storage request is raised."
+    pod, size = publication.pod, format_bytes(2 * volume.spec.size)
+    command = (
+        f"kubectl annotate --overwrite pod -n {pod.namespace} {pod.name} {driver_name}/grow={publication.name}={size}"
+    )
+    return f"To grow it: `{command}`"

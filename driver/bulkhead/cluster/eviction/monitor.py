@@ -32,6 +32,7 @@ class Monitor:
         events: Events,
         evictor: Evictor,
         clock: Callable[[], float] = time.time,  # the wall clock, because kubelet stamps its figures with it
+        grown_by: str | None = None,  # the driver's name, where growth is allowed
     ) -> None:
         self._volumes = volumes
         self._pods = pods
@@ -39,6 +40,7 @@ class Monitor:
         self._events = events
         self._evictor = evictor
         self._clock = clock
+        self._grown_by = grown_by
         self._surveyed_at = 0.0
         self._changes_seen = 0
         self._tenants: list[_Tenant] = []
@@ -115,6 +117,8 @@ class Monitor:
                 for publication in volume.publications:
                     if publication.pod:
                         message = fullness.describe(alarm, publication.name, volume.spec, used)
+                        if self._grown_by:
+                            message += f" {fullness.how_to_grow(volume, publication, self._grown_by)}"
                         self._events.warn(publication.pod, alarm, message)
 
     def _survey(self, volumes: Sequence[Volume], usage: Mapping[str, Usage]) -> None:
