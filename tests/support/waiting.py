@@ -7,6 +7,7 @@ def wait_until(probe, what="the condition", *, timeout=30, interval=0.005):
     """The first true result of `probe`. A failed assertion in it means "not yet"."""
     deadline = time.monotonic() + timeout
     while True:
+        began = time.monotonic()
         try:
             if last := probe():
                 return last
@@ -14,4 +15,5 @@ def wait_until(probe, what="the condition", *, timeout=30, interval=0.005):
             last = error
         if time.monotonic() > deadline:
             raise AssertionError(f"waited {timeout} s for this: {what}; last saw: {last}")
-        time.sleep(interval)
+        # On a slow processor, probing must leave most of the time to what is waited for.
+        time.sleep(max(interval, min(4 * (time.monotonic() - began), 0.25)))

@@ -1,8 +1,10 @@
 """Running programs, and waiting for what they report."""
 
 import shlex
+import functools
 import subprocess
-import time
+
+from tests.support.waiting import wait_until
 
 
 class CommandFailed(AssertionError):
@@ -18,15 +20,4 @@ def run(*argv, stdin="", check=True, timeout=180):
     return done
 
 
-def eventually(probe, what, *, timeout=120, interval=0.3):
-    """The first true result of `probe`. A failed assertion or command in it means "not yet"."""
-    deadline = time.monotonic() + timeout
-    while True:
-        try:
-            if last := probe():
-                return last
-        except AssertionError as error:
-            last = error
-        if time.monotonic() > deadline:
-            raise AssertionError(f"waited {timeout} s for {what}; last saw: {last}")
-        time.sleep(interval)
+eventually = functools.partial(wait_until, timeout=120, interval=0.3)  # at a cluster's pace
