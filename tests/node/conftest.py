@@ -84,7 +84,12 @@ def on_own_disk(make_driver):
         disk = driver.root / "disk"
         disk.touch()
         os.truncate(disk, size)
-        run(f"mkfs.{fs_type}", "-q", *(["-b", "4096", "-m", "0"] if fs_type == "ext4" else []), disk)
+        run(
+            f"mkfs.{fs_type}",
+            "-q",
+            *(["-b", "4096", "-m", "0", "-E", "assume_storage_prezeroed=1"] if fs_type == "ext4" else []),
+            disk,
+        )
         driver.data_dir.mkdir()
         device = run("losetup", "--find", "--show", "--sector-size", sector, disk).strip()
         try:

@@ -64,7 +64,9 @@ def meanwhile(step):
 
 @pytest.mark.kernel
 @pytest.mark.parametrize(("fs_type", "attributes"), [*KINDS, NOT_CRASH_SAFE])
-def test_each_step_up_to_a_hundred_times_gives_exactly_the_size(driver, api, fs_type, attributes):
+def test_each_step_up_to_a_hundred_times_gives_exactly_the_size(on_own_disk, api, fs_type, attributes):
+    (driver := on_own_disk(48 * GIB, "--allow-unreserved", constants=GROWING)).kill()  # the disk is a sparse file
+    api.serve(driver)
     draw = random.Random(f"{fs_type} {attributes}")
     firsts = {"tmpfs": [64 * KIB], "xfs": [300 * MIB, 333 * MIB], "ext4": [MIB, 24 * MIB, 110 * MIB]}[fs_type]
     for first in (each + 4096 * draw.randrange(256) for each in firsts):

@@ -1,7 +1,7 @@
 """Running programs, and waiting for what they report."""
 
-import shlex
 import functools
+import shlex
 import subprocess
 
 from tests.support.waiting import wait_until
