@@ -10,7 +10,7 @@ from pathlib import Path
 from bulkhead.model import GIB
 from tests.bench import isolation, machine, report
 from tests.bench.measures import FAILED, MEASURES, Bench
-from tests.bench.results import Results
+from tests.bench.results import Results, Row
 from tests.bench.scale import FULL, QUICK
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -54,10 +54,12 @@ def measure(arguments):
     command = f"make bench ARGS={shlex.quote(shlex.join(sys.argv[1:]))}" if sys.argv[1:] else "make bench"
     results = Results(command, machine.describe(arguments.dir), arguments.quick)
     with isolation.private_scratch(arguments.dir) as scratch, Bench(scratch, arguments.scale) as bench:
-        for name in MEASURES:
-            if name in (arguments.measures or MEASURES):
-                results.sections[MEASURES[name].heading] = bench.take(name)
-                results.save(arguments.json)
+        chosen = [name for name in MEASURES if name in (arguments.measures or MEASURES)]
+        results.sections.update({MEASURES[name].heading: [Row("All", missing="not reached")] for name in chosen})
+        # Those that need the cluster come last, so that it takes no CPU from the others.
+        for name in sorted(chosen, key=lambda name: MEASURES[name].needs_lab):
+            results.sections[MEASURES[name].heading] = bench.take(name)
+            results.save(arguments.json)
     return results
 
 

@@ -8,11 +8,13 @@ from pathlib import Path
 
 import psutil
 
-from tests.cluster.harness.commands import run
+from tests.cluster.harness.admission import admitted
+from tests.cluster.harness.commands import eventually, run
 from tests.cluster.harness.images import DRIVER_IMAGE
 from tests.cluster.harness.lab import SCRIPT, lab_with_driver_image
 from tests.cluster.harness.pods import throwaway_namespace
 from tests.cluster.harness.release import Release, first_release
+from tests.support.adoption import ADOPT, RECORD, pod
 
 KUBELET_STATS_PERIOD = 60  # its default, in seconds
 
@@ -23,13 +25,21 @@ class LabNode:
     init: psutil.Process
 
     @contextmanager
-    def namespace(self):
+    def namespace(self, **metadata):
         """Waits for its volumes to go, after an interrupt too: only the driver removes their loop devices."""
         try:
-            with throwaway_namespace(self.release.cluster) as namespace:
+            with throwaway_namespace(self.release.cluster, **metadata) as namespace:
                 yield namespace
         finally:
             self.release.wait_until_empty()
+
+    @contextmanager
+    def adopting(self):
+        """A namespace whose emptyDirs are adopted."""
+        self.release.configure({"unreserved": {"enabled": True}, "adopt": {"enabled": True}})
+        with self.namespace(labels={ADOPT: "all"}) as namespace:
+            eventually(lambda: RECORD in admitted(namespace, pod())["metadata"].get("annotations", {}), "adoption")
+            yield namespace
 
     def driver_process(self):
         def is_driver(process):

@@ -17,6 +17,8 @@ from tests.bench import (
     footprint,
     idle_unreserved,
     lab_node,
+    pod_start,
+    real_work,
     runaway,
     steps,
     throughput,
@@ -31,8 +33,10 @@ class Measure:
     needs_lab: bool = False
 
 
-# Those that need the cluster come last, so that it takes no CPU from the others.
+# In the order of the report.
 MEASURES = {
+    "work": Measure("Everyday work", real_work.everyday_work),
+    "start": Measure("Starting a pod", pod_start.time_to_start, needs_lab=True),
     "cycles": Measure("Cycles of publish plus unpublish", cycles.publish_and_unpublish),
     "steps": Measure("Where the time of a cycle goes", steps.steps_of_a_cycle),
     "crowd": Measure("Many volumes", crowd.with_many_volumes),

@@ -37,7 +37,9 @@ def _target(row):
     if not row.target:
         return ""
     text = f"{row.target.relation} {row.target.bound:g} {'' if row.peer else row.unit}".strip()
-    return {"median": text, "p99": f"{text} at p99", "max": f"always {text}"}[row.target.statistic]
+    return {"median": text, "p99": f"{text} at p99", "max": f"always {text}", "mean": f"{text}, of the means"}[
+        row.target.statistic
+    ]
 
 
 def _result(row):

@@ -5,7 +5,7 @@ import math
 import operator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 
 OURS = "Bulkhead"
 RELATIONS = {"at most": operator.le, "under": operator.lt, "at least": operator.ge}
@@ -23,7 +23,7 @@ STATISTICS = {"median": median, "p99": p99, "max": max}
 class Target:
     relation: str
     bound: float
-    statistic: str = "median"  # of Bulkhead's samples, where there is no peer
+    statistic: str = "median"  # of Bulkhead's samples, where there is no peer; with one, `mean` compares the means
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,8 @@ class Row:
         """A ratio for each round, which cancels whatever slowed the whole machine in that round."""
         if not self.theirs or not all(self.theirs):
             return []
+        if self.target and self.target.statistic == "mean":
+            return [mean(self.ours) / mean(self.theirs)]
         if self.paired:
             return [ours / theirs for ours, theirs in zip(self.ours, self.theirs, strict=True)]
         return [median(self.ours) / median(self.theirs)]

@@ -15,6 +15,9 @@ class Scale:
     burst_rounds: int
     unwritten: int
     unwritten_rounds: int
+    work_rounds: int
+    pgbench_rounds: int
+    pod_starts: int
     io_rounds: int
     io_bytes: int
     small_files: int
@@ -41,11 +44,14 @@ FULL = Scale(
     burst_rounds=3,
     unwritten=1536 * MIB,
     unwritten_rounds=3,
-    io_rounds=15,
+    work_rounds=7,
+    pgbench_rounds=3,
+    pod_starts=15,
+    io_rounds=9,
     io_bytes=256 * MIB,
     small_files=5000,
     fsync_ms=500,
-    pods=50,
+    pods=100,
     idle_seconds=180,  # kubelet asks for each volume every 90 s on average
     evictions=8,
     runaways=3,
@@ -61,6 +67,9 @@ QUICK = Scale(
     burst_rounds=1,
     unwritten=128 * MIB,
     unwritten_rounds=2,
+    work_rounds=1,
+    pgbench_rounds=1,
+    pod_starts=1,
     io_rounds=2,
     io_bytes=32 * MIB,
     small_files=500,

@@ -37,12 +37,6 @@ def sequential_read(path, size):
     return _fio(path, "--rw=read", "--bs=1M", f"--size={size}", "--readonly")["read"]["bw_bytes"] / MIB
 
 
-def synced_appends(path, milliseconds):
-    """Appends of 4 KiB a second, each followed by fsync."""
-    job = _fio(path, "--rw=write", "--bs=4k", "--size=512M", "--fsync=1", f"--runtime={milliseconds}ms")
-    return job["write"]["iops"]
-
-
 def small_files(root, count):
     """Files of 4 KiB made and removed a second. As in a build, nothing is synced."""
     directories = [f"{root}/{number}" for number in range(count // FILES_PER_DIRECTORY)]
