@@ -10,8 +10,6 @@ from bulkhead.rpc.generated import csi_pb2 as csi
 from tests.node.kubelet import FS_TYPES, GIB, KIB, MIB, SMALL, Claim, Mode, capability, inline, refused
 from tests.node.workload import available, container, run, save, takes
 
-pytestmark = pytest.mark.kernel
-
 HERE = {"bulkhead.csi/node": "test-node"}
 THERE = {"bulkhead.csi/node": "another-node"}
 BLOCK = csi.VolumeCapability(block={}, access_mode=Mode(mode=Mode.SINGLE_NODE_WRITER))
@@ -28,6 +26,7 @@ def capacity(driver, **fields):
 
 
 @pytest.mark.parametrize("fs_type", FS_TYPES)
+@pytest.mark.kernel
 def test_data_lasts_from_create_to_delete(driver, fs_type):
     claim = Claim(driver, fs_type).create()
     assert claim.volume.capacity_bytes == SMALL[fs_type]
@@ -51,6 +50,7 @@ def test_data_lasts_from_create_to_delete(driver, fs_type):
 
 
 @pytest.mark.parametrize("fs_type", ["tmpfs", "ext4"])
+@pytest.mark.kernel
 def test_several_targets_share_the_data_and_the_bound_and_some_are_read_only(driver, fs_type):
     claim = Claim(driver, fs_type).create()
     readers = [claim.in_pod(read_only=True).publish(), claim.in_pod(flags=["ro"]).publish()]
@@ -64,6 +64,7 @@ def test_several_targets_share_the_data_and_the_bound_and_some_are_read_only(dri
     assert os.listdir(writer.target) == ["file"]
 
 
+@pytest.mark.kernel
 def test_a_targets_flags_hold_wherever_the_mount_propagates(driver):
     node_view = driver.root / "node-view"
     node_view.mkdir()
@@ -74,6 +75,7 @@ def test_a_targets_flags_hold_wherever_the_mount_propagates(driver):
     assert flags & wanted == wanted
 
 
+@pytest.mark.kernel
 def test_what_one_pod_mounts_in_a_claim_is_not_seen_by_another(driver):
     claim = Claim(driver).create()
     first, second = claim.in_pod().publish(), claim.in_pod().publish()
@@ -135,6 +137,7 @@ def test_a_claim_in_use_is_not_deleted(driver, fs_type):
     assert os.listdir(volume.publish().target) == ["file"]
 
 
+@pytest.mark.kernel
 def test_a_claim_that_a_container_still_holds_keeps_its_data(driver):
     claim = Claim(driver, size=512 * MIB).create()
     volume = claim.in_pod().publish()

@@ -14,10 +14,9 @@ from tests.node.kubelet import DISK_FS_TYPES, FS_TYPES, GIB, MIB, SMALL, Claim, 
 from tests.node.workload import available, fill, is_allocated, run, save
 from tests.support.waiting import wait_until
 
-pytestmark = pytest.mark.kernel
-
 
 @pytest.mark.parametrize("host", DISK_FS_TYPES)
+@pytest.mark.kernel
 def test_a_frozen_data_dir_makes_the_driver_unready_but_not_dead(on_own_disk, host):
     driver = on_own_disk(400 * MIB, fs_type=host, constants={"bulkhead.volumes.health.HEALTH_TIMEOUT": 0.5})
     run("fsfreeze", "--freeze", driver.data_dir)
@@ -117,6 +116,7 @@ def test_the_holes_of_a_copied_image_go_to_no_new_volume_and_if_taken_are_report
 
 
 @pytest.mark.parametrize("fs_type", DISK_FS_TYPES)
+@pytest.mark.kernel
 def test_on_a_tmpfs_the_driver_takes_no_pages_for_a_volume_and_still_does_not_overcommit(make_driver, fs_type):
     driver = make_driver("--disk-budget=1Ti")
     driver.data_dir.mkdir()
@@ -156,6 +156,7 @@ def test_a_large_image_is_allocated_in_pieces(on_own_disk):
     assert is_allocated(volume.image)
 
 
+@pytest.mark.kernel
 def test_a_volume_waits_for_the_space_of_one_that_was_just_deleted(on_own_disk):
     driver = on_own_disk(128 * MIB, "--disk-budget=1Gi")
     first = inline(driver, size=64 * MIB).publish()

@@ -16,8 +16,6 @@ from tests.node.kubelet import DISK_FS_TYPES, FS_TYPES, MIB, Claim, refused
 from tests.node.workload import as_user, fill, run, shut_down
 from tests.support.waiting import wait_until
 
-pytestmark = pytest.mark.kernel
-
 
 def mode_and_group(path):
     return stat.S_IMODE(path.lstat().st_mode), path.lstat().st_gid
@@ -37,6 +35,7 @@ def written_by_a_pod(claim, group=1000):
 
 @pytest.mark.parametrize("fs_type", FS_TYPES)
 @pytest.mark.parametrize("first_group", [1000, ""])
+@pytest.mark.kernel
 def test_a_pod_with_another_group_can_write_every_file(driver, fs_type, first_group):
     second = written_by_a_pod(Claim(driver, fs_type).create(), first_group).in_pod(group=2000).publish()
     assert groups_in(second.target) == {"2000"}
@@ -113,6 +112,7 @@ def test_two_changes_that_are_both_cut_short_are_not_taken_for_none(driver):
 
 
 @pytest.mark.parametrize("fs_type", DISK_FS_TYPES)
+@pytest.mark.kernel
 def test_a_change_is_on_disk_when_the_publish_returns(driver, fs_type):
     claim = written_by_a_pod(Claim(driver, fs_type).create())
     first, second = claim.in_pod().publish(), claim.in_pod(group=2000)
@@ -127,6 +127,7 @@ def test_a_change_is_on_disk_when_the_publish_returns(driver, fs_type):
     assert groups_in(second.publish().target) == {"2000"}
 
 
+@pytest.mark.kernel
 def test_a_full_claim_whose_acls_cannot_be_rewritten_still_mounts(driver):
     claim = Claim(driver).create()
     first = claim.in_pod(group=1000).publish()

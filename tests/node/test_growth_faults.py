@@ -17,7 +17,7 @@ from tests.support.waiting import wait_until
 FS_TYPES = [
     "tmpfs",
     pytest.param("xfs", marks=pytest.mark.xfs),
-    pytest.param("ext4", marks=[needs_ext4_growth, pytest.mark.kernel]),
+    pytest.param("ext4", marks=needs_ext4_growth),
 ]
 OVERHEAD = {"tmpfs": 0, "ext4": 8 * MIB, "xfs": 96 * MIB}
 MORE = 140 * MIB  # takes a new group

@@ -17,8 +17,6 @@ from tests.node.kubelet import DISK_FS_TYPES, FS_TYPES, MIB, SMALL, Claim, inlin
 from tests.node.workload import available, container, is_allocated, run, save, takes
 from tests.support.waiting import wait_until
 
-pytestmark = pytest.mark.kernel
-
 DAMAGES = {
     "torn": lambda record: record.write_bytes(record.read_bytes()[:50]),
     "empty": lambda record: record.write_bytes(b""),
@@ -113,6 +111,7 @@ def test_standalone_reclaims_only_what_is_half_made(make_driver):
 
 
 @pytest.mark.parametrize("fs_type", FS_TYPES)
+@pytest.mark.kernel
 def test_after_a_reboot_a_volume_is_mounted_again_and_charged_once(driver, fs_type):
     volume = inline(driver, fs_type).publish()
     save(volume.target / "file", b"data")
@@ -127,6 +126,7 @@ def test_after_a_reboot_a_volume_is_mounted_again_and_charged_once(driver, fs_ty
 @pytest.mark.parametrize(
     ("fs_type", "reserve"), [("ext4", ""), ("ext4", "false"), pytest.param("xfs", "", marks=pytest.mark.xfs)]
 )
+@pytest.mark.kernel
 def test_fsynced_data_survives_a_power_loss_in_the_middle_of_writing(driver, fs_type, reserve):
     driver.restart("--allow-unreserved")
     volume = inline(driver, fs_type, max(SMALL[fs_type], 32 * MIB), mode="1777", reserve=reserve).publish()
@@ -170,6 +170,7 @@ def test_fsynced_data_survives_a_power_loss_in_the_middle_of_writing(driver, fs_
         assert all((volume.target / f"synced-{number}").read_bytes() == content(number) for number in promised)
 
 
+@pytest.mark.kernel
 def test_a_repaired_image_keeps_its_data_and_shows_no_lost_and_found(driver):
     volume = inline(driver).publish()
     save(volume.target / "file", bytes(4096))
@@ -238,6 +239,7 @@ def test_a_claim_whose_pod_went_during_a_reboot_forgets_it_and_is_not_unreadable
 
 
 @pytest.mark.parametrize("fs_type", DISK_FS_TYPES)
+@pytest.mark.kernel
 def test_an_image_beyond_repair_is_reported_and_kept(driver, fs_type):
     volume = inline(driver, fs_type).publish()
     save(volume.target / "file", b"\xa5" * 64)
@@ -332,6 +334,7 @@ def test_pods_run_and_end_after_all_state_is_deleted(driver, restart):
     assert not driver.leftovers()
 
 
+@pytest.mark.kernel
 def test_idle_loop_devices_are_removed_even_after_a_kill(driver):
     def present():
         return set(used) & set(loop.devices())

@@ -13,8 +13,6 @@ from tests.node.kubelet import DISK_FS_TYPES, MIB, Claim, inline, refused, unres
 from tests.node.workload import available, fill, is_allocated, occupied, run, save, take
 from tests.support.waiting import wait_until
 
-pytestmark = pytest.mark.kernel
-
 FLOOR, ASIDE = 200 * MIB, 400 * MIB
 
 
@@ -76,6 +74,7 @@ def test_it_stays_room_for_reserved_volumes_below_the_floor_and_is_not_taken_fro
 
 
 @pytest.mark.parametrize("host", DISK_FS_TYPES)
+@pytest.mark.kernel
 def test_an_unreserved_volume_can_take_all_of_it_and_gives_it_back(make_node, host):
     node = make_node(fs_type=host)
     image_cache_grows(node)
@@ -88,6 +87,7 @@ def test_an_unreserved_volume_can_take_all_of_it_and_gives_it_back(make_node, ho
     wait_until_held(node, ASIDE - 2 * MIB)
 
 
+@pytest.mark.kernel
 def test_an_allowance_that_counts_on_it_is_safe_while_the_driver_is_down(make_node):
     node = make_node()
     image_cache_grows(node)

@@ -1,5 +1,6 @@
 """The chart's PrometheusRule under `promtool test rules`. Series have one sample a minute."""
 
+import re
 import shutil
 import subprocess
 
@@ -135,9 +136,12 @@ def test_every_alert_has_a_case(rules):
 @pytest.mark.parametrize("alert", FIRING)
 def test_an_alert_fires_and_says_where(promtool, rules, alert):
     series, labels, summary = FIRING[alert]
+    description = re.sub(
+        r"{{ \$labels\.(\w+) }}", lambda name: labels[name[1]], rules[alert]["annotations"]["description"]
+    )
     expected = {
         "exp_labels": labels | {"severity": "warning"},
-        "exp_annotations": rules[alert]["annotations"] | {"summary": summary},
+        "exp_annotations": {"summary": summary, "description": description},
     }
     done = promtool(series, alert_rule_test=[{"eval_time": "20m", "alertname": alert, "exp_alerts": [expected]}])
     assert done.returncode == 0, done.stderr

@@ -48,5 +48,13 @@ def test_limits_on_io_hold(guest):
     assert project.pytest_in(guest, "tests/vm/in_guest/test_io_limits.py")
 
 
+def test_growing_ext4_survives_a_fault_at_any_step(guest):
+    """It is too slow for each to have every fault."""
+    fault = {"5.10": "EIO", "6.1": "reboot", "6.12": "ENOSPC"}[".".join(guest.sh("uname -r").split(".")[:2])]
+    assert project.pytest_in(
+        guest, f"tests/node/test_growth_faults.py::test_a_claim_has_its_old_size_or_its_new[ext4-{fault}]"
+    )
+
+
 def test_the_node_tests_pass(guest):
     assert project.pytest_in(guest, "-m", "kernel", "tests/node")
