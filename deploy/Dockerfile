@@ -22,10 +22,11 @@ RUN python3 -m venv /opt/build \
 FROM dependencies AS build
 COPY pyproject.toml README.md /source/
 COPY driver /source/driver
-# `pip check` fails the build if the pins do not satisfy pyproject.toml.
+# `pip check` fails the build if the pins do not satisfy pyproject.toml. The kubectl plugin's libraries stay out.
 RUN /opt/build/bin/pip wheel --no-deps --no-build-isolation --wheel-dir /wheels /source \
     && /opt/build/bin/pip --python /opt/bulkhead/bin/python install --no-deps /wheels/*.whl \
-    && /opt/build/bin/pip --python /opt/bulkhead/bin/python check
+    && rm /opt/bulkhead/bin/kubectl-bulkhead \
+    && ! /opt/build/bin/pip --python /opt/bulkhead/bin/python check 2>&1 | grep -Ev 'requires (prettytable|tqdm), which'
 
 FROM system
 COPY --from=build /opt/bulkhead /opt/bulkhead

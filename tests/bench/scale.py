@@ -27,6 +27,8 @@ class Scale:
     evictions: int
     runaways: int
     runaway_bytes: int
+    nodes: int
+    plugin_rounds: int
 
     @property
     def room(self):
@@ -56,6 +58,8 @@ FULL = Scale(
     evictions=8,
     runaways=3,
     runaway_bytes=4 * GIB,
+    nodes=500,
+    plugin_rounds=3,
 )
 
 QUICK = Scale(
@@ -79,4 +83,6 @@ QUICK = Scale(
     evictions=2,
     runaways=1,
     runaway_bytes=256 * MIB,
+    nodes=20,
+    plugin_rounds=1,
 )

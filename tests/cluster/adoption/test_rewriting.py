@@ -28,6 +28,7 @@ from tests.support.adoption import (
     pod,
     sizes_in,
 )
+from tests.support.audit import adopted_bytes, audited
 
 CHART_VALUES = SCHEDULING_VALUES
 
@@ -50,10 +51,11 @@ def essence(stored):
 
 
 def check(case, namespace_with):
-    """All else is as in a namespace with no label, the requests too, although scheduling is on."""
+    """All else is as in a namespace with no label, the requests too, although scheduling is on. `audit` agrees."""
     plain = admitted(namespace_with(), case.pod)
     found = admitted(namespace_with(**case.namespace), case.pod)
     assert essence(found) == essence(as_adopted(replace(case, pod=plain)))
+    assert audited(plain, case.namespace) == audited(found, case.namespace) == adopted_bytes(found)
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)

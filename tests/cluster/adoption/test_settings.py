@@ -9,6 +9,7 @@ from tests.cluster.harness.commands import eventually
 from tests.cluster.harness.injectors import patched
 from tests.cluster.scheduling.admission import SCHEDULING_VALUES, policies_only
 from tests.support.adoption import ADOPT, ATTRIBUTES, TWO, empty_dir, pod, requiring, sizes_in
+from tests.support.audit import adopted_bytes, audited, release_of
 
 CHART_VALUES = SCHEDULING_VALUES
 
@@ -49,8 +50,18 @@ def pooled(driver, namespace_with):
         yield namespace
 
 
+def audit_agrees(namespace, driver_name, manifest):
+    """With the settings that it would read from the cluster."""
+    csi_driver = namespace.cluster.read(f"/apis/storage.k8s.io/v1/csidrivers/{driver_name}").json()
+    labelled = {"labels": {f"{driver_name}/adopt": "all"}}
+    predicted = audited(manifest, labelled, release_of(csi_driver).adopt, driver_name)
+    return predicted == adopted_bytes(admitted(namespace, manifest), driver_name)
+
+
 def test_the_values_set_the_sizes_the_attributes_and_the_keep_list(tuned):
-    found = admitted(tuned, pod(TWO | {"logs": empty_dir(), "gke-gcsfuse-tmp": empty_dir("1Mi")}))
+    manifest = pod(TWO | {"logs": empty_dir(), "gke-gcsfuse-tmp": empty_dir("1Mi")})
+    found = admitted(tuned, manifest)
+    assert audit_agrees(tuned, "tuned.csi", manifest)
     assert sizes_in(found, "tuned.csi") == {"tmp": "100000000", "cache": "976560Ki", "gke-gcsfuse-tmp": "1Mi"}
     assert found["spec"]["volumes"][0]["csi"]["volumeAttributes"] == ATTRIBUTES | {
         "size": "100000000",
@@ -104,6 +115,7 @@ def tolerating(**toleration):
 def test_a_pod_that_may_land_where_there_is_no_driver_is_left_alone_and_says_so(pooled, spec, stays):
     found = admitted(pooled, pod(**spec))
     assert bool(sizes_in(found, "pooled.csi")) == stays
+    assert audit_agrees(pooled, "pooled.csi", pod(**spec))
     said = found["metadata"]["annotations"].get("pooled.csi/not-adopted")
     assert said == (None if stays else "it may run on a node without the driver")
 

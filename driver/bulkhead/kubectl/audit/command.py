@@ -1,0 +1,148 @@
+"""Runs the audit and prints it."""
+
+from collections.abc import Callable, Sequence
+
+from bulkhead.kubectl.adoption import AdoptSettings, Why
+from bulkhead.kubectl.audit import advice
+from bulkhead.kubectl.audit.inventory import Item, State, take_inventory
+from bulkhead.kubectl.audit.usage import measure
+from bulkhead.kubectl.client.api import Forbidden
+from bulkhead.kubectl.installation import NotInstalled, Outdated, Release, find_release, upgrade_command
+from bulkhead.kubectl.session import Session
+from bulkhead.kubectl.terminal import (
+    Cell,
+    Colour,
+    Column,
+    counted,
+    figure,
+    note,
+    print_json,
+    print_table,
+    say,
+    say_command,
+)
+from bulkhead.model import DEFAULT_DRIVER_NAME
+from bulkhead.quantity import quantity_bytes
+
+_ADOPTING = ("unreserved.enabled=true", "adopt.enabled=true")
+_SHORT_KINDS = {"Deployment": "deploy", "StatefulSet": "sts", "DaemonSet": "ds", "ReplicaSet": "rs"}
+_COLUMNS = (
+    Column("NAMESPACE", name=True),
+    Column("WORKLOAD", name=True),
+    Column("VOLUME", name=True),
+    *(Column(heading, figures=True) for heading in ("LIMIT", "USED", "SUGGEST", "GETS")),
+    Column("ADOPTION"),
+)
+_WIDE_COLUMNS = (Column("PEAK", figures=True), Column("PODS", figures=True), Column("SIZED BY"))
+
+
+def execute(session: Session) -> int:
+    gaps: list[str] = []
+    release, set_up = _installation(session, gaps.append)
+    inventory = take_inventory(session, release.adopt if release else AdoptSettings(), gaps.append)
+    measure(session, release, inventory, gaps.append)
+    items = inventory.items
+    warnings = [advice.warning(item) for item in items if advice.is_too_small(item)]
+    steps, further = advice.namespace_steps(session, inventory)
+    if steps:
+        steps = [*set_up, *steps]
+    if any(item.state is not State.NO for item in items):
+        steps.append(session.plugin("volumes", *(["-n", session.namespace] if session.namespace else ["-A"])))
+    if session.output == "json":
+        print_json({"emptyDirs": list(map(_fields, items)), "warnings": warnings, "gaps": gaps, "next": steps})
+        return 0
+    if items:
+        _print_items(session, items, warnings)
+    else:
+        note(f"No emptyDirs found {session.scope}.")
+    for gap in gaps:
+        note(gap, "note: ")
+    if steps:
+        say()
+        say("Next:" if not further else f"Next, for {advice.MOST_NAMESPACES} namespaces (-n gives {further} more):")
+        for step in steps:
+            say_command(step)
+    return 0
+
+
+def _installation(session: Session, gap: Callable[[str], None]) -> tuple[Release | None, list[str]]:
+    """The release if it can be read, and the command that turns adoption on unless it is."""
+    defaults = "verdicts follow the chart's defaults"
+    try:
+        release = find_release(session)
+    except NotInstalled:
+        gap(f"Bulkhead is not installed, so {defaults}")
+        instance = [] if session.driver_name == DEFAULT_DRIVER_NAME else [f"driverName={session.driver_name}"]
+        values = ",".join(["image.repository=REGISTRY/bulkhead", *instance, *_ADOPTING])
+        return None, [session.helm("install", "bulkhead", "deploy/chart", "-n", "kube-system", "--set", values)]
+    except (Outdated, Forbidden) as error:
+        gap(f"{defaults}, since {error}")
+        return None, []
+    if release.adopt.enabled:
+        return release, []
+    gap("adopt.enabled is off, so nothing is adopted yet, unless Kyverno runs the policy")
+    return release, [upgrade_command(session, release, *_ADOPTING)]
+
+
+def _print_items(session: Session, items: Sequence[Item], warnings: Sequence[str]) -> None:
+    wide = session.output == "wide"
+    shown = slice(1 if session.namespace else 0, None if wide else len(_COLUMNS))
+    print_table((_COLUMNS + _WIDE_COLUMNS)[shown], (_cells(item)[shown] for item in items), wide=wide)
+    adopted, to_adopt = sum(it.state is State.ADOPTED for it in items), sum(map(advice.is_to_be_adopted, items))
+    say()
+    say(
+        f"{counted(len(items), 'emptyDir')}: {adopted:,} adopted, {to_adopt:,} that adoption would take, "
+        f"and {len(items) - adopted - to_adopt:,} that it would leave alone."
+    )
+    reasons = {item.verdict.why_not for item in items if item.state is State.NO}
+    for why in Why:
+        if why in reasons:
+            say(why.sentence, f"  {why.word}: ")
+    if warnings:
+        say()
+    for warning in warnings:
+        say(warning, "warning: ", Colour.YELLOW)
+
+
+def _limit(item: Item) -> int | None:
+    return quantity_bytes(item.verdict.size_limit or "") or None
+
+
+def _cells(item: Item) -> tuple[Cell, ...]:
+    verdict, alarm = item.verdict, Colour.RED if advice.is_too_small(item) else None
+    adoption: Cell = item.state, Colour.GREEN if item.state is State.ADOPTED else None
+    if item.state is State.NO and verdict.why_not:
+        adoption = f"no: {verdict.why_not.word}"
+    return (
+        item.namespace,
+        f"{_SHORT_KINDS.get(item.kind, item.kind.lower())}/{item.workload}",
+        verdict.volume,
+        figure(min(limit, 2**63) if (limit := _limit(item)) else None),
+        (figure(item.used), alarm),
+        figure(advice.suggested_size(item)),
+        (("!" if alarm else "") + figure(item.size and min(item.size, 2**63)), alarm),
+        adoption,
+        figure(item.peak),
+        str(item.pods),
+        verdict.sized_by or "-",
+    )
+
+
+def _fields(item: Item) -> dict[str, object]:
+    why_not = item.verdict.why_not if item.state is State.NO else None
+    return {
+        "namespace": item.namespace,
+        "kind": item.kind,
+        "workload": item.workload,
+        "volume": item.verdict.volume,
+        "pods": item.pods,
+        "limitBytes": _limit(item),
+        "usedBytes": item.used,
+        "peakBytes": item.peak,
+        "suggestedBytes": advice.suggested_size(item),
+        "adoption": item.state,
+        "whyNot": why_not and why_not.sentence,
+        "sizeBytes": item.size,
+        "sizedBy": item.verdict.sized_by,
+        "tooSmall": advice.is_too_small(item),
+    }
