@@ -174,7 +174,7 @@ metadata:
     security.openshift.io/csi-ephemeral-volume-profile: restricted
   annotations:
     # For `kubectl bulkhead`. Only an admin can write here, whereas anybody can give a pod the driver's labels.
-    bulkhead.csi/release: '{"adopt":{"defaultSize":"10Gi","enabled":false,"keepVolumes":["gke-gcsfuse-tmp"],"largestSize":4398046511104,"runtimeClasses":["runc","crun","nvidia"]},"daemonSet":"bulkhead","name":"bulkhead","namespace":"kube-system","policies":["bulkhead-attributes","bulkhead-max-size"]}'
+    bulkhead.csi/release: '{"adopt":{"defaultSize":"10Gi","enabled":false,"keepVolumes":["gke-gcsfuse-tmp"],"largestSize":4398046511104,"runtimeClasses":["runc","crun","nvidia"]},"daemonSet":"bulkhead","name":"bulkhead","namespace":"kube-system","policies":["bulkhead-attributes","bulkhead-grow","bulkhead-max-size"]}'
 spec:
   attachRequired: false
   # Kubelet then overwrites the attributes that name the pod, so that its author cannot forge them.

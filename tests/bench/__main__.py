@@ -5,10 +5,11 @@ import os
 import shlex
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from bulkhead.model import GIB
-from tests.bench import isolation, machine, report
+from tests.bench import isolation, machine, picture, report
 from tests.bench.measures import FAILED, MEASURES, Bench
 from tests.bench.results import Results, Row
 from tests.bench.scale import FULL, QUICK
@@ -25,7 +26,7 @@ def parse_arguments():
     add("--dir", type=Path, default=Path("/var/tmp"), help="a directory on the disk to measure (default: %(default)s)")
     add("--json", type=Path, default=Path("build/bench.json"), help="where the samples go (default: %(default)s)")
     add("--load", action="store_true", help="measure nothing, and report what the --json file holds")
-    add("--write-docs", action="store_true", help="rewrite the figures and the chart of docs/performance.md")
+    add("--write-docs", action="store_true", help="rewrite the figures and the pictures in docs/")
     arguments = parser.parse_args()
     arguments.scale = QUICK if arguments.quick else FULL
     if unknown := set(arguments.measures) - set(MEASURES):
@@ -53,7 +54,10 @@ def measure(arguments):
     isolation.leave_the_terminal()
     command = f"make bench ARGS={shlex.quote(shlex.join(sys.argv[1:]))}" if sys.argv[1:] else "make bench"
     results = Results(command, machine.describe(arguments.dir), arguments.quick)
-    with isolation.private_scratch(arguments.dir) as scratch, Bench(scratch, arguments.scale) as bench:
+    with (
+        isolation.private_scratch(arguments.dir) as scratch,
+        Bench(scratch, arguments.scale, results.transcript) as bench,
+    ):
         chosen = [name for name in MEASURES if name in (arguments.measures or MEASURES)]
         results.sections.update({MEASURES[name].heading: [Row("All", missing="not reached")] for name in chosen})
         # Those that need the cluster come last, so that it takes no CPU from the others.
@@ -66,9 +70,13 @@ def measure(arguments):
 def write_docs(results):
     from tests.bench import chart  # slow to import
 
-    if missing := [measure.heading for measure in MEASURES.values() if measure.heading not in results.sections]:
+    headings = [measure.heading for measure in MEASURES.values() if measure.in_docs]
+    if missing := [heading for heading in headings if heading not in results.sections]:
         sys.exit(f"The docs take a whole run, and this one lacks: {', '.join(missing)}")
+    results = replace(results, sections={heading: results.sections[heading] for heading in headings})
     chart.draw(results, DOCS / "performance.svg")
+    if results.transcript:
+        picture.draw(results.transcript, DOCS / "runaway.svg")
     report.rewrite(DOCS / "performance.md", results)
 
 

@@ -14,7 +14,7 @@ from tests.bench.plugins import Inline
 from tests.bench.results import Row, Target
 
 # The less room there is, the more often the driver must look.
-ROOMS = {"5 GiB of room": 5 * GIB, "no room above the floor": 0}
+ROOMS = {"5 GiB of room": 5 * GIB, "no room above `minFree`": 0}
 
 
 def idle_cost(bench):

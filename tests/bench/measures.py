@@ -32,6 +32,7 @@ class Measure:
     heading: str
     take: Callable[["Bench"], list[Row]]
     needs_lab: bool = False
+    in_docs: bool = True
 
 
 # In the order of the report.
@@ -39,7 +40,7 @@ MEASURES = {
     "work": Measure("Everyday work", real_work.everyday_work),
     "start": Measure("Starting a pod", pod_start.time_to_start, needs_lab=True),
     "cycles": Measure("Cycles of publish plus unpublish", cycles.publish_and_unpublish),
-    "steps": Measure("Where the time of a cycle goes", steps.steps_of_a_cycle),
+    "steps": Measure("Where the time of a cycle goes", steps.steps_of_a_cycle, in_docs=False),
     "crowd": Measure("Many volumes", crowd.with_many_volumes),
     "burst": Measure("Many requests at once", burst.all_at_once),
     "unwritten": Measure("Unwritten data", cycles.unpublish_unwritten),
@@ -57,10 +58,11 @@ FAILED = "failed"
 class Bench(ExitStack):
     """What the measures of one run share."""
 
-    def __init__(self, scratch, scale):
+    def __init__(self, scratch, scale, transcript):
         super().__init__()
         self.scratch = scratch
         self.scale = scale
+        self.transcript = transcript
 
     @cached_property
     def lab_node(self):

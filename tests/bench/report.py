@@ -100,5 +100,6 @@ def rewrite(page, results):
         found = re.search(f"<!-- {name} -->(.*)<!-- /{name} -->", text, re.DOTALL)
         if not found:
             raise ValueError(f"{page} has no <!-- {name} --> and <!-- /{name} --> to write between")
-        text = f"{text[: found.start(1)]}\n\n{content}\n\n{text[found.end(1) :]}"
+        unpadded = re.sub(r"(?<= ) +|(?<=---)-+", "", content)
+        text = f"{text[: found.start(1)]}\n\n{unpadded}\n\n{text[found.end(1) :]}"
     page.write_text(text)

@@ -74,6 +74,7 @@ class Results:
     machine: dict[str, str]
     quick: bool = False
     sections: dict[str, list[Row]] = field(default_factory=dict)  # by heading
+    transcript: list[str] = field(default_factory=list)  # of a runaway pod, for the README's picture
 
     @property
     def rows(self):

@@ -27,6 +27,7 @@ class Writer:
     written: int = 0
     first_over: float = 0
     last_over: float = 0
+    log: str = ""
 
     def look(self):
         try:
@@ -37,6 +38,12 @@ class Writer:
         if size > LIMIT:
             self.last_over = time.monotonic()
             self.first_over = self.first_over or self.last_over
+            # The log goes with the eviction.
+            if (
+                "copied" not in self.log
+                and (reply := self.pod.cluster.request("GET", f"{self.pod.path}/log")).status == 200
+            ):
+                self.log = reply.text
 
     @property
     def evicted(self):
@@ -67,6 +74,7 @@ def runaway_pods(bench):
         for writer in writers[OURS]:
             eventually(lambda pod=writer.pod: "No space left" in pod.logs(), f"{writer.pod.name} to fill its volume")
             writer.look()
+        bench.transcript += _transcript(writers[OURS][0], max(writers[EMPTY_DIR], key=lambda writer: len(writer.log)))
 
         def row(title, unit, figures):
             return Row(title, unit, figures(writers[OURS]), EMPTY_DIR, figures(writers[EMPTY_DIR]), paired=False)
@@ -80,3 +88,20 @@ def runaway_pods(bench):
             row("Time above the limit", "s", lambda side: [writer.last_over - writer.first_over for writer in side]),
             row(f"Pods evicted, of {count}", "", lambda side: [sum(writer.evicted for writer in side)]),
         ]
+
+
+def _transcript(ours, theirs):
+    """What kubectl shows of one pod of each kind."""
+    names, columns = [theirs.pod.name, ours.pod.name], "POD:.metadata.name,PHASE:.status.phase,WHY:.status.reason"
+    listing = ["get", "pods", *names, "-o", f"custom-columns={columns}"]
+    return [
+        f"$ kubectl logs {theirs.pod.name}    # dd into an emptyDir with a sizeLimit of {LIMIT // MIB}Mi",
+        *theirs.log.splitlines(),
+        "",
+        f"$ kubectl logs {ours.pod.name}    # the same into a Bulkhead volume of {LIMIT // MIB}Mi",
+        *ours.pod.logs().splitlines(),
+        "",
+        f"$ kubectl {' '.join(listing[:-2])} \\",
+        f"    {' '.join(listing[-2:])}",
+        *ours.pod.cluster.kubectl(*listing, f"--namespace={ours.pod.namespace}").stdout.splitlines(),
+    ]

@@ -61,7 +61,8 @@ def example_pods(module_namespace):
 
 
 def test_every_example_is_run():
-    elsewhere = {"claim-template", "kyverno-adopt"}  # see test_claims.py and tests/unit/test_kyverno.py
+    # See test_claims.py, tests/unit/test_kyverno.py and test_production.py.
+    elsewhere = {"claim-template", "kyverno-adopt", "production-values", "bounded-namespace"}
     assert {path.stem for path in EXAMPLES.iterdir()} == {*INLINE_EXAMPLES, *elsewhere}
 
 

@@ -218,3 +218,15 @@ def test_audit_tells_a_node_that_the_author_named_from_one_that_the_scheduler_ch
 
     pinned = team.create_pod("pinned", nodeName=team.cluster.node)
     assert (names_its_node(pinned.path), names_its_node(db.path)) == (True, False)
+
+
+def test_grow_waits_for_the_new_size_and_names_what_stops_it(plugin, team, db, tenant):
+    def grow(size, *flags):
+        return plugin.run("grow", "db", "shm", size, "-n", team.name, *flags, check=False)
+
+    assert "bulkhead-grow" in grow("12Mi", tenant).stderr
+    assert grow("12Mi").stdout == 'Volume "shm" grew from 8Mi to 12Mi.\n'
+    assert db.fill("/shm") == 12 * MIB
+    assert "already has 12Mi" in grow("12Mi").stdout
+    refused = grow("10Mi")
+    assert (refused.returncode, "never shrinks" in refused.stderr) == (1, True)

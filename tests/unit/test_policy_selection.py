@@ -9,7 +9,7 @@ SCHEDULING = {"scheduling": {"enabled": True}}
 BY_HAND = {"scheduling": {"enabled": True, "addRequests": False}}
 UNCHECKED = {"validation": {"enabled": False}}
 ADOPTING = {"adopt": {"enabled": True}, "unreserved": {"enabled": True}}
-CHECKS = {"attributes", "evict-at", "max-size", "namespace"}
+CHECKS = {"attributes", "evict-at", "grow", "max-size", "namespace"}
 
 
 def cluster(version, *mutating_versions):
@@ -26,6 +26,7 @@ def cluster(version, *mutating_versions):
         ({"eviction": "enforce"}, cluster("1.30.0"), CHECKS - {"evict-at"}),
         ({"claims": {"enabled": True}}, cluster("1.30.0"), CHECKS | {"max-claim-size"}),
         (UNCHECKED, cluster("1.36.0"), set()),
+        (UNCHECKED | {"growth": {"enabled": True}}, cluster("1.30.0"), {"grow"}),
         (SCHEDULING, cluster("1.36.0"), CHECKS | {"add-request", "check-request", "own-node"}),
         (SCHEDULING | UNCHECKED, cluster("1.36.0"), {"add-request", "check-request", "own-node"}),
         (BY_HAND, cluster("1.30.0"), CHECKS | {"check-request", "own-node"}),

@@ -6,7 +6,7 @@ import logging
 import pytest
 
 from bulkhead.metrics.series import Series
-from bulkhead.model import GIB, Peak
+from bulkhead.model import GIB, Peak, Traffic
 from bulkhead.report import EmptyDirReport
 from bulkhead.volumes.stats import Unreserved
 from tests.unit.cluster.samples import Volumes, volume
@@ -15,6 +15,7 @@ from tests.unit.cluster.samples import Volumes, volume
 SOURCES = {
     "usage": "bulkhead_volume_used_bytes",
     "faults": "bulkhead_volume_abnormal",
+    "traffic": "bulkhead_volume_written_bytes",
     "disk_room": "bulkhead_disk_free_bytes",
     "memory_room": "bulkhead_memory_budget_bytes",
     "evictions": "bulkhead_evictions",
@@ -31,6 +32,9 @@ class Node:
 
     def unreadable(self, volumes, usage):
         return 0
+
+    def traffic(self, volumes):
+        return {each.id: Traffic(1, 1, 1, 1) for each in volumes}
 
     def peak(self, volume):
         return Peak(0, 0)

@@ -13,7 +13,7 @@
 {{- $_ := set $adopt "placement" (dict "terms" $terms "tolerations" (.Values.tolerations | default list)) -}}
 {{- end -}}
 {{- $policies := list -}}
-{{- range list "add-request" "adopt" "attributes" "check-request" "keep-adopted" "max-claim-size" "max-size" "own-node" -}}
+{{- range list "add-request" "adopt" "attributes" "check-request" "grow" "keep-adopted" "max-claim-size" "max-size" "own-node" -}}
 {{- if include (printf "%s/policy-%s.yaml" $.Template.BasePath .) $ | trim -}}
 {{- $policies = append $policies (printf "%s-%s" (include "bulkhead.fullname" $) .) -}}
 {{- end -}}

@@ -1,0 +1,66 @@
+# A namespace whose pods cannot fill a node's disk. It needs production-values.yaml; docs/production.md explains it.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: bounded
+  labels:
+    bulkhead.csi/adopt: all
+    # Refuses hostPath volumes and privileged containers, which reach the node's disk directly.
+    pod-security.kubernetes.io/enforce: baseline
+    example.com/bounded-disk: "true"
+  annotations:
+    bulkhead.csi/max-size: 20Gi
+---
+apiVersion: v1
+kind: LimitRange
+metadata:
+  name: scratch
+  namespace: bounded
+spec:
+  limits:
+    - type: Container
+      default: {ephemeral-storage: 10Gi}
+      # Without this the request would be the limit, and few pods would fit on a node.
+      defaultRequest: {ephemeral-storage: 100Mi}
+      max: {ephemeral-storage: 20Gi}
+---
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: scratch
+  namespace: bounded
+spec:
+  hard:
+    limits.ephemeral-storage: 500Gi
+    requests.bulkhead.csi/disk: 100Gi
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: bounded-disk
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector:
+      matchLabels: {example.com/bounded-disk: "true"}
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+  variables:
+    - name: containers
+      expression: object.spec.containers + object.spec.?initContainers.orValue([])
+    - name: unbounded
+      expression: >-
+        object.spec.?volumes.orValue([]).filter(v, has(v.emptyDir) && v.emptyDir.?medium.orValue('') == '').map(v, v.name)
+  validations:
+    - expression: variables.containers.all(c, c.?securityContext.?readOnlyRootFilesystem.orValue(false))
+      message: "give each container `securityContext: {readOnlyRootFilesystem: true}`, and an emptyDir wherever it writes"
+    - expression: variables.containers.all(c, c.?volumeMounts.orValue([]).all(m, !(m.name in variables.unbounded)))
+      message: "an emptyDir was not adopted: remove the opt-out, or ask `kubectl bulkhead audit` why"
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: bounded-disk
+spec:
+  policyName: bounded-disk
+  validationActions: [Deny]

@@ -1,0 +1,32 @@
+# Chart values for a cluster in which pods must not fill a node's disk. docs/production.md has the whole recipe.
+# They need Kubernetes 1.36, or 1.34 with MutatingAdmissionPolicy turned on.
+
+# A namespace's label then bounds its emptyDirs. Nothing changes in a namespace that lacks it.
+unreserved:
+  enabled: true
+adopt:
+  enabled: true
+
+# A pod with a reserved volume goes only to a node that has room for it, and counts toward quota.
+scheduling:
+  enabled: true
+
+# Volumes count toward a pod's ephemeral-storage limit, as emptyDirs do.
+eviction: enforce
+
+# A full volume can be given more room without losing its data.
+growth:
+  enabled: true
+
+# Unused images would otherwise take nearly all the disk that volumes may use.
+setAside: 10%
+# Set it to about half of your smallest node's disk.
+maxVolumeSize: 100Gi
+
+metrics:
+  # Shows what a namespace holds before it is labelled.
+  emptyDirs: true
+  # With the Prometheus Operator, and Grafana's sidecar:
+  # podMonitor: {enabled: true}
+  # alerts: {enabled: true}
+  # dashboard: {enabled: true}

@@ -1,0 +1,83 @@
+"""The recipe of docs/production.md, typed as it stands there, with the data dir on a small disk."""
+
+import pytest
+
+from bulkhead.model import GIB, MIB
+from tests.cluster.harness.admission import admitted, denial, dry_run
+from tests.cluster.harness.commands import eventually
+from tests.cluster.harness.disks import small_disk
+from tests.cluster.harness.manual import snippet
+from tests.cluster.harness.pods import Namespace, inline, pod_manifest
+from tests.support.adoption import ADOPT, empty_dir, sizes_in
+from tests.support.chart import DEPLOY
+
+DISK = "/var/lib/production-disk"
+READ_ONLY = {"securityContext": {"readOnlyRootFilesystem": True}}
+
+
+@pytest.fixture(scope="module")
+def bounded(lab, cluster, release):
+    def type_in(containing):
+        lab.sh(f"cd {DEPLOY.parent}; {snippet('production.md', containing).replace('kube-system', release.namespace)}")
+
+    if release.values is not None:
+        release.wait_until_empty()
+    namespace = Namespace(cluster, "bounded")
+    with small_disk(lab, DISK, 2 * GIB):
+        try:
+            release.configure({"dataDir": DISK}, wait=False)
+            type_in("helm upgrade")
+            release.wait_ready()
+            type_in("kubectl apply")
+            eventually(lambda: denial(dry_run(namespace, pod_manifest("probe"))), "the policy")
+            eventually(
+                lambda: admitted(namespace, pod_manifest("probe", {"v": empty_dir()}, container=READ_ONLY)), "it"
+            )
+            yield namespace
+        finally:
+            cluster.kubectl(
+                "delete", "--wait=false", "--ignore-not-found", "-f", DEPLOY / "examples/bounded-namespace.yaml"
+            )
+            cluster.request("DELETE", "/api/v1/namespaces/bounded/pods")
+            release.wait_until_empty()
+            release.configure({})
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"container": {}}, "readOnlyRootFilesystem"),
+        ({"volumes": {"v": empty_dir()}, "labels": {ADOPT: "none"}}, "was not adopted"),
+        ({"volumes": {"v": {"hostPath": {"path": "/var/tmp"}}}}, "PodSecurity"),
+        ({"volumes": {"v": inline(size="21Gi", reserve="false")}}, "20Gi"),
+        ({"volumes": {f"v{number}": inline(size="20Gi") for number in range(5)}}, "exceeded quota"),
+        (
+            {"container": READ_ONLY | {"resources": {"limits": {"ephemeral-storage": "1Ti"}}}},
+            "maximum ephemeral-storage",
+        ),
+    ],
+    ids=["a writable root", "an opt-out", "hostPath", "one large volume", "many reserved", "a large limit"],
+)
+def test_each_way_around_it_is_refused(bounded, fields, cause):
+    reply = dry_run(bounded, pod_manifest("app", **{"container": READ_ONLY} | fields))
+    assert reply.status in (403, 422)
+    assert cause in reply.json()["message"]
+
+
+def test_a_plain_emptydir_gets_the_limit_ranges_size_and_cannot_take_the_disk_to_its_end(lab, release, bounded):
+    pod = bounded.create_pod("runaway", {"v": empty_dir()}, container=READ_ONLY).wait_running()
+    assert sizes_in(pod.get()) == {"v": str(10 * GIB)}
+    assert GIB < pod.fill("/v") < 2 * GIB - 256 * MIB
+    pod.wait_for_event("NodeDiskLow")
+    assert "Read-only file system" in pod.exec("touch", "/tmp/file", check=False).stderr
+    assert pod.phase == "Running"
+    pod.delete()
+    eventually(lambda: release.metric("bulkhead_disk_set_aside_bytes") > 190 * MIB, "a tenth to be set aside again")
+
+
+def test_a_pod_whose_volumes_together_pass_its_limit_is_evicted(bounded):
+    container = READ_ONLY | {"resources": {"limits": {"ephemeral-storage": "16Mi"}}}
+    script = "for v in a b; do dd if=/dev/zero of=/$v/file bs=1M count=10; done; sleep 600"
+    pod = bounded.create_pod("greedy", {"a": empty_dir(), "b": empty_dir()}, script=script, container=container)
+    pod.wait_for_event("Evicting")
+    pod.wait_gone()
