@@ -25,7 +25,7 @@ def bounded(lab, cluster, release):
     namespace = Namespace(cluster, "bounded")
     with small_disk(lab, DISK, 2 * GIB):
         try:
-            release.configure({"dataDir": DISK}, wait=False)
+            release.configure({"dataDir": DISK})
             type_in("helm upgrade")
             release.wait_ready()
             type_in("kubectl apply")
@@ -66,7 +66,7 @@ def test_each_way_around_it_is_refused(bounded, fields, cause):
 
 def test_a_plain_emptydir_gets_the_limit_ranges_size_and_cannot_take_the_disk_to_its_end(lab, release, bounded):
     pod = bounded.create_pod("runaway", {"v": empty_dir()}, container=READ_ONLY).wait_running()
-    assert sizes_in(pod.get()) == {"v": str(10 * GIB)}
+    assert sizes_in(pod.get()) == {"v": "10Gi"}
     assert GIB < pod.fill("/v") < 2 * GIB - 256 * MIB
     pod.wait_for_event("NodeDiskLow")
     assert "Read-only file system" in pod.exec("touch", "/tmp/file", check=False).stderr
