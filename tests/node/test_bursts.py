@@ -1,4 +1,4 @@
-"""Heavy programs run two at a time, however many volumes are asked for at once."""
+"""Heavy programs run a few at a time, however many volumes are asked for at once."""
 
 import fcntl
 import os
@@ -12,8 +12,8 @@ from tests.node.kubelet import Claim, inline
 from tests.support.waiting import wait_until
 
 
-@pytest.mark.parametrize("program", ["mkfs.ext4", "e2fsck"])
-def test_only_two_volumes_are_formatted_or_checked_at_a_time(make_driver, program):
+@pytest.mark.parametrize(("program", "most"), [("mkfs.ext4", 5), ("e2fsck", 2)])
+def test_only_a_few_volumes_are_formatted_or_checked_at_a_time(make_driver, program, most):
     turns = {f"bulkhead.volumes.lifecycle.{name}": 3600 for name in ("FORMAT_TURN", "CHECK_TURN")}
     driver = make_driver("--controller", constants=turns).start()
     claims = [Claim(driver) for _ in range(3)]
@@ -37,10 +37,11 @@ def test_only_two_volumes_are_formatted_or_checked_at_a_time(make_driver, progra
 
     with ThreadPoolExecutor(6) as threads, open(driver.root / "gate", "w") as gate:
         fcntl.flock(gate, fcntl.LOCK_EX)
-        running = [threads.submit(call) for call in calls]
-        wait_until(lambda: begun() >= 2, "two have begun")
+        running = [threads.submit(call) for call in calls[:5]]
+        wait_until(lambda: begun() >= most, "the first have begun")
+        running.append(threads.submit(calls[5]))
         inline(driver, "tmpfs").publish()
         time.sleep(0.5)  # for any other to begin, if it could
-        assert begun() == 2
+        assert begun() == most
     assert all(call.result() for call in running)
     assert begun() == 6

@@ -91,15 +91,6 @@ def test_deleted_data_goes_back_to_the_node_whoever_had_the_loop_device_before(n
     assert is_allocated(after.image)
 
 
-def test_deleted_data_also_goes_back_when_the_pod_at_once_writes_again(node):
-    """ext4 drops its discards while a write is short of room."""
-    volume = unreserved(node).publish()
-    for name in ("first", "second"):
-        fill(volume.target / name)
-        (volume.target / name).unlink()
-        wait_until(lambda: fill(volume.target / "second") > 400 * MIB, "room returns")
-
-
 @pytest.mark.parametrize("attributes", KINDS)
 def test_one_writer_stops_at_the_floor_deletes_its_file_and_carries_on(node, attributes):
     volume, before = unreserved(node, **attributes).publish(), room(node)

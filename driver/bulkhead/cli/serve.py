@@ -1,5 +1,6 @@
 """`bulkhead serve`: the driver."""
 
+import gc
 import logging
 import os
 import resource
@@ -59,6 +60,7 @@ def execute(settings: Settings) -> int:
         settings.controller and settings.limits.allow_growth,
     )
 
+    gc.freeze()  # a burst of calls sets off a full collection, which would hold them all up to go through every module
     with ExitStack() as running:
         running.callback(loops.close)
         running.enter_context(repeating("remove idle loop devices", loops.sweep))

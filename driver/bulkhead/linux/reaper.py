@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -19,6 +20,16 @@ class Reaper:
             yield
         finally:
             self._thread.submit(os.close, handle)
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """Removing a directory waits for a file of it that is being freed, so that must not begin until afterwards."""
+        over = threading.Event()
+        self._thread.submit(over.wait)
+        try:
+            yield
+        finally:
+            over.set()
 
     def finish(self, timeout: float) -> None:
         """Wait until what was deleted so far is free."""

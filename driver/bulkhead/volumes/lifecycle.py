@@ -41,7 +41,8 @@ class VolumeLifecycle:
         self._allowances = allowances
         self._notices = notices
         self.growth = VolumeGrowth(store, budget, own_mounts, allowances, notices)
-        self._formatting = Throttle(width=2, turn=FORMAT_TURN)
+        # A new loop device is mostly a wait for the kernel, which the volumes of one pod should share.
+        self._formatting = Throttle(width=2, turn=FORMAT_TURN, few=5)
         # After a reboot every volume is asked for at once, and each check takes memory in the driver's container.
         self._checking = Throttle(width=2, turn=CHECK_TURN)
 

@@ -219,8 +219,13 @@ class Store:
 
     def remove(self, entry: Entry) -> None:
         """Delete a retired volume's files. Whatever else is in its directory is not ours to delete."""
+        with self.reaper.paused() if entry.allocated else contextlib.nullcontext():
+            entry.backend.destroy(entry.home, self.reaper)
+            self._remove_home(entry)
+        self._entries.pop(entry.key, None)
+
+    def _remove_home(self, entry: Entry) -> None:
         home = entry.home
-        entry.backend.destroy(home, self.reaper)
         with contextlib.ExitStack() as stack, contextlib.suppress(FileNotFoundError):
             present = set(os.listdir(home.path))
             if entry.allocated:
@@ -231,7 +236,6 @@ class Store:
                 os.rmdir(home.path)
             if entry.kind is Kind.CLAIM:  # nothing would reclaim one that came back after a power loss
                 sync(home.path.parent)
-        self._entries.pop(entry.key, None)
 
     def _scan(self) -> list[Entry]:
         found = []
