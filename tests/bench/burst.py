@@ -1,15 +1,17 @@
 """A node's full count of pods starts at once, while kubelet asks for the stats of an older volume."""
 
+import multiprocessing
 import sys
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 
 from bulkhead.backends.own_mounts import is_mountpoint
 from bulkhead.model import MIB
+from bulkhead.rpc.client import Client
 from tests.bench import plugins, workloads
 from tests.bench.plugins import HOST_PATH, NO_HOST_PATH, Inline
 from tests.bench.results import OURS, Row, Target
@@ -52,7 +54,7 @@ def _burst(plugin, count, scratch, with_stats):
         probe, *volumes = (stack.enter_context(closing(Inline(plugin, SIZE))) for _ in range(count + 1))
         probe.up()
         workloads.settle(scratch)
-        threads = stack.enter_context(ThreadPoolExecutor(2 * count))
+        threads = stack.enter_context(ThreadPoolExecutor(count))
         go = threading.Event()
         stack.callback(go.set)
 
@@ -62,16 +64,43 @@ def _burst(plugin, count, scratch, with_stats):
             return time.perf_counter()
 
         calls = [threads.submit(publish, volume) for volume in volumes]
-        start = time.perf_counter()
-        go.set()
-        # Sent on a clock and not after each reply, or a long stall would count as only one slow call.
-        probes = []
-        while with_stats and not (probes and all(call.done() for call in calls)):
-            probes.append(threads.submit(elapsed_ms, probe.stats))
-            time.sleep(STATS_INTERVAL)
+        with _probing(plugin, probe) if with_stats else nullcontext([]) as stats_ms:
+            start = time.perf_counter()
+            go.set()
+            wait(calls)
 
         for error in filter(None, (call.exception() for call in calls)):
             print(f"A publish failed: {error}", file=sys.stderr)
         end = max((call.result() for call in calls if not call.exception()), default=time.perf_counter())
         failures = sum(not is_mountpoint(volume.path) for volume in volumes)
-        return Burst(end - start, failures, [call.result() for call in probes])
+        return Burst(end - start, failures, stats_ms)
+
+
+@contextmanager
+def _probing(plugin, volume):
+    """From a process of its own. In this one a call would wait for the interpreter, behind all the others."""
+    context, samples = multiprocessing.get_context("spawn"), []
+    ours, theirs = context.Pipe()
+    prober = context.Process(target=_probe, args=(plugin.socket, volume.id, volume.path, theirs), daemon=True)
+    prober.start()
+    theirs.close()
+    with ours:
+        ours.recv()
+        ours.send("start")
+        yield samples
+        ours.send("stop")
+        samples += ours.recv()
+    prober.join()
+
+
+def _probe(socket, volume_id, path, pipe):
+    with closing(Client(socket)) as client, ThreadPoolExecutor(100) as threads:
+        client.stats(volume_id, path)
+        pipe.send("ready")
+        pipe.recv()
+        # Sent on a clock and not after each reply, or a long stall would count as only one slow call.
+        calls = []
+        while not (calls and pipe.poll(STATS_INTERVAL)):
+            calls.append(threads.submit(elapsed_ms, client.stats, volume_id, path))
+        pipe.recv()
+        pipe.send([call.result() for call in calls])

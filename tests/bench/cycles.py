@@ -7,13 +7,14 @@ from bulkhead.backends.own_mounts import is_mountpoint
 from bulkhead.model import GIB, MIB
 from bulkhead.rpc.generated import csi_pb2 as csi
 from tests.bench import plugins, recipes, workloads
-from tests.bench.plugins import HOST_PATH, NO_HOST_PATH, Inline
+from tests.bench.plugins import HOST_PATH, NO_HOST_PATH, NO_RELEASE, RELEASED, Inline
 from tests.bench.results import OURS, Row, Target
 from tests.bench.rounds import elapsed_ms, interleave
 
 MEMORY, EXT4, XFS = "Memory cycle", "1 GiB ext4 cycle", "1 GiB XFS cycle"
 RECONNECTING = "Memory cycle, new connection for each call"
 EMPTY = "Two calls that do nothing"
+NO_WORSE = Target("at most", 1.05)  # with room for noise
 SHELL, BARE = "shell recipe", "bare system calls"
 
 
@@ -32,7 +33,11 @@ def _two_empty_calls(client):
 
 
 def publish_and_unpublish(bench):
-    with plugins.bulkhead(bench.scratch) as driver, plugins.host_path(bench.scratch) as reference:
+    with (
+        plugins.bulkhead(bench.scratch) as driver,
+        plugins.host_path(bench.scratch) as reference,
+        plugins.released(bench.scratch) as old,
+    ):
         subjects = {
             (MEMORY, OURS): partial(Inline, driver, GIB, medium="Memory"),
             (MEMORY, SHELL): partial(recipes.ShellTmpfs, bench.scratch, GIB),
@@ -46,6 +51,8 @@ def publish_and_unpublish(bench):
         if reference:  # it has one kind of volume: a directory
             subjects["kept", HOST_PATH] = partial(Inline, reference, GIB)
             subjects["new", HOST_PATH] = partial(Inline, reference, GIB, reconnect=True)
+        if old:
+            subjects[MEMORY, RELEASED] = partial(Inline, old, GIB, medium="Memory")
         trials = {name: partial(cycle_ms, make_volume) for name, make_volume in subjects.items()}
         trials[EMPTY, OURS] = partial(elapsed_ms, _two_empty_calls, driver.client)
         times = interleave(trials, bench.scale.cycles, warm_up=3)
@@ -57,8 +64,10 @@ def publish_and_unpublish(bench):
     def against_recipes(title):
         return [Row(title, "ms", times[title, OURS], peer, times[title, peer]) for peer in (SHELL, BARE)]
 
+    before = times.get((MEMORY, RELEASED), [])
     return [
-        against_host_path(MEMORY, Target("at most", 0.163)),  # what 0.1.0 reached
+        against_host_path(MEMORY),
+        Row(MEMORY, "ms", times[MEMORY, OURS], RELEASED, before, NO_WORSE, missing="" if before else NO_RELEASE),
         *against_recipes(MEMORY),
         against_host_path(EMPTY),
         against_host_path(RECONNECTING, connection="new"),

@@ -79,24 +79,24 @@ def pgbench(directory):
     """Its default script, from two clients, over a socket in the directory."""
     (home := directory / "postgres").mkdir()
     os.chown(home, NOBODY, NOBODY)
-    # A user other than root cannot reach the directory by its path.
-    with opened(home, os.O_RDONLY) as inside:
-        script = f"""
-            mount -t tmpfs tmpfs /tmp; mkdir /tmp/here; mount --no-canonicalize --bind /proc/self/fd/{inside} /tmp/here
-            cd /tmp/here; export PGDATA=/tmp/here/data PGHOST=/tmp/here PGUSER=bench PGDATABASE=postgres HOME=/tmp/here
-            exec setpriv --reuid={NOBODY} --regid={NOBODY} --clear-groups sh -ec '
-                initdb --no-sync --username=bench; pg_ctl --log=log --options="-h \\"\\" -k /tmp/here" start
-                pgbench --initialize --scale=2; sync --file-system .; pgbench --client=2 --time=3'
-        """
-        # The server ends with the first process of its namespace.
-        command = ["unshare", "--mount", "--pid", "--ipc", "--fork", "--kill-child", "sh", "-ec", script]
-        done = subprocess.run(command, pass_fds=[inside], capture_output=True, text=True, timeout=300)
+    # A user other than root cannot reach the directory by its own path.
+    script = f"""
+        mount -t tmpfs tmpfs /run; mkdir /run/here; mount --no-canonicalize --bind . /run/here; cd /run/here
+        export PGDATA=/run/here/data PGHOST=/run/here PGUSER=bench PGDATABASE=postgres HOME=/run/here
+        exec setpriv --reuid={NOBODY} --regid={NOBODY} --clear-groups sh -ec '
+            initdb --no-sync --username=bench; pg_ctl --log=log --options="-h \\"\\" -k /run/here" start
+            pgbench --initialize --scale=2; sync --file-system .; pgbench --client=2 --time=3'
+    """
+    # The server ends with the first process of its namespace.
+    command = ["unshare", "--mount", "--pid", "--ipc", "--fork", "--kill-child", "sh", "-ec", script]
+    done = subprocess.run(command, cwd=home, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stdout + done.stderr
     return float(re.search(r"tps = ([0-9.]+)", done.stdout)[1])
 
 
 def _seconds(script, directory):
-    return elapsed_ms(lambda: subprocess.run(["sh", "-c", script], cwd=directory, check=True, timeout=300)) / 1000
+    """With a timeout of its own, `subprocess` would notice the end up to 50 ms late."""
+    return elapsed_ms(lambda: subprocess.run(["timeout", "300", "sh", "-c", script], cwd=directory, check=True)) / 1000
 
 
 def _rate(step, seconds):

@@ -1,20 +1,23 @@
-"""The two CSI drivers, and a volume of either, asked for as kubelet would."""
+"""The CSI drivers that are compared, and a volume of any, asked for as kubelet would."""
 
 import hashlib
 import shutil
 import subprocess
 import tempfile
 import uuid
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
 from bulkhead.rpc.client import Client
 from tests.support.driver import Driver
+from tests.support.release import install_release
 from tests.support.waiting import wait_until
 
 HOST_PATH = "host-path"
 NO_HOST_PATH = "skipped: hostpathplugin is not on PATH"
+RELEASED = "0.1.0"
+NO_RELEASE = "skipped: this clone lacks the history"
 VOLUME_NAME = "scratch"
 
 
@@ -26,9 +29,18 @@ class HostPath:
 
 
 @contextmanager
-def bulkhead(scratch, **options):
+def bulkhead(scratch, environment=None, **options):
     with Driver("--disk-budget=100%", "--min-free=1Gi", parent=scratch, **options) as driver:
+        driver.environment = environment or driver.environment
         yield driver.start()
+
+
+@contextmanager
+def released(scratch):
+    """The first release, for figures that must not get worse. None where it cannot be had."""
+    release = install_release(Path(tempfile.mkdtemp(dir=scratch)))
+    with bulkhead(scratch, release.environment) if release else nullcontext() as driver:
+        yield driver
 
 
 @contextmanager

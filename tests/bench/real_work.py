@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from tests.bench import jobs, plugins, workloads
-from tests.bench.plugins import Inline
+from tests.bench.plugins import RELEASED, Inline
 from tests.bench.results import Row, Target
 from tests.bench.rounds import interleave
 
@@ -19,15 +19,16 @@ VOLUMES = {
 }
 UNPACK, COMMIT, BUILD = "Unpack a source tree, and sync", "git commit of that tree", "C build"
 SQLITE, APPEND, PGBENCH = "SQLite commits", "4 KiB appends with fsync", "pgbench"
-# The unit, the target, and that without crash safety.
+# The unit and the target.
 ROWS = {
-    UNPACK: ("files/s", 0.95, 1.25),
-    COMMIT: ("files/s", 0.95, 1),
-    BUILD: ("files/s", 0.95, None),
-    SQLITE: ("commits/s", 0.5, 1.4),
-    APPEND: ("writes/s", 0.5, 1.6),
-    PGBENCH: ("transactions/s", 0.8, None),
+    UNPACK: ("files/s", 0.95),
+    COMMIT: ("files/s", 0.95),
+    BUILD: ("files/s", 0.95),
+    SQLITE: ("commits/s", 0.5),
+    APPEND: ("writes/s", 0.5),
+    PGBENCH: ("transactions/s", 0.8),
 }
+NO_WORSE = Target("at least", 0.95)  # with room for noise
 
 
 def everyday_work(bench):
@@ -41,36 +42,44 @@ def everyday_work(bench):
         sqlite = jobs.sqlite_commits(directory, scale.fsync_ms / 1000)
         return {SQLITE: sqlite, APPEND: jobs.synced_appends(directory, scale.fsync_ms / 1000)}
 
+    # The work, its programs and its rounds, and whether it is also done without crash safety.
     works = [
-        (source, ["tar", "git"], scale.work_rounds),
-        (lambda directory: {BUILD: jobs.c_build(directory)}, ["cc", "make"], scale.work_rounds),
-        (commits, [], scale.io_rounds),
-        (lambda directory: {PGBENCH: jobs.pgbench(directory)}, ["initdb", "pg_ctl", "pgbench"], scale.pgbench_rounds),
+        (source, ["tar", "git"], scale.work_rounds, True),
+        (lambda directory: {BUILD: jobs.c_build(directory)}, ["cc", "make"], scale.work_rounds, False),
+        (commits, [], scale.work_rounds, True),
+        (
+            lambda directory: {PGBENCH: jobs.pgbench(directory)},
+            ["initdb", "pg_ctl", "pgbench"],
+            scale.pgbench_rounds,
+            False,
+        ),
     ]
     rates = {}
-    with plugins.bulkhead(bench.scratch) as driver:
+    with plugins.bulkhead(bench.scratch) as driver, plugins.released(bench.scratch) as old:
         driver.restart("--allow-unreserved")
-        places = {name: partial(volume, driver, size, attributes) for name, (size, attributes) in VOLUMES.items()}
+        places = {name: partial(volume, driver, *VOLUMES[name]) for name in (RESERVED, ADOPTED)}
         places[PLAIN] = partial(tempfile.TemporaryDirectory, dir=bench.scratch)
-        for work, programs, count in works:
+        drivers = {UNSAFE: driver, RELEASED: old}
+        unsafe = {name: partial(volume, each, *VOLUMES[UNSAFE]) for name, each in drivers.items() if each}
+        for work, programs, count, also_unsafe in works:
             if jobs.has(programs):
-                rates |= in_turns(bench, places, work, count)
+                rates |= in_turns(bench, places | unsafe if also_unsafe else places, work, count)
 
     def rows(work):
         if (work, PLAIN) not in rates:
             return [Row(work, missing="skipped: its programs are not on PATH")]
-        unit, safe, unsafe = ROWS[work]
-        targets = {RESERVED: safe, ADOPTED: safe, UNSAFE: unsafe}
+        unit, least = ROWS[work]
+        target = Target("at least", least)
+        pairs = [
+            (RESERVED, PLAIN, target),
+            (ADOPTED, PLAIN, target),
+            (UNSAFE, PLAIN, None),
+            (UNSAFE, RELEASED, NO_WORSE),
+        ]
         return [
-            Row(
-                f"{work}, {name}",
-                unit,
-                rates[work, name],
-                PLAIN,
-                rates[work, PLAIN],
-                least and Target("at least", least),
-            )
-            for name, least in targets.items()
+            Row(f"{work}, {name}", unit, rates[work, name], peer, rates[work, peer], target)
+            for name, peer, target in pairs
+            if (work, name) in rates and (work, peer) in rates
         ]
 
     return [row for work in ROWS for row in rows(work)]

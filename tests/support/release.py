@@ -27,15 +27,21 @@ class Release:
         return subprocess.check_output([sys.executable, *map(str, arguments)], env=self.environment, text=True)
 
 
-@pytest.fixture(scope="session")
-def released(tmp_path_factory):
-    directory = tmp_path_factory.mktemp("release")
+def install_release(directory):
+    """None in a clone that lacks its commit."""
     release = Release(directory / "source", directory / "installed")
     archive = ["sh", "-c", 'git archive --prefix=source/ --output="$0/source.tar" "$1"', directory, RELEASE_COMMIT]
     if subprocess.run(archive, cwd=REPOSITORY, capture_output=True).returncode:
-        pytest.skip(f"release 0.1.0 is commit {RELEASE_COMMIT}, which needs git and this project's whole history")
+        return None
     subprocess.run(["tar", "-xf", "source.tar"], cwd=directory, check=True)
     install = ["install", "--quiet", "--no-deps", "--no-index", "--no-build-isolation", "--target", release.installed]
     subprocess.run([sys.executable, "-m", "pip", *install, release.source], check=True)
     assert release.python("-m", "bulkhead", "--version") == "bulkhead 0.1.0\n"
     return release
+
+
+@pytest.fixture(scope="session")
+def released(tmp_path_factory):
+    return install_release(tmp_path_factory.mktemp("release")) or pytest.skip(
+        f"release 0.1.0 is commit {RELEASE_COMMIT}, which needs git and this project's whole history"
+    )
