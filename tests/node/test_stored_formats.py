@@ -1,4 +1,4 @@
-"""Data dirs as released versions wrote them. Never change a sample: add one for each new format."""
+"""Data dirs as each format was first written. Never change a sample: add one for each new format."""
 
 import json
 import lzma
@@ -17,13 +17,23 @@ pytestmark = pytest.mark.kernel
 SAMPLES = Path(__file__).with_name("stored")
 SIZE, EPHEMERAL = "csi.storage.k8s.io/size", "csi.storage.k8s.io/ephemeral"
 
-# How each volume of the sample was asked for.
+# How each volume of each sample was asked for. The claim of format 2 has since grown from 300Mi.
 ATTRIBUTES = {
-    ("inline", "ext4"): {EPHEMERAL: "true", SIZE: "8388608", "evictAt": "90%"},
-    ("inline", "xfs"): {EPHEMERAL: "true", SIZE: "314572800"},
-    ("inline", "tmpfs"): {EPHEMERAL: "true", SIZE: "8388608", "noexec": "true", "mode": "1777"},
-    ("claim", "ext4"): {},
+    "format-1": {
+        ("inline", "ext4"): {EPHEMERAL: "true", SIZE: "8388608", "evictAt": "90%"},
+        ("inline", "xfs"): {EPHEMERAL: "true", SIZE: "314572800"},
+        ("inline", "tmpfs"): {EPHEMERAL: "true", SIZE: "8388608", "noexec": "true", "mode": "1777"},
+        ("claim", "ext4"): {},
+    },
+    "format-2": {
+        ("inline", "ext4"): {EPHEMERAL: "true", SIZE: "67108864", "inodes": "max"}
+        | dict.fromkeys(["reserve", "nosuid", "nodev"], "false"),
+        ("inline", "tmpfs"): {EPHEMERAL: "true", SIZE: "8388608", "owner": "1000:2000", "mode": "0750"},
+        ("claim", "xfs"): {},
+    },
 }
+# The MiB that are reserved, the sector size, and the mode and owner of the Memory volume's root.
+FIGURES = {"format-1": (16 + 396 + 16, 4096, 0o1777, 0), "format-2": (496, 512, 0o750, 1000)}
 
 
 def unpack(sample, driver):
@@ -46,9 +56,10 @@ def unpack(sample, driver):
 def test_every_stored_volume_opens_whole(make_driver, sample):
     driver = make_driver("--controller")
     volumes = list(unpack(sample, driver))
-    assert len(volumes) == len(ATTRIBUTES)
+    attributes, (reserved, sector, mode, owner) = ATTRIBUTES[sample.name], FIGURES[sample.name]
+    assert len(volumes) == len(attributes)
     driver.start()
-    assert driver.metric("bulkhead_disk_reserved_bytes") == (16 + 396 + 16) * MIB
+    assert driver.metric("bulkhead_disk_reserved_bytes") == reserved * MIB
     for stored in volumes:
         (publication,), fs_type, size = stored["publications"], stored["spec"]["fs_type"], stored["spec"]["size"]
         target = Path(publication["target"])
@@ -56,15 +67,15 @@ def test_every_stored_volume_opens_whole(make_driver, sample):
             volume_id=stored["id"],
             target_path=str(target),
             volume_capability=capability(fs_type, Mode.SINGLE_NODE_MULTI_WRITER, publication["flags"]),
-            volume_context=ATTRIBUTES[stored["kind"], fs_type],
+            volume_context=attributes[stored["kind"], fs_type],
         )
         driver.client.node.NodePublishVolume(request)
         if fs_type == "tmpfs":
-            assert (available(target), target.stat().st_mode & 0o7777) == (size, 0o1777)
+            assert (available(target), target.stat().st_mode & 0o7777, target.stat().st_uid) == (size, mode, owner)
         else:
-            assert (target / "file").read_text() == "written by format 1\n"
+            assert (target / "file").read_text() == f"written by format {stored['format']}\n"
             assert available(target) == size - 4096
-    assert {run("blockdev", "--getss", device.path) for device in driver.loop_devices()} == {"4096\n"}
+    assert {run("blockdev", "--getss", device.path) for device in driver.loop_devices()} == {f"{sector}\n"}
 
 
 def test_records_are_still_written_as_the_samples_were():

@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from bulkhead.model import MIB
+from bulkhead.quantity import quantity_bytes
 from tests.cluster.harness import images
 from tests.cluster.harness.admission import admitted
 from tests.cluster.harness.lab import lab_with_driver_image
@@ -25,7 +26,7 @@ SHARED_VALUES = {"diskBudget": str(BUDGET), "maxUnavailable": "100%"}
 VALUES = SHARED_VALUES | {feature: {"enabled": True} for feature in ("unreserved", "adopt", "scheduling", "growth")}
 if HAS_CLAIMS := bool(shutil.which("csi-provisioner")):
     sidecar = {"image": {"repository": "localhost/csi-provisioner", "tag": "test"}}
-    VALUES["claims"] = {"enabled": True, "provisioner": sidecar}
+    VALUES["claims"] = {"enabled": True, "provisioner": sidecar, "resizer": {"image": {"pullPolicy": "Never"}}}
 
 DURABLE = {
     "ext4": inline(size="64Mi"),
@@ -77,7 +78,8 @@ def driver(release, cluster):
     release.configure(VALUES)
 
     def offers():
-        return [node["status"]["allocatable"].get(RESOURCE) for node in cluster.get("nodes")] == ["1Gi"] * 2
+        offered = [node["status"]["allocatable"].get(RESOURCE, "0") for node in cluster.get("nodes")]
+        return list(map(quantity_bytes, offered)) == [BUDGET] * 2
 
     slowly(offers, "each node offers its budget")
     return release
@@ -193,11 +195,11 @@ def test_a_claim_that_does_not_fit_is_scheduled_again_on_the_other_node(driver, 
 
     def capacities():
         listed = driver.cluster.get("csistoragecapacities", namespace=driver.namespace)
-        return [each["capacity"] for each in listed if each["storageClassName"] == "bulkhead-disk"]
+        return [quantity_bytes(each["capacity"]) for each in listed if each["storageClassName"] == "bulkhead-disk"]
 
     # The scheduler hears of an inline volume only once a minute, so it nearly always tries the node that is full.
     for attempt in range(3):
-        slowly(lambda: capacities() == ["1016Mi"] * 2, "both nodes are known to be empty")
+        slowly(lambda: capacities() == [1016 * MIB] * 2, "both nodes are known to be empty")
         filler = namespace.create_pod("filler", {"v": inline(size="900Mi")}, nodeName=LAB_NODE).wait_running()
         pod = namespace.create_pod(
             f"p{attempt}", {"v": ephemeral("bulkhead-disk", "600Mi")}, affinity=preferring(LAB_NODE)
