@@ -94,6 +94,7 @@ def test_setuid_programs_and_devices_work_where_asked_for_and_after_a_reboot(dri
 
 @pytest.mark.parametrize("fs_type", FS_TYPES)
 @pytest.mark.parametrize(("owner", "group", "gid"), [("1000", "", 0), ("1000:7", "", 7), ("1000:7", 2000, 2000)])
+@pytest.mark.any_kernel
 def test_the_owner_can_change_the_roots_mode_and_fs_group_decides_the_group(driver, fs_type, owner, group, gid):
     volumes = inline_and_claim(driver, fs_type, group, owner=owner)
     for _ in range(2):

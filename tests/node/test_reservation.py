@@ -221,6 +221,7 @@ def test_tighter_flags_do_not_hurt_an_existing_volume(driver):
         assert available(volume.publish().target) == 16 * MIB
 
 
+@pytest.mark.any_kernel
 def test_a_full_nodes_worth_of_volumes_can_be_asked_for_at_once(driver):
     volumes = [inline(driver, size=MIB) for _ in range(110)]
     assert set(in_parallel([volume.publish for volume in volumes])) == {"OK"}

@@ -159,6 +159,7 @@ def test_preallocated_space_goes_to_nobody_else_between_a_reboot_and_the_mount(n
     assert available(volume.publish().target) == pytest.approx(before - 300 * MIB, abs=8 * MIB)
 
 
+@pytest.mark.any_kernel
 def test_the_tables_of_deleted_inodes_hide_no_preallocation(node):
     volume = unreserved(node, 256 * MIB).publish()
     make_files(volume.target)
@@ -196,6 +197,7 @@ def test_what_it_occupies_lowers_the_offer_and_a_new_reservation_lowers_its_allo
     wait_until_available(volume, room(node))
 
 
+@pytest.mark.any_kernel
 def test_the_allowance_stays_while_the_driver_is_down_and_goes_on_where_the_feature_is_off(node):
     volume = unreserved(node).publish()
     node.kill()
@@ -286,6 +288,7 @@ def test_their_number_and_sizes_are_limited_and_huge_ones_keep_no_small_one_out(
     unreserved(node).publish()
 
 
+@pytest.mark.any_kernel
 def test_the_commands_and_the_series_tell_the_two_kinds_apart(node):
     sparse, whole = unreserved(node).publish(), inline(node).publish()
     save(sparse.target / "file", bytes(20 * MIB))

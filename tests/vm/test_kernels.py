@@ -57,4 +57,4 @@ def test_growing_ext4_survives_a_fault_at_any_step(guest):
 
 
 def test_the_node_tests_pass(guest):
-    assert project.pytest_in(guest, "-m", "kernel", "tests/node")
+    assert project.pytest_in(guest, "-m", "kernel and not any_kernel", "tests/node")

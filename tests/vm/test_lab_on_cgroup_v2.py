@@ -10,7 +10,7 @@ from tests.cluster.harness.pods import pod_manifest
 from tests.support.needs import need
 from tests.vm.harness.guest import booted
 
-pytestmark = pytest.mark.xdist_group("5.10")
+pytestmark = pytest.mark.xdist_group("two nodes")  # so that two labs never run at once
 
 # The guest has the rest from its own packages.
 PROGRAMS = ["kubelet", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl", "etcd"]

@@ -5,7 +5,7 @@ import pytest
 from tests.vm.harness import project
 from tests.vm.harness.guest import booted
 
-pytestmark = pytest.mark.xdist_group("6.12")
+pytestmark = pytest.mark.xdist_group("5.10")  # evens out the two workers
 
 LABEL_THE_DISK = "setfiles -F /etc/selinux/default/contexts/files/file_contexts /"
 
