@@ -107,8 +107,8 @@ def test_a_throttled_pod_holds_up_neither_a_neighbour_nor_the_driver(driver):
         assert not slow.stats().volume_condition.abnormal
         inline(driver).publish().unpublish()
         assert syncing.poll() is None
-    # At the limit this would take ten minutes to write out, and the call would time out.
-    seconds("if=/dev/zero", f"of={slow.target}/cached", "bs=1M", "count=40")
+    # At the limit this would take five minutes to write out, and the call would time out.
+    seconds("if=/dev/zero", f"of={slow.target}/cached", "bs=1M", "count=20")
     slow.unpublish()
     assert not slow.home.exists()
     assert limited() == []
