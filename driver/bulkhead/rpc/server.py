@@ -21,6 +21,8 @@ from bulkhead.volumes.manager import Manager
 _MOST_THREADS = 1024
 # Kubelet opens a connection for each call, so what is done for each connection counts.
 _OPTIONS = [("grpc.enable_channelz", 0), ("grpc.http2.bdp_probe", 0)]
+# On a starved node gRPC would cancel a call that has waited for 30 s. Kubelet waits for two minutes.
+_OPTIONS += [("grpc.server_max_unrequested_time_in_server", 120)]
 _LONGEST_SOCKET_PATH = 107
 _GRACE = 25  # kubelet allows 30 s by default
 
