@@ -7,7 +7,11 @@ from tests.vm.harness.guest import booted
 
 pytestmark = pytest.mark.xdist_group("5.10")  # evens out the two workers
 
-LABEL_THE_DISK = "setfiles -F /etc/selinux/default/contexts/files/file_contexts /"
+LABEL_THE_DISK = (
+    "mount -t proc proc /proc; "
+    "setfiles -F -m -e /proc /etc/selinux/default/contexts/files/file_contexts /; "
+    "umount /proc"
+)
 
 
 def test_doctor_passes_and_volumes_take_labels(scratch):
