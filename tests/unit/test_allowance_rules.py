@@ -51,3 +51,12 @@ def test_a_volume_is_short_only_when_the_node_is_what_stops_it():
     assert not is_short(500, 520)
     assert not is_short(500, 500, size=500 * MIB)
     assert not is_short(30, 32, grown=30)
+
+
+def test_an_idle_node_is_looked_at_quickly_only_where_a_little_can_be_taken():
+    def pause(free, moving=False):
+        return rules.seconds_to_next_look(Space(2**42, free, 20 * GIB), moving=moving)
+
+    assert [pause(free * GIB) for free in (30, 22, 20, 5)] == [0.5, 0.25, 0.5, 0.5]
+    assert [pause(mark * GIB + 100 * MIB) for mark in (20, 10)] == [0.1, 0.1]
+    assert pause(20 * GIB, moving=True) == 0.02

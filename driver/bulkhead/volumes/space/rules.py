@@ -5,6 +5,7 @@ between two readings, and would get ENOSPC on a disk that has room. So one write
 it by what they write until the next reading.
 """
 
+import math
 from dataclasses import dataclass
 
 from bulkhead.model import BLOCK, GIB, KIB, MIB, Usage
@@ -15,7 +16,7 @@ FIRST_BYTES = 32 * MIB + 256 * KIB
 _FREE_INODES, _BYTES_AN_INODE_TAKES = 16384, 256
 _FAR_FROM_SHORT = 96 * MIB
 _FASTEST_WRITING = 8 * GIB  # a second, into the page cache
-_QUICKEST_LOOK, _QUICKEST_IDLE_LOOK, _SLOWEST_LOOK = 0.02, 0.1, 0.25
+_QUICKEST_LOOK, _QUICKEST_IDLE_LOOK, _SLOWEST_LOOK = 0.02, 0.1, 0.5
 _SECONDS_FOR_EACH_VOLUME, _SLOWEST_READING = 0.04, 20.0
 
 
@@ -93,8 +94,12 @@ def has_moved(moved: int, space: Space) -> bool:
 
 def seconds_to_next_look(space: Space, *, moving: bool) -> float:
     """A look at the disk as a whole is cheap. The next must come before the room could be used up."""
-    quickest = _QUICKEST_LOOK if moving else _QUICKEST_IDLE_LOOK
-    return min(max(quickest, space.shared_room / _FASTEST_WRITING), _SLOWEST_LOOK)
+    if moving:
+        quickest, room = _QUICKEST_LOOK, space.shared_room
+    else:
+        # Below the floor only first bytes can be taken, and below half of it nothing can.
+        quickest, room = _QUICKEST_IDLE_LOOK, space.shared_room or space.first_room or math.inf
+    return min(max(quickest, room / _FASTEST_WRITING), _SLOWEST_LOOK)
 
 
 def seconds_to_next_reading(volumes: int) -> float:
