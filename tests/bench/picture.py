@@ -4,7 +4,7 @@ from html import escape
 
 CHARACTER_WIDTH, LINE_HEIGHT, MARGIN = 8.5, 20, 16
 COMMAND, ALARM, PLAIN = "#90cdf4", "#f6ad55", "#e2e8f0"
-ALARMING = ("No space left", "Evicted", "copied")
+ALARMING = ("No space left", "Evicted")
 
 
 def draw(lines, path):

@@ -38,12 +38,9 @@ class Writer:
         if size > LIMIT:
             self.last_over = time.monotonic()
             self.first_over = self.first_over or self.last_over
-            # The log goes with the eviction.
-            if (
-                "copied" not in self.log
-                and (reply := self.pod.cluster.request("GET", f"{self.pod.path}/log")).status == 200
-            ):
-                self.log = reply.text
+            # The log goes with the eviction, and kubelet then sends an error in its place, with status 200.
+            if not self.log and "records out" in (log := self.pod.cluster.request("GET", f"{self.pod.path}/log").text):
+                self.log = log
 
     @property
     def evicted(self):
@@ -95,7 +92,7 @@ def _transcript(ours, theirs):
     names, columns = [theirs.pod.name, ours.pod.name], "POD:.metadata.name,PHASE:.status.phase,WHY:.status.reason"
     listing = ["get", "pods", *names, "-o", f"custom-columns={columns}"]
     return [
-        f"$ kubectl logs {theirs.pod.name}    # dd into an emptyDir with a sizeLimit of {LIMIT // MIB}Mi",
+        f"$ kubectl logs {theirs.pod.name}    # dd bs=1M into an emptyDir with a sizeLimit of {LIMIT // MIB}Mi",
         *theirs.log.splitlines(),
         "",
         f"$ kubectl logs {ours.pod.name}    # the same into a Bulkhead volume of {LIMIT // MIB}Mi",
