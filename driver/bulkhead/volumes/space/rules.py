@@ -94,6 +94,7 @@ def has_moved(moved: int, space: Space) -> bool:
 
 def seconds_to_next_look(space: Space, *, moving: bool) -> float:
     """A look at the disk as a whole is cheap. The next must come before the room could be used up."""
+    room: float
     if moving:
         quickest, room = _QUICKEST_LOOK, space.shared_room
     else:
