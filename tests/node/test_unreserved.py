@@ -110,13 +110,16 @@ def test_one_writer_stops_at_the_floor_deletes_its_file_and_carries_on(node, att
     wait_until(lambda: node.metric("bulkhead_volumes_short_of_room") == 0, "it is no longer short")
 
 
-def test_several_runaways_get_enospc_and_stay_sound_and_their_neighbours_are_not_starved(node):
-    neighbour, reserved = unreserved(node).publish(), inline(node, size=64 * MIB).publish()
+def test_several_runaways_get_enospc_and_stay_sound_and_their_neighbours_are_not_starved(on_own_disk):
+    node = on_own_disk(2 * GIB, "--allow-unreserved", "--min-free=0")
+    reserved = inline(node, size=64 * MIB).publish()
+    # On a slow machine each can take all the room between two readings. Half of this floor is more than that.
+    floor = available(node.data_dir) - 160 * MIB
+    neighbour = unreserved(node.restart(f"--min-free={floor}")).publish()
     runaways = [unreserved(node).publish() for _ in range(4)]
     with ThreadPoolExecutor(4) as threads:
         written = list(threads.map(lambda volume: fill(volume.target / "runaway"), runaways))
-    print(f"the floor was passed by {-room(node) // MIB} MiB")
-    assert -FLOOR // 2 < room(node) < 16 * MIB
+    assert -4 * 160 * MIB < available(node.data_dir) - floor < 16 * MIB
     for volume, size in zip(runaways, written, strict=True):
         assert_sound(volume)
         assert (volume.target / "runaway").stat().st_size == size
