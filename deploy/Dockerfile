@@ -31,5 +31,7 @@ RUN /opt/build/bin/pip wheel --no-deps --no-build-isolation --wheel-dir /wheels 
 FROM system
 COPY --from=build /opt/bulkhead /opt/bulkhead
 ENV PATH=/opt/bulkhead/bin:/usr/sbin:/usr/bin:/sbin:/bin PYTHONUNBUFFERED=1
+# By default malloc gives threads up to eight heaps a core, and each keeps what a burst of calls once needed.
+ENV MALLOC_ARENA_MAX=1
 ENTRYPOINT ["bulkhead"]
 CMD ["serve"]

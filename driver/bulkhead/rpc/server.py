@@ -5,9 +5,11 @@ import socket
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import cast
 
 import grpc
 
+from bulkhead.concurrency.pool import ShrinkingPool
 from bulkhead.errors import NotPossible
 from bulkhead.rpc.controller import Controller
 from bulkhead.rpc.generated import csi_pb2_grpc
@@ -31,8 +33,9 @@ class UnixServer:
     def __init__(self, path: Path, add_services: Callable[[grpc.Server], None], observe: CallObserver) -> None:
         _claim(path)
         self.path = path
-        self._threads = ThreadPoolExecutor(_MOST_THREADS, thread_name_prefix="rpc")
-        self._server = grpc.server(self._threads, interceptors=[Reporting(observe)], options=_OPTIONS)
+        self._threads = ShrinkingPool(_MOST_THREADS, "rpc")
+        pool = cast(ThreadPoolExecutor, self._threads)  # gRPC only calls `submit`
+        self._server = grpc.server(pool, interceptors=[Reporting(observe)], options=_OPTIONS)
         add_services(self._server)
         try:
             self._server.add_insecure_port(f"unix:{path}")
