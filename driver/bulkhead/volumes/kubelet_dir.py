@@ -43,12 +43,13 @@ class KubeletDir:
 
     def pod_is_gone(self, target: Path) -> bool:
         """False wherever there is doubt, such as for a target that was made under another kubelet directory."""
-        if self.pods not in target.parents or not self.pods.is_dir():
+        pods = self.pods.parts
+        if target.parts[:-1][: len(pods)] != pods:
             return False
         try:
-            os.lstat(self.pods / target.relative_to(self.pods).parts[0])
+            os.lstat(os.path.join(*target.parts[: len(pods) + 1]))
         except FileNotFoundError:
-            return True
+            return self.pods.is_dir()
         return False
 
     def inline_volume_ids(self) -> set[str] | None:

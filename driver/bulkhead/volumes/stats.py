@@ -19,6 +19,7 @@ from bulkhead.volumes.store.keys import key_for
 
 READ_TIMEOUT = 2
 SAMPLE_PERIOD = 10.0
+_VOLUMES_A_PERIOD = 250  # with more the period grows, since pods choose how many there are
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,11 +77,11 @@ class StatsReader:
 
     def sample(self) -> float:
         """Read every volume, so that peaks do not depend on anybody's asking."""
-        self.usage(self.volumes())
+        self.usage(volumes := self.volumes())
         for volume_id in self._peaks.ids():
             self.forget_if_gone(volume_id)
         self.save_peaks()
-        return SAMPLE_PERIOD
+        return SAMPLE_PERIOD * max(1, len(volumes) / _VOLUMES_A_PERIOD)
 
     def save_peaks(self) -> None:
         """While the disk is full, frozen or broken they are kept in memory alone. Other checks report the disk."""
