@@ -251,7 +251,9 @@ def test_a_reboot_and_power_cuts_keep_all_that_was_fsynced_and_leak_nothing(driv
 
         def has_restarted(container=container):
             status = writer.pod.container_status()
-            return status.get("containerID") != container and "running" in status["state"]
+            warnings = [event["message"] for event in namespace.events("writer") if event["type"] == "Warning"]
+            assert status.get("containerID") != container, warnings
+            return "running" in status["state"]
 
         slowly(has_restarted, "the writer runs again")
         writer.assert_whole(DURABLE)
