@@ -45,8 +45,12 @@ check() {
 }
 
 wait_for() {
-  local deadline=$((SECONDS + ${LAB_TIMEOUT:-120}))
-  while ((SECONDS < deadline)); do "$@" >/dev/null 2>&1 && return; sleep 0.25; done
+  local began=$SECONDS
+  while ((SECONDS - began < ${LAB_TIMEOUT:-120})); do
+    "$@" >/dev/null 2>&1 && return
+    # On an emulated processor, asking often would take most of the time that the cluster needs to start.
+    if ((SECONDS - began < 10)); then sleep 0.25; else sleep $(((SECONDS - began) / 4)); fi
+  done
   echo "gave up waiting for: $*" >&2
   tail -n 5 "$LAB"/log/* >&2
   return 1
@@ -223,7 +227,8 @@ up() {
     "$(realpath "$0")" </dev/null >"$LAB/log/init.log" 2>&1 &
   disown
   if has_cgroup_v2; then wait_for cp "$LAB/pid" "$(cat "$LAB/cgroups")/init/cgroup.procs"; fi
-  wait_for node_exec kubectl wait --for=condition=Ready node/$NODE --timeout=1s
+  wait_for test -e "$LAB/kubelet.pid"
+  wait_for node_exec kubectl wait --for=condition=Ready node/$NODE
   wait_for node_exec kubectl get serviceaccount default
   echo "node $NODE is ready"
 }
