@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import os
 import shutil
 import sys
@@ -17,6 +18,24 @@ from tests.support.driver import Driver
 from tests.support.needs import need
 
 _CAP_SYS_ADMIN = 21
+
+
+def pytest_addoption(parser):
+    parser.addoption("--hand", default="0/1", help="I/N: of the cases of each test marked dealt, the I-th share of N")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    hand, hands = map(int, config.getoption("hand", "0/1").split("/"))
+    dealt = [item for item in items if item.get_closest_marker("dealt")]
+    left_out = []
+    # Each test begins with another hand, or the first would get every test's tmpfs.
+    for first, (_, group) in enumerate(itertools.groupby(dealt, lambda item: item.function)):
+        cases = list(group)
+        shares = min(hands, len(cases))
+        left_out += [case for number, case in enumerate(cases, first) if number % shares != hand % shares]
+    config.hook.pytest_deselected(items=left_out)
+    items[:] = [item for item in items if item not in left_out]
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -97,6 +97,7 @@ KINDS = [
 ]
 
 
+@pytest.mark.dealt
 @pytest.mark.parametrize(("fs_type", "make", "removed"), KINDS)
 def test_a_volume_differs_from_an_emptydir_only_as_documented(on_own_disk, in_an_emptydir, fs_type, make, removed):
     driver, size, differences = on_own_disk(2 * GIB, "--allow-unreserved"), max(SIZE, SMALL[fs_type]), {}
@@ -110,6 +111,7 @@ def test_a_volume_differs_from_an_emptydir_only_as_documented(on_own_disk, in_an
     assert differences.keys() == documented(fs_type) - removed, json.dumps(differences, indent=2)
 
 
+@pytest.mark.any_kernel
 @pytest.mark.parametrize("uid", USERS)
 def test_the_seeded_steps_do_not_agree_merely_by_failing(on_own_disk, in_an_emptydir, uid):
     steps = in_an_emptydir(on_own_disk(GIB), "ext4", uid, SIZE)["seeded_steps"]

@@ -33,6 +33,7 @@ def written_by_a_pod(claim, group=1000):
     return claim
 
 
+@pytest.mark.dealt
 @pytest.mark.parametrize("fs_type", FS_TYPES)
 @pytest.mark.parametrize("first_group", [1000, ""])
 @pytest.mark.kernel

@@ -62,6 +62,7 @@ def meanwhile(step):
     assert not failures
 
 
+@pytest.mark.dealt
 @pytest.mark.kernel
 @pytest.mark.parametrize(("fs_type", "attributes"), [*KINDS, NOT_CRASH_SAFE])
 def test_each_step_up_to_a_hundred_times_gives_exactly_the_size(on_own_disk, api, fs_type, attributes):
@@ -98,6 +99,7 @@ def test_each_step_up_to_a_hundred_times_gives_exactly_the_size(on_own_disk, api
     assert not driver.leftovers()
 
 
+@pytest.mark.dealt
 @pytest.mark.kernel
 @pytest.mark.parametrize(("fs_type", "attributes"), KINDS)
 def test_a_writer_never_notices_and_its_files_are_there_after_a_reboot(driver, api, fs_type, attributes):
@@ -119,6 +121,7 @@ def test_a_writer_never_notices_and_its_files_are_there_after_a_reboot(driver, a
     assert [event["type"] for event in api.events("VolumeGrown")] == ["Normal"]
 
 
+@pytest.mark.dealt
 @pytest.mark.kernel
 @needs_ext4_growth
 @pytest.mark.parametrize("reserve", ["true", "false"])
@@ -175,6 +178,7 @@ def test_a_volume_of_the_first_release_grows_and_can_go_back_to_it(make_driver, 
     assert not driver.leftovers()
 
 
+@pytest.mark.dealt
 @pytest.mark.kernel
 @pytest.mark.parametrize(("fs_type", "attributes"), KINDS[:3])
 def test_a_claim_grows_though_its_pod_may_only_read(driver, fs_type, attributes):

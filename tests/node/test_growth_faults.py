@@ -75,6 +75,7 @@ def test_a_claim_has_its_old_size_or_its_new(make_driver, fs_type, fault):
     assert outcomes == {old, new}
 
 
+@pytest.mark.dealt
 @pytest.mark.kernel
 @needs_ext4_growth
 @pytest.mark.parametrize("step", [("ioctl", 1), ("ioctl", 2), ("rename", 1)], ids=str)

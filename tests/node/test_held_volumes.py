@@ -38,6 +38,7 @@ def disk_file(path, size=2 * MIB):
     return path
 
 
+@pytest.mark.dealt
 @pytest.mark.parametrize("fs_type", FS_TYPES)
 @pytest.mark.parametrize("kind", ["inline", "claim"])
 def test_the_loop_devices_that_a_pod_left_on_its_files_are_released_and_no_other(driver, fs_type, kind):
@@ -80,6 +81,7 @@ def test_loop_devices_are_released_from_a_volume_that_was_unmounted_by_hand(driv
     assert not driver.leftovers()
 
 
+@pytest.mark.dealt
 @pytest.mark.parametrize("restart", [False, True])
 def test_a_held_volume_lets_its_pod_end_and_keeps_its_data_and_charge_until_it_is_free(sweeping_driver, restart):
     driver = sweeping_driver
@@ -99,6 +101,7 @@ def test_a_held_volume_lets_its_pod_end_and_keeps_its_data_and_charge_until_it_i
     assert driver.metric("bulkhead_volumes_held") == 0
 
 
+@pytest.mark.any_kernel
 def test_a_held_volume_does_not_wait_for_the_next_whole_pass(make_driver):
     periods = {"RECONCILE_PERIOD": 3600, "_PENDING_PERIOD": 0.02}
     driver = make_driver(constants={f"bulkhead.volumes.recovery.{name}": value for name, value in periods.items()})

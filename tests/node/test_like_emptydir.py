@@ -30,11 +30,13 @@ def test_a_new_volume_is_empty_and_anybody_can_write_to_it(driver, fs_type):
     assert not driver.leftovers()
 
 
+@pytest.mark.dealt
 @pytest.mark.parametrize("fs_type", FS_TYPES)
 def test_the_mode_can_be_sticky(driver, fs_type):
     assert mode_and_group(inline(driver, fs_type, mode="1777").publish().target) == (0o1777, 0)
 
 
+@pytest.mark.dealt
 @pytest.mark.parametrize("fs_type", FS_TYPES)
 def test_fs_group_owns_the_root_and_new_files(driver, fs_type):
     volume = inline(driver, fs_type, mode="0700", group=2000).publish()
@@ -44,6 +46,7 @@ def test_fs_group_owns_the_root_and_new_files(driver, fs_type):
     assert as_user("touch other", volume.target).returncode != 0
 
 
+@pytest.mark.dealt
 @pytest.mark.parametrize("fs_type", FS_TYPES)
 def test_data_and_changed_permissions_survive_restarts(driver, fs_type):
     volume = inline(driver, fs_type, group=2000).publish()
@@ -61,6 +64,7 @@ def test_data_and_changed_permissions_survive_restarts(driver, fs_type):
         assert len(driver.mounts()) == 1
 
 
+@pytest.mark.dealt
 @pytest.mark.parametrize("fs_type", FS_TYPES)
 def test_nosuid_and_nodev_are_on_by_default_and_noexec_is_a_choice(driver, fs_type):
     plain, noexec = inline(driver, fs_type).publish(), inline(driver, fs_type, noexec="true").publish()
@@ -79,6 +83,7 @@ def inline_and_claim(driver, fs_type, group="", **attributes):
     return inline(driver, fs_type, group=group, **attributes), claim.in_pod(group=group)
 
 
+@pytest.mark.dealt
 @pytest.mark.parametrize("fs_type", FS_TYPES)
 def test_setuid_programs_and_devices_work_where_asked_for_and_after_a_reboot(driver, fs_type):
     with_suid, with_dev = (inline_and_claim(driver, fs_type, **{key: "false"}) for key in ("nosuid", "nodev"))
@@ -104,6 +109,7 @@ def test_the_owner_can_change_the_roots_mode_and_fs_group_decides_the_group(driv
         driver.reboot()
 
 
+@pytest.mark.dealt
 @pytest.mark.parametrize("fs_type", FS_TYPES)
 def test_a_read_only_volume_stays_so(driver, fs_type):
     volume = inline(driver, fs_type, read_only=True).publish()
@@ -125,6 +131,7 @@ def test_a_new_volume_shows_none_of_an_earlier_ones_bytes(on_own_disk):
     assert b"\xa5" * 64 not in Path(second.mount().source).read_bytes()
 
 
+@pytest.mark.dealt
 @pytest.mark.parametrize("fs_type", DISK_FS_TYPES)
 def test_each_file_system_has_its_own_uuid(driver, fs_type):
     images = [inline(driver, fs_type).publish().image for _ in range(2)]
@@ -139,6 +146,7 @@ def test_xfs_has_no_feature_that_an_old_kernel_lacks(driver):
         assert f"{feature}=1" not in features
 
 
+@pytest.mark.dealt
 @pytest.mark.parametrize("size", [MIB, 4 * MIB, 64 * MIB])
 def test_even_the_smallest_ext4_has_a_journal(driver, size):
     assert "has_journal" in run("dumpe2fs", "-h", inline(driver, size=size).publish().image)
@@ -163,6 +171,7 @@ def test_without_crash_safety_data_survives_restarts_and_a_reboot_empties_the_vo
     assert takes(volume.target / "file", SMALL["ext4"])
 
 
+@pytest.mark.dealt
 @pytest.mark.parametrize(
     ("fs_type", "attributes"),
     [("ext4", {}), ("ext4", {"crashSafe": "false"}), pytest.param("xfs", {}, marks=pytest.mark.xfs)],

@@ -72,6 +72,7 @@ def test_ext4_does_not_set_its_inode_tables_up_lazily(driver):
     assert "noinit_itable" in Path(f"/proc/fs/ext4/{device}/options").read_text().split()
 
 
+@pytest.mark.dealt
 @pytest.mark.parametrize("host", DISK_FS_TYPES)
 @pytest.mark.xfs
 def test_volumes_take_their_full_size_and_can_be_deleted_on_a_full_and_trimmed_disk(on_own_disk, host):
@@ -105,6 +106,7 @@ def test_the_loop_device_has_direct_io_and_autoclear_on_either_sector_size(on_ow
     assert "WARNING" not in driver.log
 
 
+@pytest.mark.dealt
 @pytest.mark.parametrize("fs_type", DISK_FS_TYPES)
 @pytest.mark.parametrize("sector", [512, 4096])
 def test_direct_io_takes_the_data_disks_sector_also_after_a_reboot(on_own_disk, fs_type, sector):
@@ -142,6 +144,7 @@ def test_on_another_file_system_the_bound_holds_and_the_log_warns(make_driver):
     assert "not on ext4 or XFS" in driver.log
 
 
+@pytest.mark.any_kernel
 def test_parallel_requests_of_both_kinds_never_overdraw_the_budget(driver):
     driver.restart("--disk-budget=100Mi")
     calls = [inline(driver, size=16 * MIB).publish for _ in range(8)] + [
@@ -152,6 +155,7 @@ def test_parallel_requests_of_both_kinds_never_overdraw_the_budget(driver):
     assert len(driver.images()) == len(driver.homes()) == 4
 
 
+@pytest.mark.any_kernel
 @pytest.mark.parametrize("fs_type", ["tmpfs", "ext4"])
 def test_a_request_that_arrives_between_anothers_check_and_its_record_waits(driver, fs_type):
     driver.restart("--disk-budget=16Mi", "--memory-budget=8Mi")
@@ -165,6 +169,7 @@ def test_a_request_that_arrives_between_anothers_check_and_its_record_waits(driv
     assert (first.result(), second.result()) == ("OK", "RESOURCE_EXHAUSTED")
 
 
+@pytest.mark.any_kernel
 def test_parallel_requests_never_go_below_the_floor(on_own_disk):
     driver = on_own_disk(256 * MIB, "--min-free=100Mi")
     outcomes = in_parallel([inline(driver, size=16 * MIB).publish for _ in range(16)])
@@ -174,6 +179,7 @@ def test_parallel_requests_never_go_below_the_floor(on_own_disk):
         inline(driver, size=16 * MIB).publish()
 
 
+@pytest.mark.any_kernel
 def test_the_refusal_gives_the_figures_and_an_unpublish_makes_room(driver):
     driver.restart("--disk-budget=40Mi")
     first, second = inline(driver, size=16 * MIB).publish(), inline(driver, size=12 * MIB)
@@ -183,6 +189,7 @@ def test_the_refusal_gives_the_figures_and_an_unpublish_makes_room(driver):
     second.publish()
 
 
+@pytest.mark.any_kernel
 def test_a_volume_that_can_never_fit_is_not_told_to_wait(on_own_disk):
     driver = on_own_disk(128 * MIB, "--disk-budget=40Mi", "--memory-budget=4Mi")
     for call, *phrases in (
@@ -197,6 +204,7 @@ def test_a_volume_that_can_never_fit_is_not_told_to_wait(on_own_disk):
     assert "wait" not in driver.log
 
 
+@pytest.mark.any_kernel
 def test_a_share_is_of_the_data_dirs_file_system(on_own_disk):
     driver = on_own_disk(128 * MIB, "--disk-budget=50%", "--min-free=25%")
     total = shutil.disk_usage(driver.data_dir).total
@@ -204,6 +212,7 @@ def test_a_share_is_of_the_data_dirs_file_system(on_own_disk):
     assert driver.metric("bulkhead_disk_min_free_bytes") == total // 4
 
 
+@pytest.mark.any_kernel
 @pytest.mark.parametrize("fs_type", ["tmpfs", "ext4"])
 def test_the_largest_size_holds_for_both_media(driver, fs_type):
     driver.restart("--max-volume-size=8Mi")
@@ -212,6 +221,7 @@ def test_the_largest_size_holds_for_both_media(driver, fs_type):
         inline(driver, fs_type, 8 * MIB + 1).publish()
 
 
+@pytest.mark.any_kernel
 def test_tighter_flags_do_not_hurt_an_existing_volume(driver):
     driver.restart("--default-disk-size=16Mi")
     volume = inline(driver, **{"csi.storage.k8s.io/size": ""}).publish()

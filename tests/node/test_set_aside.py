@@ -73,6 +73,7 @@ def test_it_stays_room_for_reserved_volumes_below_the_floor_and_is_not_taken_fro
     assert available(node.data_dir) >= FLOOR
 
 
+@pytest.mark.dealt
 @pytest.mark.parametrize("host", DISK_FS_TYPES)
 @pytest.mark.kernel
 def test_an_unreserved_volume_can_take_all_of_it_and_gives_it_back(make_node, host):

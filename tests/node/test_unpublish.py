@@ -108,6 +108,7 @@ def test_unwritten_data_is_discarded_after_the_unmount_if_there_is_much(request,
     assert not driver.leftovers()
 
 
+@pytest.mark.dealt
 @pytest.mark.parametrize("restart", [False, True])
 @pytest.mark.parametrize("fs_type", DISK_FS_TYPES)
 def test_a_file_system_that_has_shut_down_is_abnormal_and_can_be_unpublished(driver, fs_type, restart):
@@ -149,6 +150,7 @@ def test_a_publish_that_must_write_to_a_frozen_claim_times_out(make_driver):
     assert not driver.leftovers()
 
 
+@pytest.mark.dealt
 @pytest.mark.parametrize("fs_type", ["tmpfs", "ext4"])
 @pytest.mark.parametrize("intruder", ["mount", "symlink"])
 def test_what_took_a_volumes_place_is_left_alone(driver, fs_type, intruder):
@@ -187,6 +189,7 @@ def test_another_tmpfs_of_the_same_size_is_left_alone_where_they_have_no_ids(mak
     assert os.listdir(volume.target) == ["kept"]
 
 
+@pytest.mark.dealt
 @pytest.mark.parametrize("fs_type", FS_TYPES)
 def test_an_unknown_id_unmounts_nothing(driver, fs_type):
     volume = inline(driver, fs_type).publish()
@@ -206,6 +209,7 @@ def test_nested_mounts_go_where_the_kubelet_dir_is_visible_twice(driver):
     assert [entry.path for entry in driver.leftovers()] == [str(driver.root / "alias")]
 
 
+@pytest.mark.dealt
 @pytest.mark.parametrize("fs_type", DISK_FS_TYPES)
 @pytest.mark.parametrize("command", [["umount"], ["mount", "-t", "tmpfs", "over"]], ids=["unmounted", "covered"])
 def test_a_frozen_volume_that_no_path_reaches_can_be_unpublished(driver, fs_type, command):
@@ -216,6 +220,7 @@ def test_a_frozen_volume_that_no_path_reaches_can_be_unpublished(driver, fs_type
     assert not driver.leftovers()
 
 
+@pytest.mark.dealt
 @pytest.mark.parametrize("restart", [False, True])
 @pytest.mark.parametrize("host", DISK_FS_TYPES)
 def test_pods_can_end_after_the_data_disk_has_failed(on_own_disk, host, restart):
@@ -236,6 +241,7 @@ def test_pods_can_end_after_the_data_disk_has_failed(on_own_disk, host, restart)
     assert claims_own.path == str(volumes[2].home / "mount")
 
 
+@pytest.mark.any_kernel
 def test_a_stray_file_in_a_volumes_directory_is_kept_and_blocks_nothing(driver):
     volume = inline(driver).publish()
     (volume.home / "notes").touch()
@@ -245,6 +251,7 @@ def test_a_stray_file_in_a_volumes_directory_is_kept_and_blocks_nothing(driver):
         volume.publish()
 
 
+@pytest.mark.any_kernel
 def test_a_publish_after_a_half_done_unpublish_starts_afresh(driver):
     volume = inline(driver).publish()
     (volume.target / "file").touch()

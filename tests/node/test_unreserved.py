@@ -39,6 +39,7 @@ def assert_sound(volume):
     assert volume.stats().volume_condition.message == "healthy"
 
 
+@pytest.mark.any_kernel
 def test_it_is_refused_unless_the_admin_allows_it_and_never_for_a_claim(driver):
     with refused("INVALID_ARGUMENT", 'reserve: "false"', "unreserved.enabled"):
         unreserved(driver).publish()
@@ -48,6 +49,7 @@ def test_it_is_refused_unless_the_admin_allows_it_and_never_for_a_claim(driver):
     assert not driver.leftovers()
 
 
+@pytest.mark.dealt
 @pytest.mark.parametrize("size", [MIB, 64 * MIB, 121 * MIB])
 @pytest.mark.parametrize("inodes", ["", "max"])
 def test_the_size_binds_exactly_also_after_a_reboot(node, size, inodes):
@@ -60,6 +62,7 @@ def test_the_size_binds_exactly_also_after_a_reboot(node, size, inodes):
     assert "short of room" not in node.log
 
 
+@pytest.mark.dealt
 @pytest.mark.parametrize(("inodes", "cap"), [("16", 22), ("", 518), ("max", 2054)])
 def test_the_inode_cap_binds(node, inodes, cap):
     volume = unreserved(node, 2 * MIB, inodes=inodes).publish()
@@ -91,6 +94,7 @@ def test_deleted_data_goes_back_to_the_node_whoever_had_the_loop_device_before(n
     assert is_allocated(after.image)
 
 
+@pytest.mark.dealt
 @pytest.mark.parametrize("attributes", KINDS)
 def test_one_writer_stops_at_the_floor_deletes_its_file_and_carries_on(node, attributes):
     volume, before = unreserved(node, **attributes).publish(), room(node)
@@ -213,6 +217,7 @@ def test_the_allowance_stays_while_the_driver_is_down_and_goes_on_where_the_feat
     wait_until(lambda: 100 * MIB < available(volume.target) <= room(node), "it follows the room")
 
 
+@pytest.mark.dealt
 @pytest.mark.parametrize("attributes", KINDS)
 @pytest.mark.parametrize("reboot", [False, True], ids=["new", "after a reboot"])
 def test_the_allowance_is_in_place_when_the_mount_appears(node, attributes, reboot):
@@ -251,6 +256,7 @@ def test_what_a_crash_kept_from_being_discarded_goes_back_after_the_next_mount(n
     wait_until(lambda: occupied(volume.image) < 8 * MIB, "the node has it back")
 
 
+@pytest.mark.dealt
 @pytest.mark.parametrize("attributes", KINDS)
 def test_on_a_disk_that_something_else_filled_a_damaged_volume_is_abnormal_and_its_pod_can_end(node, attributes):
     volume = unreserved(node, **attributes).publish()
@@ -276,6 +282,7 @@ def test_a_volume_that_is_rewritten_over_and_over_near_the_floor_stays_sound(nod
     assert_sound(volume)
 
 
+@pytest.mark.any_kernel
 def test_their_number_and_sizes_are_limited_and_huge_ones_keep_no_small_one_out(on_own_disk):
     most = {"SIZE": 100 * GIB, "VOLUMES": 3}
     constants = {f"bulkhead.volumes.budget.MOST_UNRESERVED_{name}": value for name, value in most.items()}

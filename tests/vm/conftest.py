@@ -1,9 +1,10 @@
 """The driver on the nodes that users have: Debian's kernels, systemd, udev and cgroup v2, emulated by QEMU.
 
     make test-vm
-    make test-vm ARGS="-k 5.10"                                      one kernel
-    make test-vm ARGS="-k 5.10" BULKHEAD_GUEST_ARGS="-k lost_and"    and only some of the node tests on it
-    make test-vm ARGS="-k two_nodes"                                 the cluster
+    make test-vm ARGS="-k 5.10"                                           one kernel
+    make test-vm ARGS="-k two_nodes"                                      the cluster
+    make test-vm ARGS="-k node_tests" BULKHEAD_GUEST_ARGS="-k lost_and"   only some of the node tests
+    make test-vm ARGS="-k node_tests" BULKHEAD_GUEST_ARGS=--hand=0/1      every case of them on every kernel
 
 It needs what the cluster tests need, and the packages that `harness/vm-node.sh check` names. It uses no KVM. The root
 file system and the kernels are built once, in ~/.cache/bulkhead-tests.

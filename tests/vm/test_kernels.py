@@ -6,16 +6,21 @@ from pathlib import Path
 import pytest
 
 from tests.vm.harness import project
-from tests.vm.harness.guest import booted
+from tests.vm.harness.guest import ONE_CORE, OTHER_CORE, booted
 
-KERNELS = ["5.10", "6.1", "6.12"]
+KERNELS = {"5.10": ONE_CORE, "6.1": OTHER_CORE, "6.12": ONE_CORE}
 
 
-@pytest.fixture(scope="module", params=[pytest.param(each, marks=pytest.mark.xdist_group(each)) for each in KERNELS])
-def guest(request, scratch):
-    files = project.settings(directory := scratch / request.param)
-    with booted(directory / "vm", request.param, VM_MEMORY=3072, **files) as guest:
-        assert guest.sh("uname -r").startswith(f"{request.param}.")
+@pytest.fixture(scope="module", params=[pytest.param(each, marks=core) for each, core in KERNELS.items()])
+def kernel(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def guest(kernel, scratch):
+    files = project.settings(directory := scratch / kernel)
+    with booted(directory / "vm", kernel, VM_MEMORY=3072, **files) as guest:
+        assert guest.sh("uname -r").startswith(f"{kernel}.")
         assert guest.sh("stat -f -c %T /sys/fs/cgroup; systemctl is-active systemd-udevd") == "cgroup2fs\nactive"
         yield guest
 
@@ -48,13 +53,14 @@ def test_limits_on_io_hold(guest):
     assert project.pytest_in(guest, "tests/vm/in_guest/test_io_limits.py")
 
 
-def test_growing_ext4_survives_a_fault_at_any_step(guest):
+def test_growing_ext4_survives_a_fault_at_any_step(guest, kernel):
     """It is too slow for each to have every fault."""
-    fault = {"5.10": "EIO", "6.1": "reboot", "6.12": "ENOSPC"}[".".join(guest.sh("uname -r").split(".")[:2])]
+    fault = {"5.10": "EIO", "6.1": "reboot", "6.12": "ENOSPC"}[kernel]
     assert project.pytest_in(
         guest, f"tests/node/test_growth_faults.py::test_a_claim_has_its_old_size_or_its_new[ext4-{fault}]"
     )
 
 
-def test_the_node_tests_pass(guest):
-    assert project.pytest_in(guest, "-m", "kernel and not any_kernel", "tests/node")
+def test_the_node_tests_pass(guest, kernel):
+    hand = f"--hand={list(KERNELS).index(kernel)}/{len(KERNELS)}"
+    assert project.pytest_in(guest, "-m", "kernel and not any_kernel", hand, "tests/node")

@@ -1,11 +1,9 @@
 """With SELinux enforcing."""
 
-import pytest
-
 from tests.vm.harness import project
-from tests.vm.harness.guest import booted
+from tests.vm.harness.guest import OTHER_CORE, booted
 
-pytestmark = pytest.mark.xdist_group("5.10")  # evens out the two workers
+pytestmark = OTHER_CORE
 
 LABEL_THE_DISK = (
     "mount -t proc proc /proc; "

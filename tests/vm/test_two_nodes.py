@@ -14,10 +14,10 @@ from tests.cluster.harness.release import CHART, first_release
 from tests.cluster.scheduling.admission import RESOURCE
 from tests.support.needs import outside_program
 from tests.support.waiting import wait_until
-from tests.vm.harness.guest import booted
+from tests.vm.harness.guest import OTHER_CORE, booted
 from tests.vm.harness.writers import Writer
 
-pytestmark = pytest.mark.xdist_group("two nodes")
+pytestmark = OTHER_CORE
 
 LAB_NODE = "lab-node"
 BUDGET = 1024 * MIB

@@ -5,10 +5,15 @@ import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
+
 from tests.cluster.harness.commands import run
 
 SCRIPT = Path(__file__).with_name("vm-node.sh")
 SLOW = 1800  # seconds; a step on an emulated processor can take minutes
+
+# Two guests run at once. The tests are shared out by hand so that both cores finish together.
+ONE_CORE, OTHER_CORE = pytest.mark.xdist_group("a"), pytest.mark.xdist_group("b")
 
 
 class Guest:

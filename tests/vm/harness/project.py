@@ -33,7 +33,8 @@ def settings(scratch):
 
 def pytest_in(guest, *arguments):
     """Run tests on the guest, and give the names of those that passed. None may fail or skip."""
-    command = shlex.join(["python3", "-m", "pytest", "-q", "--tb=short", "--junitxml=/tmp/report.xml", *arguments])
+    options = ["-q", "--tb=short", "--durations=20", "--junitxml=/tmp/report.xml"]
+    command = shlex.join(["python3", "-m", "pytest", *options, *arguments])
     done = guest.run("sh", "-c", f"{ENTER}; CI=true {command} {os.environ.get('BULKHEAD_GUEST_ARGS', '')}", check=False)
     print(done.stdout, done.stderr)
     assert done.returncode == 0, "the tests failed on the guest: see the captured stdout"

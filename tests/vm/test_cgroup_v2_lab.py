@@ -3,14 +3,12 @@
 import json
 import shutil
 
-import pytest
-
 from tests.cluster.harness import lab
 from tests.cluster.harness.pods import pod_manifest
 from tests.support.needs import need
-from tests.vm.harness.guest import booted
+from tests.vm.harness.guest import ONE_CORE, booted
 
-pytestmark = pytest.mark.xdist_group("two nodes")  # so that two labs never run at once
+pytestmark = ONE_CORE  # It comes first by its name, so it has ended before the other core starts its own lab.
 
 # The guest has the rest from its own packages.
 PROGRAMS = ["kubelet", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl", "etcd"]
