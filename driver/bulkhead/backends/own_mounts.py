@@ -10,6 +10,7 @@ import os
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Literal
 
 from bulkhead.backends.interface import LABEL_PREFIX, Home
 from bulkhead.errors import Unavailable
@@ -61,13 +62,7 @@ class OwnMounts:
 
     def is_at(self, label: str, path: Path) -> bool:
         """Whether the volume is mounted at `path`, if only below another mount."""
-        with _directory(path) as fd:
-            if fd is None or not _is_mount_root(fd):
-                return False
-            if self._is_ours(label, fd):
-                return True
-            place = mount_table.entry_of(fd).path
-        return any(entry.path == place and _label_of(entry) == label for entry in mount_table.entries())
+        return self._find(label, path) is not None
 
     def unmount(self, label: str, path: Path) -> bool:
         """Remove the volume's mount at `path`, with whatever a container mounted in it or over it.
@@ -76,9 +71,8 @@ class OwnMounts:
         """
         deadline = time.monotonic() + _BUSY_PATIENCE
         plain = forced = False
-        while self.is_at(label, path):
-            with self.root(label, path) as root:
-                covered = root is None
+        while found := self._find(label, path):
+            covered = found == "covered"
             if not covered and _try_unmount(path):
                 plain = True
             elif covered or _has_mounts_inside(path):
@@ -91,6 +85,16 @@ class OwnMounts:
         if forced:
             _detach_twins(label, path)
         return plain and not forced
+
+    def _find(self, label: str, path: Path) -> Literal["on top", "covered"] | None:
+        with _directory(path) as fd:
+            if fd is None or not _is_mount_root(fd):
+                return None
+            if self._is_ours(label, fd):
+                return "on top"
+            place = mount_table.entry_of(fd).path
+        is_below = any(entry.path == place and _label_of(entry) == label for entry in mount_table.entries())
+        return "covered" if is_below else None
 
     def _is_ours(self, label: str, fd: int) -> bool:
         try:

@@ -67,7 +67,9 @@ class StatsReader:
         """To be taken just before an unpublish. None if the volume is not published there."""
         for publication in volume.publications:
             if Path(publication.target) == target:
-                return Ending(volume.spec, publication, self.usage([volume]).get(volume.id), self.peak(volume))
+                is_tmpfs = volume.spec.fs_type is FsType.TMPFS
+                usage = self._tmpfs_usage(volume) if is_tmpfs else self.usage([volume]).get(volume.id)
+                return Ending(volume.spec, publication, usage, self.peak(volume))
         return None
 
     def forget_if_gone(self, volume_id: str) -> None:
@@ -160,6 +162,15 @@ class StatsReader:
             return None
         counters = self._mounts.counters(entry.home.label, entry.mount_path)
         return entry.backend.measure(counters, entry.volume) if counters else None
+
+    def _tmpfs_usage(self, volume: Volume) -> Usage | None:
+        """A tmpfs cannot hang, so this spares the hand-over to another thread, which costs more than the reading."""
+        entry = self._store.get(key_for(volume.id))
+        with contextlib.suppress(OSError):
+            if stats := entry and self._stats(entry, entry.mount_path):
+                self._peaks.note({volume.id: stats.usage})
+                return stats.usage
+        return None
 
     def _fault(self, volume: Volume) -> str | None:
         entry = self._store.get(key_for(volume.id))
