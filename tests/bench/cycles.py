@@ -53,6 +53,7 @@ def publish_and_unpublish(bench):
             subjects["new", HOST_PATH] = partial(Inline, reference, GIB, reconnect=True)
         if old:
             subjects[MEMORY, RELEASED] = partial(Inline, old, GIB, medium="Memory")
+            subjects[EXT4, RELEASED] = partial(Inline, old, GIB)
         trials = {name: partial(cycle_ms, make_volume) for name, make_volume in subjects.items()}
         trials[EMPTY, OURS] = partial(elapsed_ms, _two_empty_calls, driver.client)
         times = interleave(trials, bench.scale.cycles, warm_up=3)
@@ -64,14 +65,18 @@ def publish_and_unpublish(bench):
     def against_recipes(title):
         return [Row(title, "ms", times[title, OURS], peer, times[title, peer]) for peer in (SHELL, BARE)]
 
-    before = times.get((MEMORY, RELEASED), [])
+    def against_release(title, target=None):
+        before = times.get((title, RELEASED), [])
+        return Row(title, "ms", times[title, OURS], RELEASED, before, target, missing="" if before else NO_RELEASE)
+
     return [
         against_host_path(MEMORY),
-        Row(MEMORY, "ms", times[MEMORY, OURS], RELEASED, before, NO_WORSE, missing="" if before else NO_RELEASE),
+        against_release(MEMORY, NO_WORSE),
         *against_recipes(MEMORY),
         against_host_path(EMPTY),
         against_host_path(RECONNECTING, connection="new"),
         against_host_path(EXT4, Target("under", 0.6)),
+        against_release(EXT4),
         *against_recipes(EXT4),
         against_host_path(XFS),
     ]
