@@ -98,8 +98,10 @@ def test_deleted_data_goes_back_to_the_node_whoever_had_the_loop_device_before(n
 @pytest.mark.parametrize("attributes", KINDS)
 def test_one_writer_stops_at_the_floor_deletes_its_file_and_carries_on(node, attributes):
     volume, before = unreserved(node, **attributes).publish(), room(node)
+    # What the empty image occupies cannot be told from data that is on its way there.
+    hidden = occupied(volume.image)
     written = fill(volume.target / "runaway")
-    assert before - 16 * MIB < written <= before
+    assert before - 16 * MIB < written <= before + hidden
     assert -2 * MIB < room(node) < 16 * MIB
     assert_sound(volume)
     space = volume.stats().usage[0]
