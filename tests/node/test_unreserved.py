@@ -116,6 +116,28 @@ def test_one_writer_stops_at_the_floor_deletes_its_file_and_carries_on(node, att
     wait_until(lambda: node.metric("bulkhead_volumes_short_of_room") == 0, "it is no longer short")
 
 
+@pytest.mark.any_kernel
+def test_a_volume_that_cannot_be_read_for_a_while_stays_short_and_is_not_reported_again(node):
+    volume, neighbour = unreserved(node).publish(), unreserved(node).publish()
+
+    def wait_for_readings():
+        for _ in range(2):
+            before = node.metric("bulkhead_disk_unreserved_bytes")
+            save(neighbour.target / str(before), bytes(4 * MIB))
+            wait_until(lambda before=before: node.metric("bulkhead_disk_unreserved_bytes") >= before + 4 * MIB)
+
+    fill(volume.target / "runaway")
+    wait_until(lambda: node.metric("bulkhead_volumes_short_of_room") == 1, "it is known to be short")
+    run("mount", "-t", "tmpfs", "cover", volume.target)
+    try:
+        wait_for_readings()
+        assert node.metric("bulkhead_volumes_short_of_room") == 1
+    finally:
+        run("umount", volume.target)
+    wait_for_readings()
+    assert node.log.count("the node, not the volume, is short of room") == 1
+
+
 def test_several_runaways_get_enospc_and_stay_sound_and_their_neighbours_are_not_starved(on_own_disk):
     node = on_own_disk(2 * GIB, "--allow-unreserved", "--min-free=0")
     reserved = inline(node, size=64 * MIB).publish()

@@ -95,7 +95,7 @@ class Allowances:
         self._space = space = self._ledger.note({key: reading.taken for key, reading in readings.items()})
         due = {key: reading for key, reading in readings.items() if rules.needs_new_allowance(reading.usage, space)}
         results = self._timeouts.run_all({key: functools.partial(self._allow, due[key], space) for key in due})
-        self._report(readings, space)
+        self._report(readings, space, unread={entry.key for entry in entries} - readings.keys())
         used = {key: reading.usage.used for key, reading in readings.items()}
         if used != self._used:
             self._used, self._moving_until = used, time.monotonic() + _MOVING_SECONDS
@@ -120,8 +120,9 @@ class Allowances:
             if root is not None and present and present.volume == reading.volume:  # it has not begun to grow
                 reading.entry.backend.allow(reading.volume, root, rules.allowance(reading.usage, space))
 
-    def _report(self, readings: dict[str, _Reading], space: rules.Space) -> None:
-        short = set()
+    def _report(self, readings: dict[str, _Reading], space: rules.Space, unread: set[str]) -> None:
+        # One that gave no reading stays as it was, or a slow answer would repeat its event and reset its alert.
+        short = unread & self._ledger.short
         for key, reading in readings.items():
             usage, was_short = reading.usage, key in self._ledger.short
             grown = usage.used - self._used.get(key, usage.used)
