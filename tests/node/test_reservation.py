@@ -19,7 +19,7 @@ from bulkhead.linux.loop_pool import LoopPool
 from bulkhead.model import FsType, Kind, Spec, Volume
 from tests.node import faults
 from tests.node.kubelet import DISK_FS_TYPES, MIB, SMALL, Claim, inline, refused
-from tests.node.workload import available, fill, is_allocated, run, takes
+from tests.node.workload import available, fill, is_allocated, run, takes, use_up
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.kernel
@@ -81,7 +81,7 @@ def test_volumes_take_their_full_size_and_can_be_deleted_on_a_full_and_trimmed_d
     claim = Claim(driver).create()
     volumes[claim.in_pod().publish()] = SMALL["ext4"]
     memory = inline(driver, "tmpfs").publish()
-    fill(driver.data_dir / "filler")
+    use_up(driver.data_dir / "filler")
     run("fstrim", driver.data_dir)
     with refused("RESOURCE_EXHAUSTED"):
         inline(driver).publish()

@@ -10,7 +10,7 @@ import pytest
 from tests.node import faults
 from tests.node.commands import doctor
 from tests.node.kubelet import DISK_FS_TYPES, MIB, Claim, inline, refused, unreserved
-from tests.node.workload import available, fill, is_allocated, occupied, run, save, take
+from tests.node.workload import available, fill, is_allocated, occupied, run, save, take, use_up
 from tests.support.waiting import wait_until
 
 FLOOR, ASIDE = 200 * MIB, 400 * MIB
@@ -110,7 +110,7 @@ def test_with_no_unreserved_volume_it_is_held_while_the_driver_is_down(make_node
     wait_until(lambda: not file.is_symlink() and file.exists() and occupied(file) >= ASIDE, "it has its name again")
     node.kill()
     assert available(node.data_dir) == pytest.approx(free, abs=MIB)
-    fill(node.data_dir / "filler")
+    use_up(node.data_dir / "filler")
     assert is_allocated(inline(node.start(), size=300 * MIB).publish().image)
 
 

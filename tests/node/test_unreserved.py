@@ -12,7 +12,7 @@ from bulkhead.linux.files import opened
 from tests.node import faults
 from tests.node.commands import bulkhead, doctor, listed
 from tests.node.kubelet import GIB, MIB, Claim, inline, refused, unreserved
-from tests.node.workload import available, fill, is_allocated, make_files, occupied, run, save, take, takes
+from tests.node.workload import available, fill, is_allocated, make_files, occupied, run, save, take, takes, use_up
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.kernel
@@ -285,7 +285,7 @@ def test_what_a_crash_kept_from_being_discarded_goes_back_after_the_next_mount(n
 def test_on_a_disk_that_something_else_filled_a_damaged_volume_is_abnormal_and_its_pod_can_end(node, attributes):
     volume = unreserved(node, **attributes).publish()
     node.kill()
-    fill(node.data_dir / "filler")
+    use_up(node.data_dir / "filler")
     with pytest.raises(OSError, match=f"Errno ({errno.ENOSPC}|{errno.EIO}|{errno.EROFS})"):
         save(volume.target / "file", bytes(20 * MIB))
     node.start()

@@ -66,6 +66,12 @@ def take(path, size):
     run("fallocate", "--length", size, path)
 
 
+def use_up(path):
+    """Make a file that leaves its disk full. Writing all of it would be slow on an emulated node."""
+    take(path, max(1, available(path.parent) - 2**24))
+    fill(path)
+
+
 def occupied(path):
     return path.stat().st_blocks * 512
 
