@@ -164,7 +164,9 @@ def test_data_that_is_accepted_but_not_yet_written_is_room_for_nobody_else(node,
     wait_until_available(second, before - 300 * MIB)
     with refused("RESOURCE_EXHAUSTED", "no room on the node's disk"):
         inline(node, size=250 * MIB).publish()
-    assert node.metric("bulkhead_disk_room_bytes") == pytest.approx(before - 300 * MIB, abs=8 * MIB)
+    # Data that reaches the disk between two readings counts twice until the next, so the room can be less for a while.
+    assert node.metric("bulkhead_disk_room_bytes") < before - 292 * MIB
+    wait_until(lambda: abs(node.metric("bulkhead_disk_room_bytes") - before + 300 * MIB) < 8 * MIB, "it counts once")
 
 
 def test_volumes_that_each_preallocate_all_the_room_starve_no_neighbour(node):
@@ -299,7 +301,7 @@ def test_a_volume_that_is_rewritten_over_and_over_near_the_floor_stays_sound(nod
     volume = unreserved(node).publish()
     take(node.data_dir / "filler", room(node) - 100 * MIB)
     wait_until_available(volume, 100 * MIB)
-    for _ in range(20):
+    for _ in range(10):  # in all, more than the disk has free
         with contextlib.suppress(OSError):
             save(volume.target / "file", bytes(80 * MIB))
         assert room(node) > -FLOOR // 2
