@@ -15,10 +15,12 @@ from tests.node.workload import available, is_allocated, save
 from tests.support.waiting import wait_until
 
 FS_TYPES = [
-    "tmpfs",
-    pytest.param("xfs", marks=pytest.mark.xfs),
+    pytest.param("tmpfs", marks=pytest.mark.any_kernel),
+    pytest.param("xfs", marks=[pytest.mark.xfs, pytest.mark.any_kernel]),
     pytest.param("ext4", marks=needs_ext4_growth),
 ]
+# A reboot begins with a kill, so the emulated nodes are spared a kill alone.
+FAULTS = [pytest.param("kill", marks=pytest.mark.any_kernel), "reboot", "EIO", "ENOSPC"]
 OVERHEAD = {"tmpfs": 0, "ext4": 8 * MIB, "xfs": 96 * MIB}
 MORE = 140 * MIB  # takes a new group
 DATA = bytes(range(256)) * 16
@@ -43,7 +45,9 @@ def settled_size(volume, fs_type):
     return size
 
 
-@pytest.mark.parametrize("fault", ["kill", "reboot", "EIO", "ENOSPC"])
+@pytest.mark.dealt
+@pytest.mark.kernel
+@pytest.mark.parametrize("fault", FAULTS)
 @pytest.mark.parametrize("fs_type", FS_TYPES)
 def test_a_claim_has_its_old_size_or_its_new(make_driver, fs_type, fault):
     driver = make_driver("--controller", "--allow-growth", constants=SWEEPING).start()

@@ -41,24 +41,10 @@ def test_doctor_passes(guest):
     assert {"tmpfs", "ext4", "xfs", "unreserved", "growing ext4"} < verdicts.keys()
 
 
-def test_the_loop_module_may_be_unloaded_and_have_partitions(guest):
-    assert project.pytest_in(guest, "tests/vm/in_guest/test_loop_module.py")
-
-
-def test_fsynced_files_are_whole_after_a_loss_of_the_disks_write_cache(guest):
-    assert project.pytest_in(guest, "tests/vm/in_guest/test_flushes.py")
-
-
-def test_limits_on_io_hold(guest):
-    assert project.pytest_in(guest, "tests/vm/in_guest/test_io_limits.py")
-
-
-def test_growing_ext4_survives_a_fault_at_any_step(guest, kernel):
-    """It is too slow for each to have every fault."""
-    fault = {"5.10": "EIO", "6.1": "reboot", "6.12": "ENOSPC"}[kernel]
-    assert project.pytest_in(
-        guest, f"tests/node/test_growth_faults.py::test_a_claim_has_its_old_size_or_its_new[ext4-{fault}]"
-    )
+def test_the_loop_module_flushes_and_limits_on_io(guest):
+    """In one run, since pytest takes as long to start as several tests. The module must not be in use yet."""
+    files = [f"tests/vm/in_guest/test_{name}.py" for name in ("loop_module", "flushes", "io_limits")]
+    assert project.pytest_in(guest, *files)
 
 
 def test_the_node_tests_pass(guest, kernel):

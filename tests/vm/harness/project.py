@@ -17,8 +17,11 @@ ENTER = f"cd {HOME}; export PYTHONPATH={HOME}/driver:/opt/python PATH=/usr/local
 
 _GUEST_PYTHON = "3.11"
 _TEST_PACKAGES = ["hypothesis", "pytest", "pytest-timeout"]
+_PYTEST = "python3 -m pytest -q -p no:anyio -p no:hypothesispytest"  # those plugins take seconds to load
 # Compiling takes minutes on an emulated processor, so it is done on this one while the disk is made.
-_PREPARE = f"{ENTER}; python3 -m compileall -q driver /opt/python; python3 -m pytest -q --collect-only tests/node"
+_PREPARE = (
+    f"{ENTER}; python3 -m compileall -q driver /opt/python; {_PYTEST} --collect-only tests/node tests/vm/in_guest"
+)
 
 
 def settings(scratch):
@@ -33,8 +36,7 @@ def settings(scratch):
 
 def pytest_in(guest, *arguments):
     """Run tests on the guest, and give the names of those that passed. None may fail or skip."""
-    options = ["-q", "--tb=short", "--durations=20", "--junitxml=/tmp/report.xml"]
-    command = shlex.join(["python3", "-m", "pytest", *options, *arguments])
+    command = f"{_PYTEST} --tb=short --durations=20 --junitxml=/tmp/report.xml {shlex.join(arguments)}"
     done = guest.run("sh", "-c", f"{ENTER}; CI=true {command} {os.environ.get('BULKHEAD_GUEST_ARGS', '')}", check=False)
     print(done.stdout, done.stderr)
     assert done.returncode == 0, "the tests failed on the guest: see the captured stdout"

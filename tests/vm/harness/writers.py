@@ -1,5 +1,6 @@
 """A pod that keeps writing to its volumes, and says which files are safely on disk."""
 
+import hashlib
 import subprocess
 import threading
 from contextlib import contextmanager
@@ -53,9 +54,12 @@ class Writer:
                 reader.join()
 
     def assert_whole(self, volumes=None):
+        """In one exec, since each takes seconds on an emulated node."""
         assert self.acknowledged
+        commands, expected = [], []
         for run, last in self.acknowledged.items():
-            expected = "".join(f"{line}\n" for number in range(1, last + 1) for line in range(number, number + 1501))
-            for volume in volumes or self.volumes:
-                is_whole = self.pod.exec("sh", "-c", f"cd /{volume}/{run} && cat $(seq {last})").stdout == expected
-                assert is_whole, f"some of the first {last} files in /{volume}/{run} differ"
+            written = "".join(f"{line}\n" for number in range(1, last + 1) for line in range(number, number + 1501))
+            for directory in (f"/{volume}/{run}" for volume in volumes or self.volumes):
+                commands.append(f"cd {directory} && echo $PWD $(cat $(seq {last}) | md5sum)")
+                expected.append(f"{directory} {hashlib.md5(written.encode()).hexdigest()} -")
+        assert self.pod.sh(" && ".join(commands)).splitlines() == expected
