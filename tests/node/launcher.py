@@ -3,6 +3,7 @@
 Each is the real `bulkhead serve`, with the steps of `faults` wrapped and any constants that the test shortened.
 """
 
+import gc
 import importlib
 import json
 import os
@@ -77,6 +78,7 @@ def _serve():
         del os.environ[name]
     for module in ("bulkhead.cli.main", "bulkhead.cli.serve", "bulkhead.cluster.agent"):
         importlib.import_module(module)
+    gc.freeze()  # or a driver's collections copy the pages that it shares with this process
     for line in sys.stdin:
         question = json.loads(line)
         if "reap" in question:

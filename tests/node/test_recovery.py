@@ -123,6 +123,7 @@ def test_after_a_reboot_a_volume_is_mounted_again_and_charged_once(driver, fs_ty
     assert charged == {"tmpfs": 0, "ext4": 16 * MIB, "xfs": 396 * MIB}[fs_type]
 
 
+@pytest.mark.dealt
 @pytest.mark.parametrize(
     ("fs_type", "reserve"), [("ext4", ""), ("ext4", "false"), pytest.param("xfs", "", marks=pytest.mark.xfs)]
 )

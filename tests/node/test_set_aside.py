@@ -14,16 +14,17 @@ from tests.node.workload import available, fill, is_allocated, occupied, run, sa
 from tests.support.waiting import wait_until
 
 FLOOR, ASIDE = 200 * MIB, 400 * MIB
+LESS_ASIDE = 128 * MIB  # for tests that write all of it, which is slow on an emulated node
 
 
 @pytest.fixture
 def make_node(on_own_disk):
-    def make(*flags, **options):
+    def make(*flags, aside=ASIDE, **options):
         constants = {"bulkhead.volumes.space.allowance.IDLE_PERIOD": 0.02}
-        settings = ("--allow-unreserved", f"--min-free={FLOOR}", f"--set-aside={ASIDE}")
+        settings = ("--allow-unreserved", f"--min-free={FLOOR}", f"--set-aside={aside}")
         node = on_own_disk(1024 * MIB, *settings, *flags, constants=constants, **options)
         if not flags:
-            wait_until_held(node, ASIDE)
+            wait_until_held(node, aside)
         return node
 
     return make
@@ -77,29 +78,29 @@ def test_it_stays_room_for_reserved_volumes_below_the_floor_and_is_not_taken_fro
 @pytest.mark.parametrize("host", DISK_FS_TYPES)
 @pytest.mark.kernel
 def test_an_unreserved_volume_can_take_all_of_it_and_gives_it_back(make_node, host):
-    node = make_node(fs_type=host)
+    node = make_node(fs_type=host, aside=LESS_ASIDE)
     image_cache_grows(node)
     volume = unreserved(node).publish()
-    assert available(volume.target) == pytest.approx(ASIDE, abs=8 * MIB)
-    assert fill(volume.target / "file") == pytest.approx(ASIDE, abs=16 * MIB)
+    assert available(volume.target) == pytest.approx(LESS_ASIDE, abs=8 * MIB)
+    assert fill(volume.target / "file") == pytest.approx(LESS_ASIDE, abs=16 * MIB)
     wait_until(lambda: abs(available(node.data_dir) - FLOOR) < 16 * MIB, "the node is at its floor")
     assert not volume.stats().volume_condition.abnormal
     (volume.target / "file").unlink()
-    wait_until_held(node, ASIDE - 2 * MIB)
+    wait_until_held(node, LESS_ASIDE - 2 * MIB)
 
 
 @pytest.mark.kernel
 def test_an_allowance_that_counts_on_it_is_safe_while_the_driver_is_down(make_node):
-    node = make_node()
+    node = make_node(aside=LESS_ASIDE)
     image_cache_grows(node)
     volume = unreserved(node).publish()
     node.kill()
-    assert fill(volume.target / "file") > 1.9 * FLOOR
+    assert fill(volume.target / "file") > LESS_ASIDE - 16 * MIB
     assert available(node.data_dir) > FLOOR - 4 * MIB
     node.start()
     assert not volume.stats().volume_condition.abnormal
     volume.unpublish()
-    wait_until_held(node, ASIDE)
+    wait_until_held(node, LESS_ASIDE)
 
 
 def test_with_no_unreserved_volume_it_is_held_while_the_driver_is_down(make_node):

@@ -51,6 +51,7 @@ def unpack(sample, driver):
         yield stored
 
 
+@pytest.mark.dealt
 @pytest.mark.xfs
 @pytest.mark.parametrize("sample", sorted(SAMPLES.iterdir()), ids=lambda path: path.name)
 def test_every_stored_volume_opens_whole(make_driver, sample):

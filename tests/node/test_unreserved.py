@@ -97,6 +97,7 @@ def test_deleted_data_goes_back_to_the_node_whoever_had_the_loop_device_before(n
 @pytest.mark.dealt
 @pytest.mark.parametrize("attributes", KINDS)
 def test_one_writer_stops_at_the_floor_deletes_its_file_and_carries_on(node, attributes):
+    take(node.data_dir / "filler", 200 * MIB)  # leaves less to write
     volume, before = unreserved(node, **attributes).publish(), room(node)
     # What the empty image occupies cannot be told from data that is on its way there.
     hidden = occupied(volume.image)

@@ -1,9 +1,9 @@
 """With SELinux enforcing."""
 
 from tests.vm.harness import project
-from tests.vm.harness.guest import ONE_CORE, booted
+from tests.vm.harness.guest import OTHER_CORE, booted
 
-pytestmark = ONE_CORE
+pytestmark = OTHER_CORE
 
 LABEL_THE_DISK = (
     "mount -t proc proc /proc; "

@@ -6,7 +6,7 @@ import pytest
 
 from bulkhead.model import MIB
 from bulkhead.quantity import quantity_bytes
-from tests.cluster.harness import images
+from tests.cluster.harness import commands, images
 from tests.cluster.harness.admission import admitted
 from tests.cluster.harness.lab import lab_with_driver_image
 from tests.cluster.harness.pods import ephemeral, inline, pod_manifest, throwaway_namespace
@@ -39,6 +39,13 @@ DATA_DIR = "/var/lib/kubelet/bulkhead"
 
 def slowly(probe, what):
     return wait_until(probe, what, timeout=600, interval=1)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def longer_waits():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(commands, "SLOWNESS", 4)
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -121,7 +128,8 @@ def test_an_upgrade_from_the_first_release_loses_nothing_of_a_writing_pod(releas
     release.chart = released.source / "deploy/chart"
     release.configure(SHARED_VALUES | {"image": {"tag": "0.1.0"}})
     assert "bulkhead 0.1.0 serves" in release.logs()
-    writer = Writer(namespace, "writer", {name: DURABLE[name] for name in ("ext4", "xfs")} | FLEETING)
+    volumes = {name: DURABLE[name] for name in ("ext4", "xfs")} | FLEETING
+    writer = Writer(namespace, "writer", volumes, pause=2)  # or it leaves the new driver too little processor to start
     writer.pod.wait_running()
     with writer.watched():
         release.chart = CHART

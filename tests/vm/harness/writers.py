@@ -19,15 +19,16 @@ for number in $(seq 100000); do
     seq 1500 >>/$volume/$run/never-synced
   done
   echo $run $number
-  sleep 0.2
+  sleep PAUSE
 done
 """
 
 
 class Writer:
-    def __init__(self, namespace, name, volumes, **fields):
+    def __init__(self, namespace, name, volumes, pause=0.2):
         self.volumes = list(volumes)
-        self.pod = namespace.create_pod(name, volumes, script=_WRITE.replace("VOLUMES", " ".join(volumes)), **fields)
+        script = _WRITE.replace("VOLUMES", " ".join(volumes)).replace("PAUSE", str(pause))
+        self.pod = namespace.create_pod(name, volumes, script=script)
         self.acknowledged = {}  # by run, the last file whose fsync had returned
 
     @contextmanager
