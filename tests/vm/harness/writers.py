@@ -1,6 +1,7 @@
 """A pod that keeps writing to its volumes, and says which files are safely on disk."""
 
 import hashlib
+import re
 import subprocess
 import threading
 from contextlib import contextmanager
@@ -22,6 +23,7 @@ for number in $(seq 100000); do
   sleep PAUSE
 done
 """
+_ACKNOWLEDGEMENT = re.compile(r"(?P<run>[0-9a-f-]{36}) (?P<number>\d+)\n")
 
 
 class Writer:
@@ -39,10 +41,12 @@ class Writer:
 
         def follow(lines):
             for line in lines:
-                if line.endswith("\n"):
-                    run, number = line.split()
-                    self.acknowledged[run] = int(number)
+                if match := _ACKNOWLEDGEMENT.fullmatch(line):
+                    self.acknowledged[match["run"]] = int(match["number"])
                     seen.append(line)
+                else:
+                    # The log holds the shell's own messages too, and a power cut can leave half a line.
+                    print(f"{self.pod.name} logged {line!r}")
 
         with subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as logs:
             reader = threading.Thread(target=follow, args=[logs.stdout])
