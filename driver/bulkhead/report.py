@@ -7,6 +7,9 @@ from msgspec import Struct
 
 ROUTE = "/volumes"
 
+# How both doctors explain `unsafe_journal`.
+UNSAFE_JOURNAL = "mounted by release 0.2.0 with data=writeback, so a crash of the node can damage fsynced files"
+
 
 class VolumeReport(Struct, rename="camel", kw_only=True):
     """One for each pod that uses a volume, or one with no pod."""
@@ -27,6 +30,7 @@ class VolumeReport(Struct, rename="camel", kw_only=True):
     inodes: int | None = None
     inodes_used: int | None = None
     fault: str | None = None
+    unsafe_journal: bool = False
 
 
 class EmptyDirReport(Struct, rename="camel", kw_only=True):

@@ -38,7 +38,7 @@ def bulkhead(scratch, environment=None, **options):
 @contextmanager
 def released(scratch):
     """The first release, for figures that must not get worse. None where it cannot be had."""
-    release = install_release(Path(tempfile.mkdtemp(dir=scratch)))
+    release = install_release(Path(tempfile.mkdtemp(dir=scratch)), "0.1.0")
     with bulkhead(scratch, release.environment) if release else nullcontext() as driver:
         yield driver
 

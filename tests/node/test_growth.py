@@ -160,7 +160,7 @@ def test_stats_tell_how_many_inodes_the_new_block_groups_brought(driver, api):
 
 
 @pytest.mark.parametrize(("fs_type", "attributes"), KINDS[:3])
-def test_a_volume_of_the_first_release_grows_and_can_go_back_to_it(make_driver, api, released, fs_type, attributes):
+def test_a_volume_of_an_earlier_release_grows_and_can_go_back_to_it(make_driver, api, released, fs_type, attributes):
     driver = make_driver(spawn=start_command)
     driver.environment = released.environment
     volume, size = inline(driver.start(), fs_type, evictAt="50%").publish(), 2 * SMALL[fs_type]

@@ -87,7 +87,7 @@ def test_a_torn_file_of_peaks_costs_only_the_peaks(driver, contents):
     volume.unpublish()
 
 
-def test_the_first_release_deletes_a_volume_that_has_a_peak(make_driver, released):
+def test_an_earlier_release_deletes_a_volume_that_has_a_peak(make_driver, released):
     driver = make_driver(spawn=start_command).start()
     volume = inline(driver).publish()
     save(volume.target / "file", bytes(MIB))

@@ -14,7 +14,7 @@ from bulkhead.linux import loop
 from bulkhead.linux.loop_pool import LoopPool
 from tests.node import faults
 from tests.node.kubelet import DISK_FS_TYPES, FS_TYPES, MIB, SMALL, Claim, inline, refused
-from tests.node.workload import available, container, is_allocated, run, save, takes
+from tests.node.workload import available, container, is_allocated, run, save, shut_down, takes, write_back
 from tests.support.waiting import wait_until
 
 DAMAGES = {
@@ -169,6 +169,21 @@ def test_fsynced_data_survives_a_power_loss_in_the_middle_of_writing(driver, fs_
         assert "lost+found" not in names
         assert volume.target.stat().st_mode & 0o7777 == 0o1777
         assert all((volume.target / f"synced-{number}").read_bytes() == content(number) for number in promised)
+
+
+@pytest.mark.kernel
+@pytest.mark.parametrize("reserve", ["true", "false"])
+def test_a_file_that_is_replaced_just_before_a_crash_is_one_of_its_two_versions(driver, reserve):
+    volume = inline(driver.restart("--allow-unreserved"), reserve=reserve).publish()
+    versions = [b"old." * 2**18, b"new." * 2**18]
+    save(volume.target / "state", versions[0])
+    save(volume.target / "new", versions[1])
+    (volume.target / "new").rename(volume.target / "state")
+    (volume.target / "other").write_bytes(b"else" * 2**18)
+    write_back(volume.target / "other")
+    shut_down(volume.target)
+    driver.reboot()
+    assert (volume.publish().target / "state").read_bytes() in versions
 
 
 @pytest.mark.kernel

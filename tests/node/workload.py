@@ -5,10 +5,11 @@ import errno
 import os
 import subprocess
 
-from bulkhead.linux import fs_control
+from bulkhead.linux import fs_control, syscalls
 from bulkhead.linux.files import opened
 
 _CHUNK = b"\xa5" * 2**20
+_WRITE_AND_WAIT = 7
 
 
 def fill(path, most=2**31):
@@ -54,6 +55,12 @@ def save(path, data):
         os.fsync(file)
     with opened(path.parent, os.O_RDONLY) as directory:
         os.fsync(directory)
+
+
+def write_back(path):
+    """Send a file's data to the disk and commit nothing, as the kernel does by itself after a while."""
+    with opened(path, os.O_RDONLY) as file:
+        syscalls.call("sync_file_range", file, 0, 0, _WRITE_AND_WAIT)
 
 
 def available(path):

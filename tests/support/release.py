@@ -1,5 +1,6 @@
-"""Release 0.1.0, installed from its commit, for the tests that compare this version with it."""
+"""The releases, installed from their commits, for the tests that compare this version with them."""
 
+import functools
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -10,11 +11,12 @@ import pytest
 from tests.support.driver import clean_environment
 
 REPOSITORY = Path(__file__).parents[2]
-RELEASE_COMMIT = "0b47223"
+COMMITS = {"0.1.0": "0b47223", "0.2.0": "2dfbd87"}
 
 
 @dataclass(frozen=True)
 class Release:
+    version: str
     source: Path
     installed: Path
 
@@ -27,21 +29,33 @@ class Release:
         return subprocess.check_output([sys.executable, *map(str, arguments)], env=self.environment, text=True)
 
 
-def install_release(directory):
+def install_release(directory, version):
     """None in a clone that lacks its commit."""
-    release = Release(directory / "source", directory / "installed")
-    archive = ["sh", "-c", 'git archive --prefix=source/ --output="$0/source.tar" "$1"', directory, RELEASE_COMMIT]
+    release = Release(version, directory / "source", directory / "installed")
+    archive = ["sh", "-c", 'git archive --prefix=source/ --output="$0/source.tar" "$1"', directory, COMMITS[version]]
     if subprocess.run(archive, cwd=REPOSITORY, capture_output=True).returncode:
         return None
     subprocess.run(["tar", "-xf", "source.tar"], cwd=directory, check=True)
     install = ["install", "--quiet", "--no-deps", "--no-index", "--no-build-isolation", "--target", release.installed]
     subprocess.run([sys.executable, "-m", "pip", *install, release.source], check=True)
-    assert release.python("-m", "bulkhead", "--version") == "bulkhead 0.1.0\n"
+    assert release.python("-m", "bulkhead", "--version") == f"bulkhead {version}\n"
     return release
 
 
 @pytest.fixture(scope="session")
-def released(tmp_path_factory):
-    return install_release(tmp_path_factory.mktemp("release")) or pytest.skip(
-        f"release 0.1.0 is commit {RELEASE_COMMIT}, which needs git and this project's whole history"
-    )
+def releases(tmp_path_factory):
+    """Gives the release of a version."""
+
+    @functools.cache
+    def installed(version):
+        return install_release(tmp_path_factory.mktemp("release"), version) or pytest.skip(
+            f"release {version} is commit {COMMITS[version]}, which needs git and this project's whole history"
+        )
+
+    return installed
+
+
+@pytest.fixture(params=COMMITS)
+def released(request, releases):
+    """Each release in turn."""
+    return releases(request.param)

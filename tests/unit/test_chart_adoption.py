@@ -93,7 +93,7 @@ def test_a_pods_nodes_are_examined_only_where_the_driver_is_kept_off_some(values
     assert ("staysWithDriver" in done.stdout) == narrowed
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def reusing(released, tmp_path_factory):
     """The chart as `helm upgrade --reuse-values` renders it: with the old release's defaults in place of its own."""
     chart = shutil.copytree(DEPLOY / "chart", tmp_path_factory.mktemp("reusing") / "chart")

@@ -62,8 +62,8 @@ def takes_the_same_calls(old, new):
     )
 
 
-def test_every_import_path_and_public_name_works_with_its_signature(released):
-    modules = json.loads(released.python(surface.__file__))
+def test_every_import_path_and_public_name_of_the_first_release_works_with_its_signature(releases):
+    modules = json.loads(releases("0.1.0").python(surface.__file__))
     assert sum(map(len, modules.values())) > 700
     broken = []
     for module_name, names in modules.items():

@@ -99,6 +99,9 @@ class Backend(Protocol):
     def fault(self, home: Home, volume: Volume | None, root: int) -> str | None:
         """What is wrong with the mounted volume, and what to do about it."""
 
+    def has_unsafe_journal(self, volume: Volume, root: int) -> bool:
+        """Whether it was mounted in a way that lets a crash damage fsynced files. A new mount cures that."""
+
     def occupied(self, home: Home) -> int:
         """What the volume takes from the node's disk at this moment."""
 

@@ -54,6 +54,9 @@ class TmpfsBackend:
     def fault(self, home: Home, volume: Volume | None, root: int) -> str | None:
         return None
 
+    def has_unsafe_journal(self, volume: Volume, root: int) -> bool:
+        return False
+
     def occupied(self, home: Home) -> int:
         return 0
 

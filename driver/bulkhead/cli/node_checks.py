@@ -13,18 +13,21 @@ from bulkhead.backends.builtin import backends
 from bulkhead.backends.image import files
 from bulkhead.backends.image.backend import discard_warning
 from bulkhead.backends.interface import Backend, Home
+from bulkhead.backends.own_mounts import OwnMounts
 from bulkhead.cli.settings import Settings
 from bulkhead.errors import BulkheadError, NotPossible
 from bulkhead.linux import mount_table, programs, syscalls
 from bulkhead.linux.cgroup import PodsCgroup
 from bulkhead.linux.files import nearest_existing, opened, reopened_directory
 from bulkhead.linux.loop_pool import LoopPool
-from bulkhead.model import GIB, MIB, FsType, Growth, Kind, Volume
+from bulkhead.model import GIB, MIB, FsType, Growth, Kind, Publication, Volume
 from bulkhead.quantity import format_bytes
+from bulkhead.report import UNSAFE_JOURNAL
 from bulkhead.volumes.budget import SET_ASIDE_HINT, Budget, room_hint
 from bulkhead.volumes.charges import spare_capacity
 from bulkhead.volumes.kubelet_dir import require_propagation
 from bulkhead.volumes.request.attributes import SMALLEST_SIZE, parse_attributes
+from bulkhead.volumes.stats import StatsReader
 from bulkhead.volumes.store.index import Store
 
 _OLDEST_KERNEL = (5, 8)
@@ -43,6 +46,7 @@ def node_checks(settings: Settings) -> dict[str, Callable[[], str]]:
         "data dir": node.data_dir,
         "propagation": node.propagation,
         "room": node.room,
+        "journals": node.journals,
         "tmpfs": lambda: node.trial(FsType.TMPFS),
         "mkfs": lambda: programs.locate("mkfs.ext4", "e2fsprogs") + ", " + programs.locate("e2fsck", "e2fsprogs"),
         "loop and direct I/O": node.loop_device,
@@ -125,6 +129,14 @@ class _Node:
             return f"{finding}; the image cache can take that room, and {SET_ASIDE_HINT}"
         return finding
 
+    def journals(self) -> str:
+        store = self._store()
+        stats = StatsReader(store, Budget(self._limits, store), OwnMounts())
+        unsafe = stats.unsafely_mounted(volumes := stats.volumes())
+        if names := [_name(volume, use) for volume in volumes if volume.id in unsafe for use in volume.publications]:
+            raise Drawback(f"replace the pods of these volumes, which were {UNSAFE_JOURNAL}: {', '.join(names)}")
+        return "no volume is mounted with data=writeback"
+
     def loop_device(self) -> str:
         with self._scratch() as (home, loops):
             files.allocate(home.image, MIB)
@@ -175,6 +187,12 @@ class _Node:
                 files.in_use(home.image, patience=2)  # waits for the kernel to detach it
                 loops.release(home.label)
                 loops.remove_idle(older_than=0)
+
+
+def _name(volume: Volume, publication: Publication) -> str:
+    pod = publication.pod
+    name = f"{pod.namespace}/{pod.name}/{publication.name}" if pod else volume.id
+    return name.encode("unicode_escape").decode()  # so that it cannot send the terminal control codes
 
 
 def _available(root: int) -> int:

@@ -21,7 +21,7 @@ def node_report(node: str, stats: StatsReader, cluster: ClusterFigures | None) -
 
 def _volumes(stats: StatsReader) -> Iterator[VolumeReport]:
     volumes = stats.volumes()
-    readings, faults = stats.usage(volumes), stats.faults(volumes)
+    readings, faults, unsafe = stats.usage(volumes), stats.faults(volumes), stats.unsafely_mounted(volumes)
     for volume in volumes:
         peak = stats.peak(volume)
         for publication in volume.publications or [Publication("")]:
@@ -35,6 +35,7 @@ def _volumes(stats: StatsReader) -> Iterator[VolumeReport]:
                 peak_bytes=peak.used,
                 peak_inodes=peak.inodes_used,
                 fault=faults.get(volume.id),
+                unsafe_journal=volume.id in unsafe,
             )
             if pod := publication.pod:
                 report.namespace, report.pod, report.pod_uid = pod.namespace, pod.name, pod.uid

@@ -187,6 +187,8 @@ class Claims:
 
     def _mount_home(self, entry: Entry, volume: Volume, live: list[Publication]) -> None:
         home = entry.home
+        if not live:
+            self._drop_unsafe_mount(entry, volume)
         if self._mounts.is_at(home.label, home.mountpoint):
             return
         for publication in live:
@@ -196,6 +198,15 @@ class Claims:
                         self._bind(home, root, home.mountpoint, flags_for(volume.spec))
                     return
         self._lifecycle.restore(entry, volume, home.mountpoint, flags_for(volume.spec))
+
+    def _drop_unsafe_mount(self, entry: Entry, volume: Volume) -> None:
+        """A claim stays mounted between its pods, so it would otherwise keep an unsafe option until a reboot."""
+        with self._mounts.root(entry.home.label, entry.home.mountpoint) as root:
+            is_unsafe = root is not None and entry.backend.has_unsafe_journal(volume, root)
+        if is_unsafe:
+            with contextlib.suppress(Unavailable):  # something on the node uses it, and `doctor` goes on naming it
+                self._mounts.unmount(entry.home.label, entry.home.mountpoint)
+                entry.backend.release(entry.home)
 
     def _bind(self, home: Home, source: int, path: Path, flags: set[str]) -> None:
         home.remount_point.mkdir(0o700, exist_ok=True)

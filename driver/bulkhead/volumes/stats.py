@@ -105,6 +105,12 @@ class StatsReader:
         calls = {key: functools.partial(entry.backend.traffic, entry.home) for key, entry in entries.items() if entry}
         return {key: result for key, result in self._timeouts.run_all(calls).items() if isinstance(result, Traffic)}
 
+    def unsafely_mounted(self, volumes: Sequence[Volume]) -> set[str]:
+        """The ids of those that a pod uses, and whose fsynced files a crash could damage."""
+        used = (volume for volume in volumes if volume.publications and volume.spec.fs_type is FsType.EXT4)
+        results = self._timeouts.run_all({volume.id: functools.partial(self._is_unsafe, volume) for volume in used})
+        return {volume_id for volume_id, result in results.items() if result is True}
+
     def disk_room(self) -> DiskRoom:
         try:
             self._store.backends[FsType.EXT4].check_node()
@@ -176,6 +182,12 @@ class StatsReader:
         entry = self._store.get(key_for(volume.id))
         stats = self._stats(entry, entry.mount_path) if entry and entry.finished else None
         return stats.fault if stats else None
+
+    def _is_unsafe(self, volume: Volume) -> bool:
+        if (entry := self._store.get(key_for(volume.id))) is None:
+            return False
+        with self._mounts.root(entry.home.label, entry.mount_path) as root:
+            return root is not None and entry.backend.has_unsafe_journal(volume, root)
 
     def _stats(self, entry: Entry, path: Path | str) -> Stats | None:
         with self._mounts.root(entry.home.label, path) as root:

@@ -84,6 +84,12 @@ TROUBLES = {
     "at the floor": ({}, disk(roomBytes=0), "warn disks", "minFree"),
     "a held volume": ({}, disk(heldVolumes=1), "warn disks", "still holds"),
     "a fault": ({}, reporting(volumes=[volume_report("app", 0, fault="EIO")]), "FAIL volumes", "team/app/scratch"),
+    "an unsafe journal": (
+        {},
+        reporting(volumes=[volume_report("app", 0, unsafeJournal=True)]),
+        "warn volumes",
+        "damage fsynced files: team/app/scratch",
+    ),
     "no binding": (
         {},
         lambda it: it.objects["validatingadmissionpolicybindings"].pop(0),
@@ -175,6 +181,12 @@ def test_a_pods_trouble_is_explained(run, cluster, install, name):
     cluster.add(*objects)
     found = findings(run, "app")
     assert has(found, start, phrase), found
+
+
+def test_a_pod_is_told_of_a_volume_with_an_unsafe_journal(run, cluster, install):
+    cluster.add_node("a", install(), [volume_report("app", 0, unsafeJournal=True)])
+    cluster.add(pod("app", SCRATCH))
+    assert has(findings(run, "app"), "warn volumes", "data=writeback", "Replace the pod")
 
 
 def test_a_tenant_learns_what_the_pod_and_its_events_show_in_lines_that_fit(run, cluster):

@@ -116,6 +116,9 @@ class ImageBackend:
             )
         return None
 
+    def has_unsafe_journal(self, volume: Volume, root: int) -> bool:
+        return volume.spec.crash_safe and ext4.is_in_writeback_mode(_device(root))
+
     def occupied(self, home: Home) -> int:
         return files.occupied(home.image)
 

@@ -108,9 +108,9 @@ class Ext4:
             if kernel_version() >= (5, 13):
                 options["no_prefetch_block_bitmaps"] = None
         if spec.crash_safe:
-            # With journal_async_commit an fsync takes one flush and not two. It needs data=writeback, which shows no
-            # stale data after a crash, because with dioread_nolock a new block reads as zeros until it is written.
-            return {**options, "data": "writeback", "journal_async_commit": None, "dioread_nolock": None}
+            # Never data=writeback: ext4 then reuses and discards a file's blocks before the commit that frees them.
+            # With nodioread_nolock, a file's new data reaches the disk before its new length does.
+            return {**options, "data": "ordered", "nodioread_nolock": None}
         return {**options, "nobarrier": None, "nodioread_nolock": None}
 
     def tune(self, device: LoopDevice) -> None:
@@ -198,6 +198,14 @@ def error_count(device: LoopDevice) -> int:
 
 def warning_count(device: LoopDevice) -> int:
     return _counter(device, "warning_count")
+
+
+def is_in_writeback_mode(device: LoopDevice) -> bool:
+    """Release 0.2.0 mounted volumes so, and ext4 cannot change the mode of a live mount."""
+    try:
+        return "data=writeback" in read_setting(f"/proc/fs/ext4/{device.name}/options").split()
+    except FileNotFoundError:  # it is not ext4
+        return False
 
 
 def unwritten_bytes(device: LoopDevice) -> int:

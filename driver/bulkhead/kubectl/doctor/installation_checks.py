@@ -16,7 +16,7 @@ from bulkhead.kubectl.installation import STORAGE_API
 from bulkhead.kubectl.terminal import counted, some
 from bulkhead.kubectl.volumes import NEARLY_FULL, fullness
 from bulkhead.quantity import format_bytes
-from bulkhead.report import DiskReport
+from bulkhead.report import UNSAFE_JOURNAL, DiskReport, VolumeReport
 
 _ADMISSION = "admissionregistration.k8s.io"
 _DISK_TROUBLES: dict[str, tuple[Level, Callable[[DiskReport], object]]] = {
@@ -101,14 +101,17 @@ def disks(facts: Facts) -> Findings:
 def volumes(facts: Facts) -> Findings:
     found = [volume for report in facts.reports.by_node.values() for volume in report.volumes]
     command = facts.session.plugin("volumes", "-A", "-o", "wide")
-    abnormal = [f"{it.namespace}/{it.pod}/{it.volume}".lstrip("/") for it in found if it.fault]
-    full = [f"{it.namespace}/{it.pod}/{it.volume}".lstrip("/") for it in found if fullness(it) >= NEARLY_FULL]
+    abnormal = [_name(it) for it in found if it.fault]
+    full = [_name(it) for it in found if fullness(it) >= NEARLY_FULL]
     if abnormal:
         yield Finding(Level.FAIL, f"Broken or hung: {some(abnormal)}.", command)
     if full:
         yield Finding(Level.WARN, f"At least 90% full: {some(full)}.", command)
     if facts.reports.by_node and not abnormal and not full:
         yield Finding(Level.OK, f"{counted(len(found), 'volume')}, and none is broken or 90% full.")
+    if unsafe := [_name(it) for it in found if it.unsafe_journal]:
+        text = f"Replace the pods of these volumes, which were {UNSAFE_JOURNAL}: {some(unsafe, 20)}."
+        yield Finding(Level.WARN, text)
 
 
 def policies(facts: Facts) -> Findings:
@@ -165,6 +168,10 @@ def left(facts: Facts) -> Findings:
     if pods := facts.users[Use.INLINE]:
         text = f"{counted(len(pods), 'pod')} cannot start or end without the driver: {some(pods)}."
         yield Finding(Level.WARN, text)
+
+
+def _name(volume: VolumeReport) -> str:
+    return f"{volume.namespace}/{volume.pod}/{volume.volume}".lstrip("/")
 
 
 def _can_run_a_driver(node: Node) -> bool:

@@ -18,7 +18,7 @@ from bulkhead.kubectl.terminal import some
 from bulkhead.kubectl.volumes import NEARLY_FULL, fullness
 from bulkhead.model import Kind
 from bulkhead.quantity import format_bytes, quantity_bytes
-from bulkhead.report import VolumeReport
+from bulkhead.report import UNSAFE_JOURNAL, VolumeReport
 
 _NOT_OURS = "That is not Bulkhead's doing."
 _LOG_LINES = "2000"
@@ -89,6 +89,8 @@ class PodChecks:
             for volume in report.volumes:
                 if volume.pod_uid == self._pod.metadata.uid:
                     yield self._about(volume)
+                    if volume.unsafe_journal:
+                        yield Finding(Level.WARN, f'Volume "{volume.volume}" was {UNSAFE_JOURNAL}. Replace the pod.')
 
     def unmounting(self) -> Findings:
         """Kubelet makes no event of a failed unmount, so the driver's log is the only witness."""
