@@ -12,7 +12,7 @@ from pathlib import Path
 
 from bulkhead.backends.own_mounts import OwnMounts, device_of, places_of_device
 from bulkhead.concurrency.throttle import Throttle
-from bulkhead.errors import BulkheadError, StillInUse, Unavailable
+from bulkhead.errors import BulkheadError, NoRoom, StillInUse, Unavailable
 from bulkhead.linux import mounts
 from bulkhead.model import Kind, Medium, Volume
 from bulkhead.volumes import targets
@@ -91,9 +91,9 @@ class VolumeLifecycle:
                 self._attach(entry, volume, mount.fd, path)
         except (BulkheadError, OSError) as error:
             # Never a final code: after one of those, kubelet may forget to unpublish the volume.
+            last_resort = "" if isinstance(error, NoRoom) else "; if this lasts, delete the pod to start afresh"
             raise Unavailable(
-                f"cannot mount the volume in {entry.home.path} again, and has kept it: {error}; "
-                "if this lasts, delete the pod to start afresh"
+                f"cannot mount the volume in {entry.home.path} again, and has kept it: {error}{last_resort}"
             ) from error
 
     def destroy(self, entry: Entry) -> None:

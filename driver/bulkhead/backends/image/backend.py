@@ -80,10 +80,10 @@ class ImageBackend:
             elif volume.spec.crash_safe:
                 if volume.spec.reserve:
                     files.allocate_again(image)
-                damaged = self._fs.needs_check(image)
+                files.require_room(image, self._fs.room_to_mount(volume.spec))
+                self._fs.prepare_replay(image)
                 device = stack.enter_context(self._attached(image, home, volume.spec, sector_size))
-                if damaged:
-                    self._repair(device, volume.spec)
+                self._replay_and_repair(image, device, volume.spec)
             else:
                 # With no journal and no flushes, nothing in the image can be trusted.
                 self._unwritten.forget(home)
@@ -236,10 +236,14 @@ class ImageBackend:
             if volume.publications:
                 self.limit_io(volume, root)
 
-    def _repair(self, device: LoopDevice, spec: Spec) -> None:
+    def _replay_and_repair(self, image: int, device: LoopDevice, spec: Spec) -> None:
+        """The kernel replays the journal, because it keeps the image whole if a write fails, and e2fsck does not."""
         # A file system that is too damaged to mount may still be repaired.
         with suppress(OSError), self._mounted(device, spec, ()) as mount, reopened_directory(mount) as root:
+            if not self._fs.needs_check(device):
+                return
             self._fs.hide_clashes(root)
+        files.require_room(image, self._fs.room_to_mount(spec))  # the mount may have failed for want of it
         with device.open(os.O_RDWR) as unmounted:
             self._fs.check(unmounted)
         with self._mounted(device, spec, ()) as mount, reopened_directory(mount) as root:

@@ -2,6 +2,7 @@
 
 import errno
 import functools
+import logging
 import os
 import re
 import stat
@@ -9,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from bulkhead.backends.image import ext4_layout
+from bulkhead.backends.image import ext4_layout, ext4_superblock
 from bulkhead.backends.image.ext4_layout import INODE_SIZE
 from bulkhead.backends.image.layout import Layout
 from bulkhead.errors import NotPossible, Unavailable
@@ -19,13 +20,14 @@ from bulkhead.linux.loop import LoopDevice
 from bulkhead.linux.syscalls import CAP_SYS_RESOURCE, has_capability, kernel_version
 from bulkhead.model import BLOCK, MIB, Spec
 
+log = logging.getLogger(__name__)
+
 OWN_INODES = 10  # the reserved ones, the root among them
 
 _INODES_PER_BLOCK = BLOCK // INODE_SIZE
 _GROUP_BLOCKS = 8 * BLOCK
 _MIB_BLOCKS = MIB // BLOCK
 _CHECK_TIMEOUT = 600
-_STATE_OFFSET, _CLEAN = 1024 + 58, b"\1\0"  # s_state in the superblock
 _LOST = "lost+found"
 _HIDDEN = "lost+found.hidden-from-e2fsck-by-bulkhead"
 
@@ -117,12 +119,22 @@ class Ext4:
         # ext4 would have the device zero short gaps, which it cannot. The kernel logs each try as an I/O error.
         write_setting(f"/sys/fs/ext4/{device.name}/extent_max_zeroout_kb", 0)
 
-    def needs_check(self, image: int) -> bool:
-        self._fsck(image, "journal_only,nodiscard")
-        return os.pread(image, len(_CLEAN), _STATE_OFFSET) != _CLEAN
+    def room_to_mount(self, spec: Spec) -> int:
+        """For the blocks that the journal's replay writes, and for the journal itself."""
+        return 2 * geometry(spec).journal_mib * MIB
+
+    def prepare_replay(self, image: int) -> None:
+        if ext4_superblock.mend_checksum(image):
+            log.warning("mended the superblock's checksum in %s", os.readlink(f"/proc/self/fd/{image}"))
+
+    def needs_check(self, device: LoopDevice) -> bool:
+        return not ext4_superblock.is_clean(device)
 
     def check(self, image: int) -> None:
-        self._fsck(image, "nodiscard")
+        command = [programs.locate("e2fsck", self.package), "-p", "-E", "nodiscard"]
+        outcome = programs.run(command, on_file=image, timeout=_CHECK_TIMEOUT)
+        if outcome.status not in (0, 1, 2):  # clean, or repaired
+            raise Unavailable(f"e2fsck cannot repair it ({outcome})")
 
     def hide_clashes(self, root: int) -> None:
         if _status(root, _LOST) and not _status(root, _HIDDEN):
@@ -178,12 +190,6 @@ class Ext4:
 
     def resize(self, root: int, blocks: int) -> None:
         fs_control.grow_ext4(root, blocks)
-
-    def _fsck(self, image: int, options: str) -> None:
-        command = [programs.locate("e2fsck", self.package), "-p", "-E", options]
-        outcome = programs.run(command, on_file=image, timeout=_CHECK_TIMEOUT)
-        if outcome.status not in (0, 1, 2):  # clean, or repaired
-            raise Unavailable(f"e2fsck cannot repair it ({outcome})")
 
     @functools.cached_property
     def _version(self) -> tuple[int, ...]:

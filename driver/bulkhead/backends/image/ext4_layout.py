@@ -4,6 +4,7 @@ import os
 import struct
 from dataclasses import dataclass
 
+from bulkhead.backends.image import ext4_superblock
 from bulkhead.backends.image.layout import Layout
 from bulkhead.linux.loop import LoopDevice
 from bulkhead.model import BLOCK
@@ -14,7 +15,6 @@ _DESCRIPTORS_PER_BLOCK = 64
 _META_BG = 0x10
 # Blocks, blocks and inodes in a group, incompatible features, the first meta group, and the high half of the blocks.
 _SUPERBLOCK = struct.Struct("<4xI24xI4xI52xI160xI72xI")
-_SUPERBLOCK_OFFSET = 1024
 _GROUPS_WITH_A_SUPERBLOCK = sorted({0, *(base**power for base in (3, 5, 7) for power in range(21))})
 
 
@@ -47,7 +47,7 @@ class Ext4Layout(Layout):
 def read(device: LoopDevice) -> Ext4Layout:
     """Through the device, whose cache holds the superblock that the kernel works on."""
     with device.open() as fd:
-        fields = _SUPERBLOCK.unpack(os.pread(fd, _SUPERBLOCK.size, _SUPERBLOCK_OFFSET))
+        fields = _SUPERBLOCK.unpack(os.pread(fd, _SUPERBLOCK.size, ext4_superblock.OFFSET))
     low, group_blocks, group_inodes, features, first_meta_group, high = fields
     blocks = high << 32 | low
     early = first_meta_group if features & _META_BG else -(-blocks // (group_blocks * _DESCRIPTORS_PER_BLOCK))

@@ -26,8 +26,14 @@ class FileSystem(Protocol):
     def tune(self, device: LoopDevice) -> None:
         """Set, on a new mount, what no mount option can."""
 
-    def needs_check(self, image: int) -> bool:
-        """Replay the journal if that is needed to tell, and say whether the file system has recorded errors."""
+    def room_to_mount(self, spec: Spec) -> int:
+        """What the node's disk must have free before an image with holes is mounted again, or checked."""
+
+    def prepare_replay(self, image: int) -> None:
+        """Remove what would keep the kernel from replaying the journal."""
+
+    def needs_check(self, device: LoopDevice) -> bool:
+        """Whether the mounted file system has recorded errors."""
 
     def check(self, image: int) -> None:
         """Repair what is safe to repair unattended, or raise `Unavailable`."""

@@ -12,9 +12,11 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from bulkhead.errors import NoRoom
 from bulkhead.linux import loop, loop_pool, mount_table, syscalls
 from bulkhead.linux.files import opened
 from bulkhead.linux.loop import LoopDevice
+from bulkhead.quantity import format_bytes
 
 _CHUNK = 64 * 1024
 _STRETCH = 32 * 2**20
@@ -47,6 +49,17 @@ def allocate_again(image: int) -> None:
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT):  # XFS wants room even where there is no hole
                 raise
+
+
+def require_room(image: int, wanted: int) -> None:
+    """Raise unless the disk can fill that much of the image's holes."""
+    status, disk = os.fstat(image), os.fstatvfs(image)
+    needed, free = min(wanted, status.st_size - status.st_blocks * 512), disk.f_bavail * disk.f_frsize
+    if needed > free:
+        raise NoRoom(
+            f"the node's disk has {format_bytes(free)} free, and the volume's journal needs {format_bytes(needed)}; "
+            "free some of that disk, and the pod starts with its data"
+        )
 
 
 def has_lost_space(path: Path) -> bool:

@@ -80,8 +80,15 @@ class Xfs:
     def tune(self, device: LoopDevice) -> None:
         """The mount options are all that it needs."""
 
-    def needs_check(self, image: int) -> bool:
-        """The kernel replays the log at mount, and refuses a damaged file system."""
+    def room_to_mount(self, spec: Spec) -> int:
+        """A replay that finds no room changes nothing, and XFS retries its later writes."""
+        return 0
+
+    def prepare_replay(self, image: int) -> None:
+        """Only the kernel ever replays its log."""
+
+    def needs_check(self, device: LoopDevice) -> bool:
+        """The kernel refuses to mount a damaged one."""
         return False
 
     def check(self, image: int) -> None:
