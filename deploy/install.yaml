@@ -9,7 +9,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: bulkhead
     app.kubernetes.io/name: bulkhead
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 ---
 # Source: bulkhead/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -19,7 +19,7 @@ metadata:
   labels:
     app.kubernetes.io/name: bulkhead
     app.kubernetes.io/instance: "bulkhead"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   # To size Memory volumes from the pod's limits, and to tell the pod's owner.
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
@@ -36,7 +36,7 @@ metadata:
   labels:
     app.kubernetes.io/name: bulkhead
     app.kubernetes.io/instance: "bulkhead"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -55,7 +55,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: bulkhead
     app.kubernetes.io/name: bulkhead
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 spec:
   selector:
     matchLabels:
@@ -72,7 +72,7 @@ spec:
       labels:
         app.kubernetes.io/instance: bulkhead
         app.kubernetes.io/name: bulkhead
-        app.kubernetes.io/version: 0.2.0
+        app.kubernetes.io/version: 0.3.0
       annotations:
         cluster-autoscaler.kubernetes.io/enable-ds-eviction: "false"
         kubectl.kubernetes.io/default-container: driver
@@ -100,7 +100,7 @@ spec:
                 - virtual-kubelet
       containers:
         - name: driver
-          image: "localhost/bulkhead:0.2.0"
+          image: "localhost/bulkhead:0.3.0"
           imagePullPolicy: IfNotPresent
           # Loop devices are tuned through /sys, which older containerd leaves read-only even when privileged.
           # The remount touches only this pod's copy. The node's /sys would not do: under kind it is read-only too.
@@ -169,7 +169,7 @@ metadata:
   labels:
     app.kubernetes.io/name: bulkhead
     app.kubernetes.io/instance: "bulkhead"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     # Without this, OpenShift admits the driver's inline volumes only in privileged namespaces.
     security.openshift.io/csi-ephemeral-volume-profile: restricted
   annotations:
@@ -193,7 +193,7 @@ metadata:
   labels:
     app.kubernetes.io/name: bulkhead
     app.kubernetes.io/instance: "bulkhead"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   # The driver checks again, so what cannot be evaluated here is left to it.
   failurePolicy: Ignore
@@ -573,7 +573,7 @@ metadata:
   labels:
     app.kubernetes.io/name: bulkhead
     app.kubernetes.io/instance: "bulkhead"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   failurePolicy: Ignore
   matchConstraints:
@@ -615,7 +615,7 @@ metadata:
   labels:
     app.kubernetes.io/name: bulkhead
     app.kubernetes.io/instance: "bulkhead"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -649,7 +649,7 @@ metadata:
   labels:
     app.kubernetes.io/name: bulkhead
     app.kubernetes.io/instance: "bulkhead"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   # The driver knows nothing of this limit. Where there is none, no volume is read, so nothing can fail.
   failurePolicy: Fail
@@ -733,7 +733,7 @@ metadata:
   labels:
     app.kubernetes.io/name: bulkhead
     app.kubernetes.io/instance: "bulkhead"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   failurePolicy: Ignore
   matchConstraints:
@@ -803,7 +803,7 @@ metadata:
   labels:
     app.kubernetes.io/name: bulkhead
     app.kubernetes.io/instance: "bulkhead"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   policyName: bulkhead-attributes
   validationActions: [Deny]
@@ -816,7 +816,7 @@ metadata:
   labels:
     app.kubernetes.io/name: bulkhead
     app.kubernetes.io/instance: "bulkhead"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   policyName: bulkhead-evict-at
   validationActions: [Warn]
@@ -829,7 +829,7 @@ metadata:
   labels:
     app.kubernetes.io/name: bulkhead
     app.kubernetes.io/instance: "bulkhead"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   policyName: bulkhead-grow
   validationActions: [Deny]
@@ -842,7 +842,7 @@ metadata:
   labels:
     app.kubernetes.io/name: bulkhead
     app.kubernetes.io/instance: "bulkhead"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   policyName: bulkhead-max-size
   validationActions: [Deny]
@@ -855,7 +855,7 @@ metadata:
   labels:
     app.kubernetes.io/name: bulkhead
     app.kubernetes.io/instance: "bulkhead"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   policyName: bulkhead-namespace
   validationActions: [Warn]
