@@ -3,8 +3,8 @@
     make test-cluster
 
 That starts the one-node cluster of harness/lab.sh, which needs root and the packages that .ci/run installs;
-`harness/lab.sh check` says what is missing. The image's layers are kept in ~/.cache/bulkhead-tests. With
-csi-provisioner on PATH, the tests of claims run too.
+`harness/lab.sh check` says what is missing. Its containerd 2, its runc and the image's layers are kept in
+~/.cache/bulkhead-tests. With csi-provisioner on PATH, the tests of claims run too.
 
 To use another cluster, such as kind, push or load the image and name both. The default context is never used.
 
@@ -19,7 +19,6 @@ A module that needs other chart values sets `CHART_VALUES = {...}`. Each change 
 
 import os
 import re
-import shutil
 import signal
 import tempfile
 from pathlib import Path
@@ -28,14 +27,11 @@ import pytest
 import yaml
 
 from tests.cluster.harness.cluster import Cluster
-from tests.cluster.harness.commands import run
 from tests.cluster.harness.images import DRIVER_IMAGE
-from tests.cluster.harness.lab import SCRIPT, lab_with_driver_image
+from tests.cluster.harness.lab import CONTEXT, lab_with_driver_image, need_lab
 from tests.cluster.harness.pods import throwaway_namespace
 from tests.cluster.harness.release import NAMESPACE, first_release
-from tests.support.needs import need
-
-CONTEXT = os.environ.get("BULKHEAD_TEST_CONTEXT")
+from tests.support.needs import need_programs
 
 
 @pytest.fixture(scope="session")
@@ -50,11 +46,7 @@ def scratch():
 @pytest.fixture(scope="session")
 def lab(scratch):
     """The node itself, with the driver's image loaded."""
-    if CONTEXT:
-        pytest.skip(f"needs the lab's own node, and the tests run against {CONTEXT}")
-    check = run(SCRIPT, "check", check=False)
-    need(check.returncode == 0, f"{check.stderr.strip()}; or name another cluster in BULKHEAD_TEST_CONTEXT")
-    _need_programs("helm", "buildah", "debootstrap")
+    need_lab()
     with lab_with_driver_image(scratch) as lab:
         yield lab
 
@@ -62,7 +54,7 @@ def lab(scratch):
 @pytest.fixture(scope="session")
 def cluster(request, scratch):
     cluster = Cluster(CONTEXT, scratch) if CONTEXT else request.getfixturevalue("lab").cluster()
-    _need_programs("kubectl", "helm")
+    need_programs("kubectl", "helm")
     with cluster.connected():
         yield cluster
 
@@ -110,6 +102,6 @@ def pytest_runtest_makereport(item, call):
     return report
 
 
-def _need_programs(*names):
-    missing = [name for name in names if not shutil.which(name)]
-    need(not missing, f"the cluster tests need {', '.join(missing)} on PATH")
+def pytest_collection_modifyitems(items):
+    """The modules with a lab of their own go first, so that it never runs beside the session's."""
+    items.sort(key=lambda item: item.path.parent.name != "own_lab")

@@ -15,6 +15,11 @@ def need(condition, reason):
     pytest.skip(reason)
 
 
+def need_programs(*names):
+    missing = [name for name in names if not shutil.which(name)]
+    need(not missing, f"this needs {', '.join(missing)} on PATH")
+
+
 def outside_program(name):
     """The path of a program that no package provides. Its absence is a skip, in CI too."""
     return shutil.which(name) or pytest.skip(f"{name} is not on PATH")

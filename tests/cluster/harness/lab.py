@@ -1,16 +1,21 @@
 """The cluster of lab.sh, and what only a test that owns the node can do to it."""
 
 import os
+import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
+
 from tests.cluster.harness import images
 from tests.cluster.harness.cluster import Cluster
 from tests.cluster.harness.commands import eventually, run
+from tests.support.needs import need, need_programs
 
 SCRIPT = Path(__file__).with_name("lab.sh")
+CONTEXT = os.environ.get("BULKHEAD_TEST_CONTEXT")  # of another cluster, to be used in the lab's place
 
 
 class Lab:
@@ -34,6 +39,11 @@ class Lab:
 
     def load_image(self, archive):
         self.run("ctr", "--namespace=k8s.io", "images", "import", archive)
+
+    def runtime(self):
+        """The major and minor versions of the containerd and the runc that run its pods."""
+        texts = self.sh("ctr version | grep Version: | tail -n 1"), self.sh("runc --version")
+        return [tuple(map(int, re.search(r"(\d+)\.(\d+)", text).groups())) for text in texts]
 
     def mounts(self):
         return self.sh("findmnt --raw --noheadings --output TARGET").splitlines()
@@ -61,12 +71,21 @@ class Lab:
             self.sh("; ".join(f"iptables -D {rule}" for rule in rules))
 
 
+def need_lab():
+    if CONTEXT:
+        pytest.skip(f"needs the lab's own node, and the tests run against {CONTEXT}")
+    check = run(SCRIPT, "check", check=False)
+    need(check.returncode == 0, f"{check.stderr.strip()}; or name another cluster in BULKHEAD_TEST_CONTEXT")
+    need_programs("helm", "buildah", "debootstrap")
+
+
 @contextmanager
-def lab_with_driver_image(scratch, *, keep_archive=False):
+def lab_with_driver_image(scratch, *, keep_archive=False, **settings):
+    """`settings` are the variables of lab.sh."""
     archive = scratch / "driver.tar"
     with ThreadPoolExecutor(1) as pool:
         build = pool.submit(images.build_driver, archive)
-        with _started(scratch / "lab") as lab:
+        with _started(scratch / "lab", settings) as lab:
             build.result()
             lab.load_image(archive)
             if not keep_archive:
@@ -75,11 +94,11 @@ def lab_with_driver_image(scratch, *, keep_archive=False):
 
 
 @contextmanager
-def _started(directory):
+def _started(directory, settings):
     """The script takes the lab down when its input closes, so even a killed test run leaves none behind."""
     with subprocess.Popen(
         [SCRIPT, "hold"],
-        env={**os.environ, "LAB": str(directory)},
+        env={**os.environ, **settings, "LAB": str(directory)},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,

@@ -11,12 +11,16 @@
 # $LAB is its directory; labs with different ones run side by side. Logs are in $LAB/log.
 # $LAB_STATS_PERIOD is how often kubelet measures volumes: 5s here, 1m on a usual node.
 # $LAB_TIMEOUT is how many seconds each step of the start may take: 120.
+# $LAB_RUNTIME is the directory with containerd and runc. By default runtime.sh fetches current ones; /usr/bin gives
+#   this machine's own.
+# $LAB_DISK, such as 4G, gives the node a disk of that size, and kubelet its default thresholds for eviction and for
+#   deleting images. Without it the node shares this machine's disk, however full, so those thresholds are off.
 # Pods can use the image busybox:1.37, which here holds this machine's static busybox.
 set -euo pipefail
 LAB=${LAB:-${TMPDIR:-/tmp}/bulkhead-lab}
 NODE=lab-node
 NODE_IP=10.96.0.1 # also the `kubernetes` Service's address, so pods reach it without kube-proxy
-export LAB PATH=$PATH:/usr/sbin:/sbin
+export LAB PATH=$LAB/runtime:$PATH:/usr/sbin:/sbin
 export KUBECONFIG=$LAB/admin.conf KUBECACHEDIR=$LAB/kube-cache CONTAINERD_ADDRESS=/run/containerd/containerd.sock
 BUSYBOX=docker.io/library/busybox:1.37
 
@@ -34,7 +38,7 @@ check() {
   [ "$(id -u)" = 0 ] || lacks root
   local program missing=
   for program in kubelet kube-apiserver kube-controller-manager kube-scheduler kubectl \
-    containerd ctr runc etcd busybox ip iptables openssl pgrep nsenter unshare /usr/lib/cni/bridge; do
+    etcd busybox ip iptables openssl pgrep nsenter unshare /usr/lib/cni/bridge; do
     command -v $program >/dev/null || missing+=" $program"
   done
   [ -z "$missing" ] || lacks "these programs:$missing (.ci/run names the packages that have them)"
@@ -104,6 +108,13 @@ isolate() {
   mount -t sysfs sysfs /sys
   $mount_cgroups
   mount -t tmpfs tmpfs /run
+  # A pod with `hostUsers: false` may mount proc only if the node has one with nothing mounted over its files.
+  mkdir /run/proc "$LAB/var"
+  mount -t proc proc /run/proc
+  if [ -n "${LAB_DISK:-}" ]; then
+    mkfs.ext4 -q -E assume_storage_prezeroed=1 "$LAB/disk" "$LAB_DISK"
+    mount -o loop "$LAB/disk" "$LAB/var"
+  fi
   # /var/lib and /var/log become the lab's own, so the usual kubelet paths work and leave no trace.
   for d in lib log; do mkdir -p "$LAB/var/$d"; mount --bind "$LAB/var/$d" "/var/$d"; done
   # Kubelet sets these machine-wide tunables at start: give it copies to write to.
@@ -159,11 +170,13 @@ oomScoreAdj: 0
 resolvConf: ""
 makeIPTablesUtilChains: false
 volumeStatsAggPeriod: ${LAB_STATS_PERIOD:-5s}
-imageGCHighThresholdPercent: 100
-evictionHard: {memory.available: 100Mi, nodefs.available: 1%, imagefs.available: 1%}
 tlsCertFile: $LAB/tls.crt
 tlsPrivateKeyFile: $LAB/tls.key
 authentication: {x509: {clientCAFile: $LAB/tls.crt}}
+END
+  [ -n "${LAB_DISK:-}" ] || cat >>kubelet.yaml <<END
+imageGCHighThresholdPercent: 100
+evictionHard: {memory.available: 100Mi, nodefs.available: 1%, imagefs.available: 1%}
 END
 }
 
@@ -220,7 +233,11 @@ node_exec() {
 }
 
 up() {
+  local runtime
+  runtime=${LAB_RUNTIME:-$("$(dirname "$0")/runtime.sh")}
+  [ -x "$runtime/containerd" ] || lacks "containerd in $runtime"
   mkdir -p "$LAB/log"
+  ln -s "$runtime" "$LAB/runtime"
   make_cgroups
   setsid bash -c 'echo $$ >"$LAB/pid"; while read -r d; do echo $$ >"$d/cgroup.procs"; done <"$LAB/cgroups"
     exec unshare --mount --net --pid --uts --ipc --cgroup --mount-proc --kill-child "$0" init' \
@@ -251,5 +268,5 @@ up | hold)
   if [ "$1" = up ]; then up; else trap down EXIT; up; cat >/dev/null; fi
   ;;
 exec) shift; node_exec "$@" ;;
-*) sed -n '2,14s/^# \?//p' "$0"; exit 2 ;;
+*) sed -n '2,18s/^# \?//p' "$0"; exit 2 ;;
 esac
