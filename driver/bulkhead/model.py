@@ -248,6 +248,9 @@ class PodAdvisor(Protocol):
     def memory_ceiling(self, pod: PodRef) -> MemoryCeiling:
         """Answer within a few seconds, or raise `Unavailable`."""
 
+    def kubelet_version(self, patience: float) -> tuple[int, int] | None:
+        """As last read. If the node has never been read, wait that many seconds for it, and else give None."""
+
     def published(self, volume: Volume, asked: int | None, cut_to: MemoryCeiling | None) -> None:
         """Note a new inline volume, and the ceiling if that cut down the size asked for. Never blocks or raises."""
 

@@ -46,6 +46,7 @@ def private_mounts():
     need(os.path.exists("/dev/loop-control"), "node tests need loop devices")
     need(shutil.which("mkfs.ext4"), "node tests need mkfs.ext4 (e2fsprogs)")
     mounts.enter_private_namespace()
+    run("mount", "-t", "tmpfs", "shm", "/dev/shm")  # as a current runc leaves it in the driver's container
 
 
 @pytest.fixture(autouse=True)

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.node.kubelet import Claim, inline
+from tests.node.workload import run
 from tests.support.waiting import wait_until
 
 
@@ -31,6 +32,8 @@ def test_only_a_few_volumes_are_formatted_or_checked_at_a_time(make_driver, prog
     gated.chmod(0o755)
     driver.environment["PATH"] = f"{gated.parent}:{os.environ['PATH']}"
     driver.reboot()
+    for image in driver.images():
+        run("debugfs", "-w", "-R", "ssv state 3", image)  # has errors, so it is checked
 
     def begun():
         return len(list(driver.root.glob("began.*")))

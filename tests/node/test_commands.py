@@ -73,7 +73,7 @@ def test_doctor_passes_a_good_node_with_xfs_and_leaves_nothing(on_own_disk):
     status, checks = doctor(driver)
     assert checks.pop("API")[0] == "warn"
     assert (status, {verdict for verdict, _ in checks.values()}) == (0, {"ok"}), checks
-    assert len(checks) == 11
+    assert len(checks) == 12
     assert sorted(os.listdir(driver.data_dir)) == before
     assert not driver.leftovers()
 

@@ -25,6 +25,7 @@ from bulkhead.quantity import format_bytes
 from bulkhead.report import UNSAFE_JOURNAL
 from bulkhead.volumes.budget import SET_ASIDE_HINT, Budget, room_hint
 from bulkhead.volumes.charges import spare_capacity
+from bulkhead.volumes.container_flags import ContainerFlags
 from bulkhead.volumes.kubelet_dir import require_propagation
 from bulkhead.volumes.request.attributes import SMALLEST_SIZE, parse_attributes
 from bulkhead.volumes.stats import StatsReader
@@ -45,6 +46,7 @@ def node_checks(settings: Settings) -> dict[str, Callable[[], str]]:
         "kernel": check_kernel,
         "data dir": node.data_dir,
         "propagation": node.propagation,
+        "mount flags": node.mount_flags,
         "room": node.room,
         "journals": node.journals,
         "tmpfs": lambda: node.trial(FsType.TMPFS),
@@ -108,6 +110,11 @@ class _Node:
         except NotPossible as error:
             raise Drawback(f"claims cannot be served: {error}") from None
         return f"mounts in {self._kubelet.pods} reach the node"
+
+    def mount_flags(self) -> str:
+        if obstacle := ContainerFlags(self._dir).obstacle():
+            raise Drawback(obstacle)
+        return "locked, so containers keep nosuid, nodev and noexec"
 
     def room(self) -> str:
         room = Budget(self._limits, self._store()).disk_room()

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -43,7 +44,7 @@ class ClusterOptions:
 
 
 class ClusterAgent:
-    """A `PodAdvisor`. Making one does no network I/O, and only `memory_ceiling` ever waits for the API."""
+    """A `PodAdvisor`. Making one does no network I/O, and only its two questions ever wait for the API."""
 
     def __init__(self, options: ClusterOptions, volumes: VolumeSource) -> None:
         config = load_config(options.kubeconfig)
@@ -108,6 +109,12 @@ class ClusterAgent:
                 return pod_resources.pod_ceiling(limit)
             raise Unavailable(f"cannot read node {self._options.node_name} from the API: {error}") from error
         return pod_resources.memory_ceiling(limit, node.allocatable_memory, node.kubelet_version)
+
+    def kubelet_version(self, patience: float) -> tuple[int, int] | None:
+        with suppress(ApiFailure):
+            node = self._node.get(patience) if patience else self._node.latest
+            return node.kubelet_version if node else None
+        return None
 
     def published(self, volume: Volume, asked: int | None, cut_to: MemoryCeiling | None) -> None:
         for publication in volume.publications:

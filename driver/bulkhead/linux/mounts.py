@@ -7,7 +7,7 @@ full before `attach` makes it appear in one step, so nobody ever sees a half-mad
 import errno
 import os
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 
 from bulkhead.linux import syscalls
@@ -22,6 +22,7 @@ FLAGS = {
     "noatime": (0x10, 0x400),
     "nodiratime": (0x80, 0x800),
 }
+CLONE_NEWNS = 0x20000
 
 _MS_REMOUNT, _MS_BIND, _MS_REC, _MS_PRIVATE, _MS_RELATIME = 0x20, 0x1000, 0x4000, 0x40000, 0x200000
 _MNT_DETACH, _UMOUNT_NOFOLLOW = 0x2, 0x8
@@ -30,7 +31,7 @@ _FSCONFIG_SET_FLAG, _FSCONFIG_SET_STRING, _FSCONFIG_CMD_CREATE, _FSCONFIG_CMD_RE
 _FSPICK_EMPTY_PATH = 0x8
 _OPEN_TREE_CLONE, _AT_EMPTY_PATH = 0x1, 0x1000
 _MOVE_MOUNT_EMPTY_PATHS = 0x4 | 0x40
-_CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
+_CLONE_NEWUSER = 0x10000000
 
 
 @contextmanager
@@ -80,26 +81,44 @@ def attach(mount: int, path: Path) -> None:
         syscalls.call("move_mount", mount, "", target, "", _MOVE_MOUNT_EMPTY_PATHS)
 
 
-def bind(source: int, path: Path, flags: Collection[str], *, staging: Path) -> None:
-    """Bind `source` at `path` with exactly `flags`.
+def set_flags(path: Path, flags: Collection[str]) -> None:
+    """Give the mount at `path` exactly `flags`."""
+    bits = sum(FLAGS[flag][1] for flag in set(flags))
+    syscalls.call("mount", None, str(path), None, _MS_REMOUNT | _MS_BIND | _MS_RELATIME | bits, None)
+
+
+@contextmanager
+def clone_with_flags(source: int, flags: Collection[str], *, staging: Path) -> Iterator[int]:
+    """A detached copy of a mount, with exactly `flags`.
 
     A remount does not propagate to other namespaces, so the flags are set on a copy that is attached at `staging`
-    for a moment, and that is bound. The copy is private, so what one user mounts below `path` stays its own.
+    for a moment, and that is cloned. The copy is private, so what one user mounts below it stays its own.
     """
     with clone(source) as copy:
         attach(copy, staging)
-    try:
-        syscalls.call("mount", None, str(staging), None, _MS_PRIVATE, None)
-        bits = sum(FLAGS[flag][1] for flag in set(flags))
-        syscalls.call("mount", None, str(staging), None, _MS_REMOUNT | _MS_BIND | _MS_RELATIME | bits, None)
-        with pinned_directory(staging) as staged, clone(staged) as copy:
-            attach(copy, path)
-    finally:
-        syscalls.call("umount2", str(staging), _MNT_DETACH | _UMOUNT_NOFOLLOW)
+    with ExitStack() as stack:
+        try:
+            syscalls.call("mount", None, str(staging), None, _MS_PRIVATE, None)
+            set_flags(staging, flags)
+            with pinned_directory(staging) as staged:
+                copy = stack.enter_context(clone(staged))
+        finally:
+            detach(staging)
+        yield copy
+
+
+def bind(source: int, path: Path, flags: Collection[str], *, staging: Path) -> None:
+    with clone_with_flags(source, flags, staging=staging) as copy:
+        attach(copy, path)
 
 
 def unmount(path: Path) -> None:
     syscalls.call("umount2", str(path), _UMOUNT_NOFOLLOW)
+
+
+def detach(path: Path) -> None:
+    """Unmount it even if it is in use."""
+    syscalls.call("umount2", str(path), _MNT_DETACH | _UMOUNT_NOFOLLOW)
 
 
 def detach_tree(path: Path) -> None:
@@ -107,17 +126,27 @@ def detach_tree(path: Path) -> None:
     # If the tree holds a recursive bind of a shared mount, unmounting it as it is would unmount the original's too.
     with pinned_directory(path) as root:
         syscalls.call("mount", None, f"/proc/self/fd/{root}", None, _MS_REC | _MS_PRIVATE, None)
-    syscalls.call("umount2", str(path), _MNT_DETACH | _UMOUNT_NOFOLLOW)
+    detach(path)
+
+
+def replace_all_with_tmpfs() -> None:
+    """Leave the caller's mount namespace nothing but an empty root."""
+    syscalls.call("mount", None, "/", None, _MS_REC | _MS_PRIVATE, None)
+    with detached("tmpfs", {}, ()) as root:
+        attach(root, Path("/"))
+        os.fchdir(root)
+    syscalls.call("pivot_root", ".", ".")  # puts the old root on top of the new
+    detach(Path("."))
 
 
 def enter_private_namespace() -> bool:
     """Give this process mounts of its own. Returns False if that took a user namespace. Call it before any thread."""
     uid, gid = os.geteuid(), os.getegid()
     try:
-        syscalls.call("unshare", _CLONE_NEWNS)
+        syscalls.call("unshare", CLONE_NEWNS)
         privileged = True
     except PermissionError:
-        syscalls.call("unshare", _CLONE_NEWUSER | _CLONE_NEWNS)
+        syscalls.call("unshare", _CLONE_NEWUSER | CLONE_NEWNS)
         write_setting("/proc/self/setgroups", "deny")
         write_setting("/proc/self/uid_map", f"0 {uid} 1")
         write_setting("/proc/self/gid_map", f"0 {gid} 1")

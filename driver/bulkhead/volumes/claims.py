@@ -110,17 +110,18 @@ class Claims:
             self._store.amend(entry, replace(volume, publications=(*others, wanted)))
             return
         (self._targets.check if new else self._targets.check_again)(target)
+        if new:
+            self._lifecycle.flags.check(volume.spec, wanted)
         self._mount_home(entry, volume, live)
         entry, volume = self.find(key)
-        flags = flags_for(volume.spec, wanted)
-        if new and request.group is not None and "ro" not in flags:
+        if new and request.group is not None and "ro" not in flags_for(volume.spec, wanted):
             entry, volume = self._give_to_group(entry, volume, request.group)
         if volume != entry.volume or wanted not in volume.publications:
             self._store.amend(entry, replace(volume, publications=(*others, wanted)))
         try:
             with targets.made(target), pinned_directory(home.mountpoint) as source:
                 entry.backend.limit_io(volume, source)
-                self._bind(home, source, target, flags)
+                self._lifecycle.flags.bind(source, target, volume.spec, wanted, staging=self._staging(home))
         except Exception:
             if new:
                 self._forget_target(key, target)
@@ -191,11 +192,13 @@ class Claims:
             self._drop_unsafe_mount(entry, volume)
         if self._mounts.is_at(home.label, home.mountpoint):
             return
-        for publication in live:
+        # A publication's mount options may be locked, so the one with the fewest serves best.
+        for publication in sorted(live, key=lambda each: len(each.flags)):
             with self._mounts.root(home.label, Path(publication.target)) as root:
                 if root is not None:  # a new tmpfs would split the volume in two
+                    flags = flags_for(volume.spec) | set(publication.flags)
                     with targets.made(home.mountpoint):
-                        self._bind(home, root, home.mountpoint, flags_for(volume.spec))
+                        mounts.bind(root, home.mountpoint, flags, staging=self._staging(home))
                     return
         self._lifecycle.restore(entry, volume, home.mountpoint, flags_for(volume.spec))
 
@@ -208,10 +211,10 @@ class Claims:
                 self._mounts.unmount(entry.home.label, entry.home.mountpoint)
                 entry.backend.release(entry.home)
 
-    def _bind(self, home: Home, source: int, path: Path, flags: set[str]) -> None:
+    def _staging(self, home: Home) -> Path:
         home.remount_point.mkdir(0o700, exist_ok=True)
         self._mounts.unmount(home.label, home.remount_point)  # a crash in the middle of a bind leaves one
-        mounts.bind(source, path, flags, staging=home.remount_point)
+        return home.remount_point
 
 
 def _readable(entry: Entry) -> Volume:

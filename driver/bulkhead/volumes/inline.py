@@ -83,6 +83,7 @@ class InlineVolumes:
             charge, cut_to = 0, ceiling if asked and size < asked else None
         digest = request_digest(request.attributes, request.fs_type)
         spec = attributes.spec(size)
+        self._lifecycle.flags.check(spec, request.publication)
         volume = Volume(
             request.volume_id, Kind.INLINE, spec, digest, charge, request.group, publications=(request.publication,)
         )

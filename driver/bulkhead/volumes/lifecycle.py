@@ -17,6 +17,7 @@ from bulkhead.linux import mounts
 from bulkhead.model import Kind, Medium, Volume
 from bulkhead.volumes import targets
 from bulkhead.volumes.budget import Budget
+from bulkhead.volumes.container_flags import ContainerFlags
 from bulkhead.volumes.growth import VolumeGrowth
 from bulkhead.volumes.notices import Notices
 from bulkhead.volumes.space.allowance import Allowances
@@ -40,6 +41,7 @@ class VolumeLifecycle:
         self._mounts = own_mounts
         self._allowances = allowances
         self._notices = notices
+        self.flags = ContainerFlags(store.root)
         self.growth = VolumeGrowth(store, budget, own_mounts, allowances, notices)
         # A new loop device is mostly a wait for the kernel, which the volumes of one pod should share.
         self._formatting = Throttle(width=2, turn=FORMAT_TURN, few=5)
@@ -128,10 +130,12 @@ class VolumeLifecycle:
     def _attach(self, entry: Entry, volume: Volume, mount: int, path: Path) -> None:
         if not volume.spec.reserve:
             self._allowances.set_first(entry, volume, mount)
-        if volume.kind is Kind.INLINE:  # a claim gets its limits with each pod
-            entry.backend.limit_io(volume, mount)
         self._mounts.remember(entry.home.label, mount)
-        mounts.attach(mount, path)
+        if volume.kind is Kind.INLINE:
+            entry.backend.limit_io(volume, mount)
+            self.flags.attach(mount, path, volume.spec, volume.publications[0])
+        else:  # a claim gets its limits and its flags with each pod
+            mounts.attach(mount, path)
 
     def _roll_back(self, key: str, path: Path, cause: Exception) -> None:
         if entry := self._store.get(key):

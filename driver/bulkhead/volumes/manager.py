@@ -44,6 +44,7 @@ class Manager:
         self._inline = InlineVolumes(store, budget, lifecycle, own_mounts, targets)
         self._claims = Claims(store, budget, lifecycle, own_mounts, targets)
         self._growth = lifecycle.growth
+        self._flags = lifecycle.flags
         self.promised: Callable[[], int] = int  # what scheduled pods have requested of the disk, and do not hold yet
         self.stats = StatsReader(store, budget, own_mounts)
         self.reconciler = Reconciler(store, lifecycle, self._locks, own_mounts, kubelet)
@@ -60,6 +61,7 @@ class Manager:
 
     def consult(self, advisor: PodAdvisor) -> None:
         self._inline.advisor = advisor
+        self._flags.kubelet_version = advisor.kubelet_version
 
     def publish(self, request: PublishRequest) -> None:
         if request.inline and is_claim_id(request.volume_id):

@@ -54,11 +54,11 @@ class NodeCache:
         self._api = api
         self._name = name
         self._disk_resource = disk_resource
-        self._latest: NodeInfo | None = None
+        self.latest: NodeInfo | None = None
 
     def get(self, timeout: float = TIMEOUT) -> NodeInfo:
         """As last read, however long ago. Calls the API only if the node has never been read."""
-        return self._latest or self.refresh(timeout)
+        return self.latest or self.refresh(timeout)
 
     def refresh(self, timeout: float = TIMEOUT) -> NodeInfo:
         # Version 0 is served from the API server's cache.
@@ -74,7 +74,7 @@ class NodeCache:
         host = next(filter(None, map(addresses.get, _ADDRESS_TYPES)), None)
         port = status.daemon_endpoints.kubelet_endpoint.port or 10250
         version = re.match(r"v?([0-9]+)\.([0-9]+)", status.node_info.kubelet_version)
-        self._latest = info = NodeInfo(
+        self.latest = info = NodeInfo(
             allocatable_memory=quantity_bytes(status.allocatable.get("memory", "")) or None,
             kubelet_version=(int(version[1]), int(version[2])) if version else (0, 0),
             kubelet_url=host and (f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"),
