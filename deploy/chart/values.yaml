@@ -20,9 +20,10 @@ dataDir: ""
 diskBudget: ""
 # The same for Memory claims: a quantity, or a share of memory (default 25%).
 memoryBudget: ""
-# Refuse a volume that would leave less free: a quantity, or a share of the disk (default 15%).
+# Refuse a volume that would leave less free: a quantity, or a share of the disk (default 16%).
+# On kubelet's disk, keep it above kubelet's eviction thresholds.
 minFree: ""
-# Hold this much of the disk for volumes in advance, so that the image cache grows around it: a quantity, or a share.
+# Hold this much of the disk for volumes in advance: a quantity, or a share. It gives way before pods are evicted.
 setAside: ""
 # The largest single volume (default none).
 maxVolumeSize: ""

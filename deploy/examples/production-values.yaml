@@ -18,7 +18,7 @@ eviction: enforce
 growth:
   enabled: true
 
-# Unused images would otherwise take nearly all the disk that volumes may use.
+# Keeps unused images from the room that volumes need, where kubelet's imageGCHighThresholdPercent is 80 or less.
 setAside: 10%
 # Set it to about half of your smallest node's disk.
 maxVolumeSize: 100Gi

@@ -226,6 +226,7 @@ class DiskRoom:
     usable: bool = True  # False on a node that cannot make Disk volumes
     owed: int = 0  # the part of `free` that volumes were promised or have accepted data for
     set_aside: int = 0
+    floor_is_too_low: bool = False  # to keep volumes clear of kubelet's default eviction threshold
 
     @property
     def left(self) -> int:

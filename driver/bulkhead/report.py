@@ -9,6 +9,11 @@ ROUTE = "/volumes"
 
 # How both doctors explain `unsafe_journal`.
 UNSAFE_JOURNAL = "mounted by release 0.2.0 with data=writeback, so a crash of the node can damage fsynced files"
+# And `min_free_too_low`.
+LOW_MIN_FREE = (
+    "minFree lets volumes take kubelet's disk to where it evicts other pods, by default at 15% free; "
+    "set it to at least 16%, unless kubelet's thresholds are lower"
+)
 
 
 class VolumeReport(Struct, rename="camel", kw_only=True):
@@ -53,6 +58,7 @@ class DiskReport(Struct, rename="camel", kw_only=True):
     held_volumes: int
     damaged_volumes: int
     volumes_short_of_room: int
+    min_free_too_low: bool = False
 
 
 class NodeReport(Struct, rename="camel", kw_only=True):

@@ -1,5 +1,6 @@
 """`bulkhead volumes`, `doctor` and `demo`."""
 
+import json
 import os
 import re
 import subprocess
@@ -73,7 +74,7 @@ def test_doctor_passes_a_good_node_with_xfs_and_leaves_nothing(on_own_disk):
     status, checks = doctor(driver)
     assert checks.pop("API")[0] == "warn"
     assert (status, {verdict for verdict, _ in checks.values()}) == (0, {"ok"}), checks
-    assert len(checks) == 12
+    assert len(checks) == 13
     assert sorted(os.listdir(driver.data_dir)) == before
     assert not driver.leftovers()
 
@@ -104,6 +105,13 @@ def test_doctor_blames_the_image_cache_for_a_disk_near_the_floor(on_own_disk, fi
     _, checks = doctor(driver, "--min-free=15%")
     assert checks["room"][0] == verdict
     assert "imageGCHighThresholdPercent" in checks["room"][1]
+
+
+@pytest.mark.parametrize(("floor", "too_low"), [("", False), ("30%", False), ("15%", True), ("1Mi", True)])
+def test_both_doctors_learn_of_a_floor_that_is_not_clear_of_kubelets_threshold(make_driver, floor, too_low):
+    driver = make_driver(f"--min-free={floor}").start()
+    assert doctor(driver, f"--min-free={floor}")[1]["minFree"][0] == ("warn" if too_low else "ok")
+    assert json.loads(driver.http("/volumes"))["disk"]["minFreeTooLow"] == too_low
 
 
 @pytest.mark.parametrize("disk", ["roomy", "full"])

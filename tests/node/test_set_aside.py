@@ -1,16 +1,18 @@
-"""Space that the driver holds in advance stays the volumes', whatever else fills the disk."""
+"""Space that the driver holds in advance is the volumes', until the node itself would be short without it."""
 
 import contextlib
 import itertools
 import os
+import signal
 
 import grpc
+import psutil
 import pytest
 
 from tests.node import faults
 from tests.node.commands import doctor
 from tests.node.kubelet import DISK_FS_TYPES, MIB, Claim, inline, refused, unreserved
-from tests.node.workload import available, fill, is_allocated, occupied, run, save, take, use_up
+from tests.node.workload import available, fill, is_allocated, occupied, run, save, take
 from tests.support.waiting import wait_until
 
 FLOOR, ASIDE = 200 * MIB, 400 * MIB
@@ -20,7 +22,7 @@ LESS_ASIDE = 128 * MIB  # for tests that write all of it, which is slow on an em
 @pytest.fixture
 def make_node(on_own_disk):
     def make(*flags, aside=ASIDE, **options):
-        constants = {"bulkhead.volumes.space.allowance.IDLE_PERIOD": 0.02}
+        constants = {"bulkhead.volumes.space.ledger.SETTLE_PERIOD": 0.02}
         settings = ("--allow-unreserved", f"--min-free={FLOOR}", f"--set-aside={aside}")
         node = on_own_disk(1024 * MIB, *settings, *flags, constants=constants, **options)
         if not flags:
@@ -64,14 +66,28 @@ def test_volumes_draw_on_it_first_and_can_go_beyond_it(make_node):
     assert node.metric("bulkhead_disk_set_aside_bytes") == 0
 
 
-def test_it_stays_room_for_reserved_volumes_below_the_floor_and_is_not_taken_from_there(make_node):
-    node = make_node()
-    image_cache_grows(node, until_free=FLOOR - 150 * MIB)
+def test_it_stays_room_for_reserved_volumes_below_a_generous_floor_and_is_not_taken_from_there(make_node):
+    wait_until_held(node := make_node("--min-free=400Mi"), ASIDE)
+    image_cache_grows(node, until_free=250 * MIB)
     volume = inline(node, size=300 * MIB).publish()
-    assert available(node.data_dir) == pytest.approx(50 * MIB, abs=MIB)
+    assert available(node.data_dir) == pytest.approx(250 * MIB, abs=MIB)
     volume.unpublish()
     wait_until_held(node, ASIDE - 150 * MIB)
-    assert available(node.data_dir) >= FLOOR
+    assert available(node.data_dir) >= 400 * MIB
+
+
+@pytest.mark.parametrize("host", DISK_FS_TYPES)
+def test_it_gives_way_before_kubelets_threshold_and_grows_again_as_images_go(on_own_disk, host):
+    node = on_own_disk(1024 * MIB, "--min-free=", f"--set-aside={ASIDE}", fs_type=host)
+    total = os.statvfs(node.data_dir).f_blocks * 4096
+    wait_until_held(node, ASIDE)
+    image_cache_grows(node, until_free=total * 18 // 100)
+    for step in range(1, 4):
+        take(node.data_dir / f"log-{step}", total // 10)
+        wait_until(lambda: available(node.data_dir) >= 0.169 * total, "it has given way")
+        wait_until_held(node, ASIDE + total // 100 - step * total // 10)
+    next(node.data_dir.glob("cache-*")).unlink()
+    wait_until_held(node, ASIDE)
 
 
 @pytest.mark.dealt
@@ -103,16 +119,50 @@ def test_an_allowance_that_counts_on_it_is_safe_while_the_driver_is_down(make_no
     wait_until_held(node, LESS_ASIDE)
 
 
-def test_with_no_unreserved_volume_it_is_held_while_the_driver_is_down(make_node):
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
+def test_it_is_free_while_no_driver_is_there_to_shrink_it(make_node, stop):
     node = make_node()
     free = available(node.data_dir)
-    unreserved(node).publish().unpublish()
-    file = node.data_dir / "set-aside"
-    wait_until(lambda: not file.is_symlink() and file.exists() and occupied(file) >= ASIDE, "it has its name again")
-    node.kill()
-    assert available(node.data_dir) == pytest.approx(free, abs=MIB)
-    use_up(node.data_dir / "filler")
-    assert is_allocated(inline(node.start(), size=300 * MIB).publish().image)
+    node.stop(stop)
+    wait_until(lambda: available(node.data_dir) >= free + ASIDE, "its space is free")
+    wait_until_held(node.start(), ASIDE)
+
+
+TAMPERING = {
+    "truncated": (lambda path: os.truncate(path, 0), "went from 400Mi to 0"),
+    "halved": (lambda path: os.truncate(path, ASIDE // 2), "went from 400Mi to 200Mi"),
+    "holed": (lambda path: run("fallocate", "--punch-hole", "--length", ASIDE, path), "went from 400Mi to"),
+    "lengthened": (lambda path: os.truncate(path, 0) or os.truncate(path, 2 * ASIDE), "went from 400Mi to 0"),
+    "deleted": (os.unlink, "frees nothing"),
+    "replaced": (lambda path: path.unlink() or path.touch(), "frees nothing"),
+}
+
+
+@pytest.mark.parametrize("how", TAMPERING)
+def test_only_what_the_file_holds_counts_and_a_change_by_hand_gets_a_warning(make_node, how):
+    node, (tamper, warning) = make_node(), TAMPERING[how]
+    node.process.send_signal(signal.SIGSTOP)  # so that the space is taken before the driver can look
+    wait_until(lambda: psutil.Process(node.pid).status() == psutil.STATUS_STOPPED, "the driver stands still")
+    before = available(node.data_dir)
+    tamper(node.data_dir / "set-aside")
+    held = ASIDE - (available(node.data_dir) - before)
+    image_cache_grows(node)
+    node.process.send_signal(signal.SIGCONT)
+    wait_until(lambda: warning in node.log, "it is noticed")
+    assert node.metric("bulkhead_disk_set_aside_bytes") == pytest.approx(held, abs=MIB)
+    with contextlib.nullcontext() if "frees" in warning else refused("RESOURCE_EXHAUSTED"):
+        inline(node, size=300 * MIB).publish()
+    assert available(node.data_dir) > FLOOR - MIB
+    assert node.log.count("chart value setAside") == 1
+
+
+def test_asking_for_more_than_the_disk_gets_a_warning_and_leaves_the_floor(make_node):
+    node = make_node("--set-aside=2Gi")
+    assert "asks for 2Gi, but the disk has only" in node.log
+    wait_until(lambda: available(node.data_dir) < FLOOR + 4 * MIB, "it has taken the rest")
+    assert available(node.data_dir) >= FLOOR
+    verdicts = [doctor(node, f"--set-aside={size}")[1]["setAside"][0] for size in ("2Gi", "50%")]
+    assert verdicts == ["warn", "ok"]
 
 
 def test_it_is_taken_only_from_above_the_floor_and_filled_up_when_room_appears(make_node):
@@ -134,13 +184,14 @@ def test_it_shrinks_with_the_value_and_goes_with_it(make_node):
     wait_until(lambda: available(node.data_dir) >= free + ASIDE, "its space is free")
 
 
-def test_a_copy_of_it_with_holes_is_not_counted(make_node):
+def test_the_named_file_of_the_last_release_is_replaced(make_node):
     node = make_node()
+    free = available(node.data_dir)
     node.kill()
-    run("fallocate", "--punch-hole", "--length", ASIDE, node.data_dir / "set-aside")
-    image_cache_grows(node)
-    with refused("RESOURCE_EXHAUSTED"):
-        inline(node.start(), size=100 * MIB).publish()
+    (node.data_dir / "set-aside").unlink()
+    take(node.data_dir / "set-aside", ASIDE)
+    wait_until_held(node.start(), ASIDE)
+    assert available(node.data_dir) == pytest.approx(free, abs=MIB)
 
 
 @pytest.mark.parametrize("make", [inline, unreserved])
@@ -164,10 +215,8 @@ def test_after_a_kill_at_any_step_of_a_publish_it_is_whole_again(make_node, make
 def test_doctor_counts_it_and_recommends_it_where_it_is_not_set(make_node):
     node, flags = make_node(), [f"--min-free={FLOOR}"]
     image_cache_grows(node)
-    for _ in ("with its name", "without"):
-        finding = doctor(node, *flags, f"--set-aside={ASIDE}")[1]["room"][1]
-        assert ("is set aside" in finding, "--set-aside" in finding, finding.startswith("35")) == (True, False, True)
-        unreserved(node).publish()
+    finding = doctor(node, *flags, f"--set-aside={ASIDE}")[1]["room"][1]
+    assert ("is set aside" in finding, "--set-aside" in finding, finding.startswith("35")) == (True, False, True)
     node.restart("--set-aside=0")
     image_cache_grows(node, until_free=FLOOR + MIB)
     verdict, finding = doctor(node, *flags)[1]["room"]

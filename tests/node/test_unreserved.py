@@ -216,7 +216,7 @@ def test_the_allowance_follows_another_program_down_to_half_the_floor_and_back(n
     wait_until(lambda: available(volume.target) == 0, "nothing is left")
     assert fill(volume.target / "file") == 0
     assert_sound(volume)
-    with refused("RESOURCE_EXHAUSTED", "even for an unreserved volume", "half of 512Mi"):
+    with refused("RESOURCE_EXHAUSTED", "even for an unreserved volume", "256Mi must stay free"):
         unreserved(node).publish()
     for name in ("filler", "more", "last"):
         (node.data_dir / name).unlink()

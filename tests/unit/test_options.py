@@ -16,7 +16,7 @@ from tests.support.flags import parse
 
 def test_the_defaults():
     settings = parse()
-    assert settings.limits == Limits(Fraction(1, 2), Fraction(1, 4), Fraction(15, 100), None, None)
+    assert settings.limits == Limits(Fraction(1, 2), Fraction(1, 4), Fraction(16, 100), None, None)
     assert settings.data_dir == Path("/var/lib/bulkhead")
     assert (settings.eviction, settings.controller, settings.metrics_address) == ("warn", False, None)
 

@@ -22,8 +22,8 @@ from bulkhead.linux.files import nearest_existing, opened, reopened_directory
 from bulkhead.linux.loop_pool import LoopPool
 from bulkhead.model import GIB, MIB, FsType, Growth, Kind, Publication, Volume
 from bulkhead.quantity import format_bytes
-from bulkhead.report import UNSAFE_JOURNAL
-from bulkhead.volumes.budget import SET_ASIDE_HINT, Budget, room_hint
+from bulkhead.report import LOW_MIN_FREE, UNSAFE_JOURNAL
+from bulkhead.volumes.budget import Budget, room_hint
 from bulkhead.volumes.charges import spare_capacity
 from bulkhead.volumes.container_flags import ContainerFlags
 from bulkhead.volumes.kubelet_dir import require_propagation
@@ -48,6 +48,7 @@ def node_checks(settings: Settings) -> dict[str, Callable[[], str]]:
         "propagation": node.propagation,
         "mount flags": node.mount_flags,
         "room": node.room,
+        "minFree": node.min_free,
         "journals": node.journals,
         "tmpfs": lambda: node.trial(FsType.TMPFS),
         "mkfs": lambda: programs.locate("mkfs.ext4", "e2fsprogs") + ", " + programs.locate("e2fsck", "e2fsprogs"),
@@ -55,6 +56,8 @@ def node_checks(settings: Settings) -> dict[str, Callable[[], str]]:
         "ext4": lambda: node.trial(FsType.EXT4),
         "xfs": lambda: node.trial(FsType.XFS),
     }
+    if settings.limits.set_aside:
+        checks["setAside"] = node.set_aside
     if settings.limits.allow_unreserved:
         checks["unreserved"] = lambda: node.trial(FsType.EXT4, reserve=False)
     if settings.limits.allow_growth:
@@ -117,7 +120,7 @@ class _Node:
         return "locked, so containers keep nosuid, nodev and noexec"
 
     def room(self) -> str:
-        room = Budget(self._limits, self._store()).disk_room()
+        room = self._budget().disk_room()
         spare = spare_capacity(room)
         aside = f", {format_bytes(room.set_aside)} is set aside" if room.set_aside or self._limits.set_aside else ""
         finding = (
@@ -132,9 +135,22 @@ class _Node:
                 raise Drawback(f"{finding}; {room_hint(self._limits)}")
         elif spare < room.budget // 10 or not spare:
             raise Drawback(f"{finding}; raise --disk-budget (chart value diskBudget)")
-        if not aside and self._kubelet and self._kubelet.path.stat().st_dev == self._dir.stat().st_dev:
-            return f"{finding}; the image cache can take that room, and {SET_ASIDE_HINT}"
+        if self._kubelet and self._kubelet.is_on_the_disk_of(self._dir):
+            return f"{finding}; the image cache can take that room, up to kubelet's imageGCHighThresholdPercent"
         return finding
+
+    def min_free(self) -> str:
+        if self._budget().disk_room().floor_is_too_low:
+            raise Drawback(LOW_MIN_FREE)
+        if self._kubelet is None:
+            return "not compared with kubelet's thresholds; give --kubelet-dir"
+        shared = self._kubelet.is_on_the_disk_of(self._dir)
+        return "clear of kubelet's default eviction threshold" if shared else "the data dir is not on kubelet's disk"
+
+    def set_aside(self) -> str:
+        if warning := self._budget().ledger.set_aside_warning():
+            raise Drawback(warning)
+        return "fits the disk"
 
     def journals(self) -> str:
         store = self._store()
@@ -180,6 +196,9 @@ class _Node:
                 backend.allocate(home, spec)
             with backend.create(home, volume, ["nosuid", "nodev"]) as mount:
                 yield backend, home, mount.recorded_in(volume), mount.fd
+
+    def _budget(self) -> Budget:
+        return Budget(self._limits, self._store(), self._kubelet)
 
     def _store(self) -> Store:
         return Store(self._dir, backends(LoopPool(str(self._dir))))

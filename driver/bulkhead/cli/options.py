@@ -96,7 +96,7 @@ PLACES = (
 LIMITS = (
     Flag("disk-budget", "Q|N%", _amount, "most that all Disk volumes may be charged together", "50%"),
     Flag("memory-budget", "Q|N%", _amount, "most that all Memory claims may hold together", "25%"),
-    Flag("min-free", "Q|N%", _amount, "refuse a volume that would leave less of the disk free", "15%"),
+    Flag("min-free", "Q|N%", _amount, "refuse a volume that would leave less of the disk free", "16%"),
     Flag("max-volume-size", "Q", _largest_size, "largest single volume"),
     Flag("default-disk-size", "Q", _default_size, "for a Disk volume with no size"),
     Flag("allow-unreserved", "", _switch, 'accept volumes with reserve: "false"', "false"),

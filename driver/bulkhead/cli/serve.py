@@ -47,8 +47,8 @@ def execute(settings: Settings) -> int:
     kubelet, data_dir = settings.kubelet, settings.data_dir
     if kubelet:
         kubelet.verify()
-    loops = LoopPool(str(data_dir))
-    volumes = Manager(data_dir, kubelet, _limits(settings), backends(loops, PodsCgroup(settings.pods_cgroup)))
+    loops, limits = LoopPool(str(data_dir)), _limits(settings)
+    volumes = Manager(data_dir, kubelet, limits, backends(loops, PodsCgroup(settings.pods_cgroup)))
     if kubelet and settings.controller:
         require_propagation(data_dir)
     agent = _cluster_agent(settings, volumes)
@@ -68,6 +68,8 @@ def execute(settings: Settings) -> int:
         running.enter_context(repeating("reconcile the volumes", volumes.reconciler.step))
         # Not waited for at the end: what it sets stays in force, whenever it stops.
         repeat("share out the disk's room", volumes.allowances.step, threading.Event(), longest_retry=1)
+        if limits.set_aside:
+            repeat("set space aside", volumes.ledger.watch_set_aside, threading.Event(), longest_retry=1)
         running.callback(volumes.stats.save_peaks)
         repeat("sample the volumes' peaks", volumes.stats.sample, threading.Event())
         repeat("return deleted data to the node", volumes.trimmer.step, threading.Event())

@@ -58,6 +58,7 @@ def _disk(stats: StatsReader) -> DiskReport | None:
             held_volumes=stats.held(),
             damaged_volumes=stats.damaged(),
             volumes_short_of_room=stats.unreserved().short_of_room,
+            min_free_too_low=room.floor_is_too_low,
         )
     except (BulkheadError, OSError):
         return None

@@ -12,6 +12,7 @@ from bulkhead.errors import NoRoom
 from bulkhead.model import GIB, MIB, Amount, DiskRoom, Kind, Medium, Volume, resolve
 from bulkhead.quantity import format_bytes
 from bulkhead.volumes.charges import IMAGE_PER_CHARGE
+from bulkhead.volumes.kubelet_dir import KubeletDir
 from bulkhead.volumes.space.ledger import Admitted, Ledger
 from bulkhead.volumes.space.rules import Space
 from bulkhead.volumes.store.index import Entry, Store
@@ -21,7 +22,7 @@ IMAGE_CACHE_HINT = (
     "on a busy node the container image cache fills the disk to 85%: lower kubelet's imageGCHighThresholdPercent and "
     "imageGCLowThresholdPercent, or put the data dir on a disk of its own"
 )
-SET_ASIDE_HINT = "--set-aside (chart value setAside) holds room for volumes in advance, once there is some"
+SET_ASIDE_HINT = "with those thresholds lowered, --set-aside (chart value setAside) holds more room for volumes"
 # Of each medium. Each volume costs the driver some memory and time, even if it has no charge.
 MOST_VOLUMES = 4096
 # No budget limits unreserved volumes, and the kernel charges the driver about 0.1 MiB for each and 3.5 MiB for each TiB
@@ -57,9 +58,10 @@ class _DiskTooFull(NoRoom):
 class Budget:
     """Owns the decision to admit a new volume. It keeps no totals: they are added up from the store each time."""
 
-    def __init__(self, limits: Limits, store: Store) -> None:
+    def __init__(self, limits: Limits, store: Store, kubelet: KubeletDir | None = None) -> None:
         self.limits = limits
-        self.ledger = Ledger(store, limits.min_free, limits.set_aside)
+        shared = kubelet is not None and kubelet.is_on_the_disk_of(store.root)
+        self.ledger = Ledger(store, limits.min_free, limits.set_aside, on_kubelets_disk=shared)
         self._store = store
         self._admitting_memory = threading.Lock()
 
@@ -117,6 +119,7 @@ class Budget:
             inline_images=sum(min(size, after.get(key, 0)) for key, size in before.items()),
             owed=space.owed,
             set_aside=space.set_aside,
+            floor_is_too_low=space.floor_is_too_low,
         )
 
     def memory_room(self) -> tuple[int, int]:
@@ -168,7 +171,7 @@ class Budget:
         if footprint > space.first_room:
             raise _DiskTooFull(
                 f"no room on the node's disk, even for an unreserved volume: "
-                f"{_free(space)}, and half of {format_bytes(space.floor)} ({_MIN_FREE}) must stay free; "
+                f"{_free(space)}, and {format_bytes(space.lowest_floor)} must stay free ({_MIN_FREE}); "
                 "free some of the node's disk"
             )
 

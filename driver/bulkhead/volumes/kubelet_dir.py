@@ -41,6 +41,12 @@ class KubeletDir:
                 )
         require_propagation(self.pods)
 
+    def is_on_the_disk_of(self, path: Path) -> bool:
+        try:
+            return self.path.stat().st_dev == path.stat().st_dev
+        except OSError:  # `verify` and the health check report either
+            return False
+
     def pod_is_gone(self, target: Path) -> bool:
         """False wherever there is doubt, such as for a target that was made under another kubelet directory."""
         pods = self.pods.parts

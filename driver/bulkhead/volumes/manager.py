@@ -37,7 +37,8 @@ class Manager:
         self._health = DataDirHealth(store)
         self._locks = KeyedLock()
         self.notices = Notices()
-        own_mounts, budget, targets = OwnMounts(), Budget(limits, store), Targets(kubelet, data_dir)
+        own_mounts, budget, targets = OwnMounts(), Budget(limits, store, kubelet), Targets(kubelet, data_dir)
+        self.ledger = budget.ledger
         self.allowances = Allowances(store, budget.ledger, own_mounts, self.notices)
         self.trimmer = Trimmer(store, budget.ledger, own_mounts)
         lifecycle = VolumeLifecycle(store, budget, own_mounts, self.allowances, self.notices)
@@ -53,6 +54,8 @@ class Manager:
             store.note_kubelet_dir(kubelet.path)
         if store.failure:
             log.error("%s is unusable (%s): volumes can only be unpublished", data_dir, store.failure)
+        elif limits.set_aside and (warning := budget.ledger.set_aside_warning()):
+            log.warning("%s", warning)
         for entry in store.entries():
             if entry.damage and not entry.pending:
                 log.warning(

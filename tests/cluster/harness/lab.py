@@ -25,6 +25,7 @@ class Lab:
         init = run("pgrep", "-P", (directory / "pid").read_text().strip()).stdout.strip()
         # A command behind this prefix reaches the lab's addresses, and keeps this machine's files.
         self.network = ["nsenter", f"--target={init}", "--net"]
+        self.root = Path(f"/proc/{init}/root")  # the node's files
 
     def cluster(self):
         settings = [f"KUBECONFIG={self.kubeconfig}", f"KUBECACHEDIR={self.directory}/kube-cache"]

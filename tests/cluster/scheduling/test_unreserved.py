@@ -5,9 +5,7 @@ import pytest
 from bulkhead.model import GIB, MIB
 from tests.cluster.harness.commands import eventually
 from tests.cluster.harness.disks import free_bytes, small_disk
-from tests.cluster.harness.manual import snippet
 from tests.cluster.harness.pods import inline
-from tests.cluster.harness.release import CHART
 from tests.cluster.scheduling.admission import SCHEDULING_VALUES, second_release
 
 CHART_VALUES = SCHEDULING_VALUES
@@ -70,10 +68,10 @@ def test_a_volume_larger_than_the_disk_meets_enospc_and_carries_on_while_its_nei
     assert thin.metric("bulkhead_volume_abnormal") == 0
 
 
-def test_the_uninstall_steps_release_the_space_that_is_set_aside(lab, thin, module_namespace):
+def test_the_space_that_is_set_aside_goes_with_the_driver(lab, thin, module_namespace):
     for pod in module_namespace.pods():
         pod.delete()
-    eventually(lambda: lab.sh(f"find {DISK} -name set-aside -type f -size +200M"), "the space to be in its file")
-    steps = snippet("install.md", "--set setAside=").replace("bulkhead", thin.name).replace("deploy/chart", str(CHART))
-    lab.sh(steps.replace("kube-system", thin.namespace))
-    assert lab.sh(f"find {DISK} -name set-aside") == ""
+    eventually(lambda: set_aside(thin) >= SET_ASIDE, "the space to be set aside")
+    free = free_bytes(lab, DISK)
+    with thin.stopped():
+        assert free_bytes(lab, DISK) >= free + SET_ASIDE - MIB

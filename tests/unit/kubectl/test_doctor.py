@@ -82,6 +82,7 @@ TROUBLES = {
     "no answer": ({}, lambda it: it.reports.clear(), "warn disks", "node a"),
     "a failed disk": ({}, reporting(disk=None), "FAIL disks", "exec bulkhead-a -- bulkhead doctor"),
     "at the floor": ({}, disk(roomBytes=0), "warn disks", "minFree"),
+    "a low floor": ({}, disk(minFreeTooLow=True), "warn disks", "set it to at least 16%"),
     "a held volume": ({}, disk(heldVolumes=1), "warn disks", "still holds"),
     "a fault": ({}, reporting(volumes=[volume_report("app", 0, fault="EIO")]), "FAIL volumes", "team/app/scratch"),
     "an unsafe journal": (
@@ -119,7 +120,6 @@ TROUBLES = {
     "a claim left": ({}, claim_left, "FAIL claims", "pvc-1"),
     "a claim to strand": ({}, claim_left, "note uninstall", "pvc-1"),
     "a pod to strand": ({}, lambda it: it.add(pod("app", SCRATCH)), "note uninstall", "1 pod could not end"),
-    "space to strand": ({"setAside": "5Gi"}, lambda it: None, "note uninstall", "setAside="),
     "a missing right": ({}, lambda it: it.denied.add("list nodes"), "skip nodes", "right to list nodes"),
 }
 

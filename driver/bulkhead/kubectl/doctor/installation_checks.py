@@ -16,13 +16,14 @@ from bulkhead.kubectl.installation import STORAGE_API
 from bulkhead.kubectl.terminal import counted, some
 from bulkhead.kubectl.volumes import NEARLY_FULL, fullness
 from bulkhead.quantity import format_bytes
-from bulkhead.report import UNSAFE_JOURNAL, DiskReport, VolumeReport
+from bulkhead.report import LOW_MIN_FREE, UNSAFE_JOURNAL, DiskReport, VolumeReport
 
 _ADMISSION = "admissionregistration.k8s.io"
 _DISK_TROUBLES: dict[str, tuple[Level, Callable[[DiskReport], object]]] = {
     "Disk volumes cannot be made": (Level.FAIL, lambda disk: not disk.usable),
     "writes to unreserved volumes fail for want of room": (Level.FAIL, lambda disk: disk.volumes_short_of_room),
     "the disk is down to minFree, so new volumes wait": (Level.WARN, lambda disk: not disk.room_bytes),
+    LOW_MIN_FREE: (Level.WARN, lambda disk: disk.min_free_too_low),
     "over 90% of diskBudget is reserved": (Level.WARN, lambda disk: disk.reserved_bytes > 0.9 * disk.budget_bytes),
     "something still holds the volume of a pod that has ended": (Level.WARN, lambda disk: disk.held_volumes),
     "a volume's record is damaged": (Level.WARN, lambda disk: disk.damaged_volumes),
@@ -156,10 +157,7 @@ def uninstall(facts: Facts) -> Findings:
     if adopting:
         command = facts.session.kubectl("label", "namespaces", "-l", key := facts.session.key("adopt"), f"{key}-")
         yield Finding(Level.NOTE, f"Before one, stop adopting new pods in {some(adopting)}:", command)
-    if set_aside := facts.settings.get("SET_ASIDE"):
-        text = f"Each node would keep the {set_aside} that is set aside. Before one, give that back:"
-        yield Finding(Level.NOTE, text, facts.upgrade("setAside="))
-    if not (pods or claims or adopting or set_aside):
+    if not (pods or claims or adopting):
         yield Finding(Level.OK, "Nothing would be stranded.")
 
 

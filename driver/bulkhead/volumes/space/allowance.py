@@ -23,8 +23,6 @@ from bulkhead.volumes.store.index import Entry, Store
 
 log = logging.getLogger(__name__)
 
-IDLE_PERIOD = 2.0  # with no unreserved volume, for the set-aside file alone
-
 _CALL_TIMEOUT = 0.5  # while one volume hangs, the others must still be held to the room
 _MOVING_SECONDS = 1.0
 
@@ -58,6 +56,8 @@ class Allowances:
         usage = entry.backend.measure(os.fstatvfs(root), volume)
         space = self._ledger.note({entry.key: _taken(entry, usage, entry.occupied)})
         entry.backend.allow(volume, root, rules.allowance(usage, space))
+        if space.most_for_each < space.first_room:
+            self._reading_due = 0.0  # the room is divided, so the others' shares have shrunk
         self._mounted.set()
 
     def leave_alone(self) -> None:
@@ -68,10 +68,7 @@ class Allowances:
     def step(self) -> float:
         """Look at the disk as a whole, and read the volumes only if that has moved or it is time."""
         if not self._used and not any(entry.unreserved for entry in self._store.entries()):
-            if self._ledger.sets_aside:
-                with self._ledger.locked():
-                    self._ledger.settle()
-            self._mounted.wait(IDLE_PERIOD if self._ledger.sets_aside else None)
+            self._mounted.wait()
             self._mounted.clear()
             return 0
         now, figures = time.monotonic(), self._read_node()

@@ -2,21 +2,27 @@
 
 Every volume is allowed all the room that there is. An equal share each would not work: a quick writer spends its share
 between two readings, and would get ENOSPC on a disk that has room. So one writer stops at the floor, and several pass
-it by what they write until the next reading.
+it by what they write until the next reading. Only where that could be enough to reach kubelet's eviction threshold is
+the room divided after all.
 """
 
 import math
 from dataclasses import dataclass
+from fractions import Fraction
 
 from bulkhead.model import BLOCK, GIB, KIB, MIB, Usage
 
-# What every volume can hold while others have taken the node down to its floor. The extra is for the files' indexes.
+# By default kubelet evicts pods when less than 15% of its disk is free. It cannot see the volumes, so it picks others.
+CLEAR_OF_KUBELET = Fraction(16, 100)
+
+# What every volume can hold after others have taken all the shared room. The extra is for the files' indexes.
 FIRST_BYTES = 32 * MIB + 256 * KIB
 
 _FREE_INODES, _BYTES_AN_INODE_TAKES = 16384, 256
 _FAR_FROM_SHORT = 96 * MIB
 _FASTEST_WRITING = 8 * GIB  # a second, into the page cache
 _QUICKEST_LOOK, _QUICKEST_IDLE_LOOK, _SLOWEST_LOOK = 0.02, 0.1, 0.5
+_QUICKEST_SET_ASIDE_LOOK = 0.05
 _SECONDS_FOR_EACH_VOLUME, _SLOWEST_READING = 0.04, 20.0
 
 
@@ -30,6 +36,8 @@ class Space:
     owed: int = 0  # the part of `free` that volumes were promised or have accepted data for
     set_aside: int = 0
     preallocated: int = 0  # the part of `owed` that is files in unreserved volumes, which may never be written
+    on_kubelets_disk: bool = False
+    unreserved_volumes: int = 0
 
     @property
     def above_floor(self) -> int:
@@ -38,32 +46,75 @@ class Space:
 
     @property
     def room(self) -> int:
-        """For a reserved volume. What is set aside stays room when others take the disk below the floor."""
+        """For a reserved volume."""
         return self.set_aside + max(0, self.above_floor)
 
     @property
-    def above_half_floor(self) -> int:
-        """Preallocation counts only down to the floor, or two calls of `fallocate` would starve every other volume."""
-        return max(self.above_floor, min(0, self.above_floor + self.preallocated)) + self.floor // 2
+    def floor_is_too_low(self) -> bool:
+        """Whether volumes can take the node so near to kubelet's default threshold that it evicts pods."""
+        return self.on_kubelets_disk and self.floor < int(self.total * CLEAR_OF_KUBELET)
+
+    @property
+    def lowest_floor(self) -> int:
+        """Where the first bytes of unreserved volumes stop. It is below the floor only if that is a generous one."""
+        return max(self.floor // 2, self._clear_floor)
+
+    @property
+    def margin(self) -> int:
+        """With the default floor this is 1% of the disk, as is the way from that floor to kubelet's threshold."""
+        return self._clear_floor // 16
+
+    @property
+    def above_shared_floor(self) -> int:
+        """Past their first bytes, unreserved volumes stop at the floor, but at least a margin above the lowest one."""
+        return self.free - self.owed - self._shared_floor
+
+    @property
+    def set_aside_to_release(self) -> int:
+        """The set-aside file gives way to everything else on the node before the lowest floor is reached."""
+        return min(self.set_aside, max(0, self.lowest_floor + self.margin - (self.free - self.owed)))
 
     @property
     def shared_room(self) -> int:
-        """For unreserved volumes. Their data can land before the set-aside file has shrunk, and needs that margin."""
-        return self.room if self.above_half_floor >= 0 else 0
+        """For unreserved volumes. Their data can land before the set-aside file has shrunk, and needs space to."""
+        return self.set_aside + max(0, self.above_shared_floor) if self._above_lowest_floor >= 0 else 0
 
     @property
     def first_room(self) -> int:
         """For new unreserved volumes, and for the first bytes of each."""
-        return max(0, self.above_half_floor) + (self.set_aside if self.shared_room else 0)
+        return max(0, self._above_lowest_floor) + (self.set_aside if self.shared_room else 0)
+
+    @property
+    def most_for_each(self) -> int:
+        """What one unreserved volume may take before the next reading."""
+        could_reach_kubelet = self.first_room + self.margin < _FASTEST_WRITING * _QUICKEST_IDLE_LOOK
+        divided = self.on_kubelets_disk and could_reach_kubelet
+        return self.first_room // max(1, self.unreserved_volumes) if divided else self.first_room
+
+    @property
+    def _clear_floor(self) -> int:
+        """An admin who sets a floor below kubelet's default threshold is taken to have lowered that too."""
+        return min(self.floor, int(self.total * CLEAR_OF_KUBELET))
+
+    @property
+    def _shared_floor(self) -> int:
+        return max(self.floor, self.lowest_floor + self.margin)
+
+    @property
+    def _above_lowest_floor(self) -> int:
+        """Preallocation counts only down to the shared floor, or two calls of `fallocate` would starve every volume."""
+        above = self.above_shared_floor
+        return max(above, min(0, above + self.preallocated)) + self._shared_floor - self.lowest_floor
 
 
 def allowance(usage: Usage, space: Space, margins: int = 1) -> int:
     """The most that a volume may hold.
 
-    It is set one margin below the room. It is then left alone while it lies from two margins below the room to none.
+    It is set a little below the room, and is left alone while it lies between the values for 2 and for 0 `margins`.
     """
-    shared = space.shared_room - margins * min(space.shared_room // 128, 64 * MIB)
-    first = min(_first_bytes(usage), usage.used + space.first_room)
+    shared = min(space.shared_room, space.most_for_each)
+    shared -= margins * min(shared // 128, 64 * MIB)
+    first = min(_first_bytes(usage), usage.used + space.most_for_each)
     return min(usage.capacity, max(usage.used + shared, first)) // BLOCK * BLOCK
 
 
@@ -98,9 +149,15 @@ def seconds_to_next_look(space: Space, *, moving: bool) -> float:
     if moving:
         quickest, room = _QUICKEST_LOOK, space.shared_room
     else:
-        # Below the floor only first bytes can be taken, and below half of it nothing can.
+        # With no shared room only first bytes can be taken, and at the lowest floor nothing can.
         quickest, room = _QUICKEST_IDLE_LOOK, space.shared_room or space.first_room or math.inf
     return min(max(quickest, room / _FASTEST_WRITING), _SLOWEST_LOOK)
+
+
+def seconds_to_next_set_aside_look(space: Space) -> float:
+    """The next look must come before other programs could take the disk to kubelet's threshold."""
+    distance = space.free - space.owed - space.lowest_floor + space.margin
+    return min(max(_QUICKEST_SET_ASIDE_LOOK, distance / _FASTEST_WRITING), _SLOWEST_LOOK)
 
 
 def seconds_to_next_reading(volumes: int) -> float:

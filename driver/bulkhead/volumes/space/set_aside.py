@@ -1,84 +1,102 @@
-"""A file that holds disk space for volumes in advance, so that the node's image cache grows around it.
+"""A file that holds disk space for volumes in advance.
 
-An unreserved volume's allowance counts this space as room, and stays as it is while the driver is down. Nobody would
-then shrink the file as the volume fills. So while there are such volumes the file is only held open, with no name, and
-the kernel frees it if the driver dies. A symbolic link then takes its place, through which `doctor` can see it.
+It must shrink when anything else needs the space, and only a running driver can see to that. So the file has no name
+and is only held open, and the kernel frees it when the driver ends. A symbolic link in the data dir leads to it, for
+`doctor` and for anybody who wonders what holds the disk.
 """
 
-import contextlib
 import errno
+import fcntl
+import logging
 import os
 from pathlib import Path
 
 from bulkhead.linux import syscalls
+from bulkhead.linux.files import opened
+from bulkhead.quantity import format_bytes
+
+log = logging.getLogger(__name__)
 
 FILE_NAME = "set-aside"
+SETTING = "--set-aside (chart value setAside)"
+
+# Outside the driver's container the link names another process, which is unlikely to have a descriptor this high.
+_DESCRIPTOR = 1000
 
 
 def held_in(data_dir: Path) -> int:
-    """What a driver, running or not, holds there."""
+    """What the running driver holds there."""
     path = data_dir / FILE_NAME
     try:
         status = path.stat()
     except OSError:
         return 0
     # The link of a driver that has died can lead to any file of the process that got its id.
-    return 0 if path.is_symlink() and status.st_nlink else min(status.st_size, status.st_blocks * 512)
+    return 0 if path.is_symlink() and status.st_nlink else _held(status)
+
+
+def remove_link(data_dir: Path) -> None:
+    """Also removes the named file that release 0.2.0 left there."""
+    path = data_dir / FILE_NAME
+    if not path.is_symlink() and path.is_file():
+        os.truncate(path, 0)  # XFS frees a deleted file only some time later
+    if os.path.lexists(path):
+        path.unlink()
 
 
 class SetAside:
-    """Owns the file. Callers take turns; `size` can be read at any time, and is never more than is held."""
+    """Owns the file. Callers of `resize` take turns; `size` can be read at any time."""
 
     def __init__(self, data_dir: Path) -> None:
-        self._path = data_dir / FILE_NAME
+        self._link = data_dir / FILE_NAME
         self._file: int | None = None
-        self._is_named = True
-        self.size = 0
-        if self._path.is_file() and not self._path.is_symlink() and held_in(data_dir) == self._path.stat().st_size:
-            self._file = os.open(self._path, os.O_RDWR | os.O_NOFOLLOW)
-            self.size = os.fstat(self._file).st_size
-        elif os.path.lexists(self._path):
-            self._path.unlink()
+        self._length = 0  # as last set
+        self._is_linked = False
 
-    def resize(self, size: int, *, outlive_driver: bool) -> None:
+    @property
+    def size(self) -> int:
+        """Measured each time, since anybody on the node can truncate the file."""
+        return 0 if self._file is None else _held(os.fstat(self._file))
+
+    def resize(self, size: int) -> None:
         """A full disk leaves it smaller than asked."""
-        if self._file is not None and (size == 0 or (outlive_driver and not self._is_named)):
-            self._drop(self._file)  # a file that has lost its name cannot get one again
-        if size == 0:
-            return
         try:
             if self._file is None:
-                self._file, self._is_named = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600), True
-            if self._is_named and not outlive_driver:
-                self._path.unlink(missing_ok=True)
-                self._is_named = False
-                self._path.symlink_to(f"/proc/{os.getpid()}/fd/{self._file}")
-        except OSError as error:
-            _pass_if_full(error)
-        if self._file is not None and size != self.size:
+                with opened(self._link.parent, os.O_RDWR | os.O_TMPFILE) as file:
+                    self._file = fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, _DESCRIPTOR)
             self._set_length(self._file, size)
+            self._keep_linked(self._file)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise
 
     def _set_length(self, file: int, size: int) -> None:
-        if size > self.size:
-            try:
-                syscalls.fallocate(file, size, start=self.size)
-            except OSError as error:
-                os.ftruncate(file, self.size)
-                _pass_if_full(error)
-            else:
-                self.size = size
-        else:
-            self.size = size
+        status = os.fstat(file)
+        if not status.st_size == _held(status) == self._length:
+            change = f"{self._link} went from {format_bytes(self._length)} to {format_bytes(_held(status))}"
+            log.warning("%s, and is taken again as far as there is room; to free it, lower %s", change, SETTING)
+            os.ftruncate(file, 0)
+            self._length = 0
+        if size < self._length:
             os.ftruncate(file, size)
+        elif size > self._length:
+            try:
+                syscalls.fallocate(file, size, start=self._length)
+            except OSError:
+                os.ftruncate(file, self._length)
+                raise
+        self._length = size
 
-    def _drop(self, file: int) -> None:
-        self._file, self.size = None, 0
-        with contextlib.ExitStack() as stack:
-            stack.callback(os.close, file)
-            self._path.unlink(missing_ok=True)
-            os.ftruncate(file, 0)  # XFS frees a deleted file only some time after it is closed
+    def _keep_linked(self, file: int) -> None:
+        if self._link.is_symlink():
+            return
+        if self._is_linked:
+            log.warning("%s was deleted, which frees nothing; to free that space, lower %s", self._link, SETTING)
+        self._is_linked = False
+        remove_link(self._link.parent)
+        self._link.symlink_to(f"/proc/{os.getpid()}/fd/{file}")
+        self._is_linked = True
 
 
-def _pass_if_full(error: OSError) -> None:
-    if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        raise error
+def _held(status: os.stat_result) -> int:
+    return min(status.st_size, status.st_blocks * 512)
