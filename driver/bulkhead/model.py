@@ -13,6 +13,8 @@ BLOCK = 4 * KIB
 
 DEFAULT_DRIVER_NAME = "bulkhead.csi"
 
+NOT_MOUNTED = "the volume is no longer mounted there; replace the pod, unless the node has just restarted"
+
 Amount = int | Fraction  # bytes, or a share of the whole
 
 
@@ -265,7 +267,7 @@ class VolumeSource(Protocol):
     def usage(self, volumes: Sequence[Volume]) -> Mapping[str, Usage]:
         """Fresh counters by volume id. A volume that is unmounted, broken or hung is left out."""
 
-    def faults(self, volumes: Sequence[Volume]) -> Mapping[str, str]:
-        """By volume id, what is wrong with each mounted volume that is broken or hung. Dearer than `usage`."""
+    def faults(self, volumes: Sequence[Volume]) -> Mapping[tuple[str, str], str]:
+        """What is wrong, by volume id and target, which is empty for a claim with no pod. Dearer than `usage`."""
 
     def disk_room(self) -> DiskRoom: ...

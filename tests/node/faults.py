@@ -14,6 +14,7 @@ import time
 
 import grpc
 
+from bulkhead.backends.image.backend import ImageBackend
 from bulkhead.concurrency.timeouts import Timeouts
 from bulkhead.linux import programs, syscalls
 from bulkhead.linux.reaper import Reaper
@@ -33,6 +34,7 @@ _WRAPPED = [
     (programs, "run"),
 ]
 _OPERATIONS = ("publish", "unpublish", "create_claim", "delete_claim", "grow")
+_ROUTINES = ("measure", "fault", "traffic", "unwritten", "allow", "trim", "grow")
 
 _current = threading.local()
 
@@ -61,6 +63,21 @@ def release(driver):
 def slow_down_the_reaper(driver):
     """The blocks of each image that is deleted from now on stay taken for a second."""
     (driver.root / "slow-reaper").touch()
+
+
+def break_routine(driver, name, fault):
+    """From now on, a method of the Disk backend fails with an errno or hangs. With a `fault` of None it works again."""
+    file = driver.root / f"broken-{name}"
+    if fault is None:
+        file.unlink()
+    else:
+        file.with_suffix(".new").write_text(str(fault))
+        file.with_suffix(".new").rename(file)
+
+
+def attempts(driver, name):
+    """How often that method was called while it was broken."""
+    return (driver.root / f"attempts-{name}").stat().st_size if (driver.root / f"attempts-{name}").exists() else 0
 
 
 def past_recovery(call, code="ABORTED"):
@@ -92,6 +109,8 @@ def install(root):
         os.statvfs, os.fstatvfs = _without_id(os.statvfs), _without_id(os.fstatvfs)
     for module, name in _WRAPPED:
         setattr(module, name, _as_step(getattr(module, name), name, root))
+    for name in _ROUTINES:
+        setattr(ImageBackend, name, _breakable(getattr(ImageBackend, name), name, root))
     for name in _OPERATIONS:
         setattr(Manager, name, _as_operation(getattr(Manager, name), root))
 
@@ -112,6 +131,26 @@ def _with_the_callers_plan(run):
         return run(timeouts, key, planned, what)
 
     return wrapped
+
+
+def _breakable(method, name, root):
+    def wrapped(*arguments):
+        while (fault := _planned_break(root, name)) == HANG:
+            time.sleep(0.01)
+        if fault:
+            with (root / f"attempts-{name}").open("a") as attempts:
+                attempts.write(".")
+            raise OSError(int(fault), os.strerror(int(fault)))
+        return method(*arguments)
+
+    return wrapped
+
+
+def _planned_break(root, name):
+    try:
+        return (root / f"broken-{name}").read_text()
+    except FileNotFoundError:
+        return None
 
 
 def _without_id(statvfs):

@@ -16,6 +16,7 @@ SOURCES = {
     "usage": "bulkhead_volume_used_bytes",
     "faults": "bulkhead_volume_abnormal",
     "traffic": "bulkhead_volume_written_bytes",
+    "failure_counts": "bulkhead_volume_operation_failures",
     "disk_room": "bulkhead_disk_free_bytes",
     "memory_room": "bulkhead_memory_budget_bytes",
     "evictions": "bulkhead_evictions",
@@ -35,6 +36,9 @@ class Node:
 
     def traffic(self, volumes):
         return {each.id: Traffic(1, 1, 1, 1) for each in volumes}
+
+    def failure_counts(self):
+        return {"usage": 0}
 
     def peak(self, volume):
         return Peak(0, 0)

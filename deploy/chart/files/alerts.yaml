@@ -36,7 +36,7 @@ groups:
           severity: warning
         annotations:
           summary: Volume {{ $labels.volume }} of {{ $labels.namespace }}/{{ $labels.pod }} is abnormal.
-          description: It is broken or does not answer. The pod's VolumeAbnormal event gives the cause and the fix.
+          description: It is broken, unmounted or does not answer. The pod's VolumeAbnormal event gives the cause and the fix.
       - alert: BulkheadDiskBudgetNearlySpent
         expr: bulkhead_disk_reserved_bytes / bulkhead_disk_budget_bytes > 0.9
         for: 15m

@@ -54,7 +54,10 @@ class OwnMounts:
     def counters(self, label: str, path: Path | str) -> os.statvfs_result | None:
         """Those of the volume's mount at `path`. This is read often, so the usual case is one system call."""
         if (seen := self._seen.get(label)) and seen[1]:
-            counters = os.statvfs(path)
+            try:
+                counters = os.statvfs(path)
+            except FileNotFoundError:
+                return None
             if (counters.f_fsid, counters.f_blocks) == seen[1:]:
                 return counters
         with self.root(label, path) as root:

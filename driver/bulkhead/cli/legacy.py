@@ -18,6 +18,7 @@ from bulkhead.linux.loop_pool import LoopPool
 from bulkhead.metrics.series import ClusterFigures, Series
 from bulkhead.model import FsType, Kind, Medium, Spec, Usage, Volume
 from bulkhead.volumes.budget import Budget, Limits
+from bulkhead.volumes.failures import Failures
 from bulkhead.volumes.kubelet_dir import KubeletDir
 from bulkhead.volumes.lifecycle import VolumeLifecycle
 from bulkhead.volumes.manager import Manager
@@ -96,7 +97,8 @@ class Store(index.Store):
 class Lifecycle(VolumeLifecycle):
     def __init__(self, store: Store, budget: Budget, own_mounts: OwnMounts, loops: LoopPool) -> None:
         store.backends = backends(loops)
-        super().__init__(store, budget, own_mounts, Allowances(store, budget.ledger, own_mounts, Notices()), Notices())
+        allowances = Allowances(store, budget.ledger, own_mounts, Notices(), Failures(store))
+        super().__init__(store, budget, own_mounts, allowances, Notices())
 
 
 class Recovery(Reconciler):

@@ -34,7 +34,7 @@ def _volumes(stats: StatsReader) -> Iterator[VolumeReport]:
                 size_bytes=volume.spec.size,
                 peak_bytes=peak.used,
                 peak_inodes=peak.inodes_used,
-                fault=faults.get(volume.id),
+                fault=faults.get((volume.id, publication.target)),
                 unsafe_journal=volume.id in unsafe,
             )
             if pod := publication.pod:

@@ -73,6 +73,7 @@ class Series(Collector):
         yield from self._group("the volumes' usage", self._usage)
         yield from self._group("the volumes' health", self._health)
         yield from self._group("the volumes' I/O", self._traffic)
+        yield from self._group("failed operations", self._failed_operations)
         yield from self._group("the data dir's disk", self._disk)
         yield from self._group("the memory budget", self._memory)
         yield from self._group("eviction", self._eviction)
@@ -117,10 +118,17 @@ class Series(Collector):
     def _health(self) -> Iterator[Metric]:
         volumes = self._stats.volumes()
         faults = self._stats.faults(volumes)
-        meaning = "1 if the volume is broken or does not answer."
+        meaning = "1 if the volume is broken, does not answer, or is no longer mounted for its pod."
         family = GaugeMetricFamily("bulkhead_volume_abnormal", meaning, labels=_VOLUME_LABELS)
-        for labels, volume_id in _rows(volumes).items():
-            family.add_metric(labels, volume_id in faults)
+        for labels, place in _places(volumes).items():
+            family.add_metric(labels, place in faults)
+        yield family
+
+    def _failed_operations(self) -> Iterator[Metric]:
+        meaning = "Routine operations on a volume that failed or hung. The driver's log names the volume."
+        family = CounterMetricFamily("bulkhead_volume_operation_failures", meaning, labels=["operation"])
+        for operation, count in self._stats.failure_counts().items():
+            family.add_metric([operation], count)
         yield family
 
     def _traffic(self) -> Iterator[Metric]:
@@ -184,9 +192,13 @@ def _bytes(name: str, meaning: str, value: int) -> Metric:
 
 
 def _rows(volumes: Sequence[Volume]) -> dict[tuple[str, ...], str]:
-    """Volume ids by labels. A pod's successor can have the same for a moment; a series must not repeat, so it wins."""
+    return {labels: volume_id for labels, (volume_id, _) in _places(volumes).items()}
+
+
+def _places(volumes: Sequence[Volume]) -> dict[tuple[str, ...], tuple[str, str]]:
+    """Ids and targets by labels. A series must not repeat, so a pod's successor with the same labels wins."""
     return {
-        _labels(volume, publication): volume.id
+        _labels(volume, publication): (volume.id, publication.target)
         for volume in volumes
         for publication in volume.publications or [Publication("")]
     }

@@ -39,15 +39,15 @@ class Manager:
         self.notices = Notices()
         own_mounts, budget, targets = OwnMounts(), Budget(limits, store, kubelet), Targets(kubelet, data_dir)
         self.ledger = budget.ledger
-        self.allowances = Allowances(store, budget.ledger, own_mounts, self.notices)
-        self.trimmer = Trimmer(store, budget.ledger, own_mounts)
+        self.stats = StatsReader(store, budget, own_mounts)
+        self.allowances = Allowances(store, budget.ledger, own_mounts, self.notices, self.stats.failures)
+        self.trimmer = Trimmer(store, budget.ledger, own_mounts, self.stats.failures)
         lifecycle = VolumeLifecycle(store, budget, own_mounts, self.allowances, self.notices)
         self._inline = InlineVolumes(store, budget, lifecycle, own_mounts, targets)
         self._claims = Claims(store, budget, lifecycle, own_mounts, targets)
         self._growth = lifecycle.growth
         self._flags = lifecycle.flags
         self.promised: Callable[[], int] = int  # what scheduled pods have requested of the disk, and do not hold yet
-        self.stats = StatsReader(store, budget, own_mounts)
         self.reconciler = Reconciler(store, lifecycle, self._locks, own_mounts, kubelet)
         own_mounts.survey()
         if kubelet:

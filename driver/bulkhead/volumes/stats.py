@@ -4,18 +4,22 @@ import contextlib
 import functools
 import os
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
 from bulkhead.backends.own_mounts import OwnMounts
-from bulkhead.concurrency.timeouts import Timeouts, no_answer
+from bulkhead.concurrency.timeouts import Timeouts
 from bulkhead.errors import NotFound, NotPossible, Unavailable
-from bulkhead.model import DiskRoom, Ending, FsType, Kind, Peak, Traffic, Usage, Volume
+from bulkhead.model import NOT_MOUNTED, DiskRoom, Ending, FsType, Kind, Peak, Traffic, Usage, Volume
 from bulkhead.volumes.budget import Budget
+from bulkhead.volumes.failures import Failures, Operation, Runner
 from bulkhead.volumes.peaks import Peaks
 from bulkhead.volumes.store.index import Entry, Store
 from bulkhead.volumes.store.keys import key_for
+
+_T = TypeVar("_T")
 
 READ_TIMEOUT = 2
 SAMPLE_PERIOD = 10.0
@@ -47,6 +51,10 @@ class StatsReader:
         self._store = store
         self._budget = budget
         self._mounts = own_mounts
+        self.failures = Failures(store)
+        self._usage_runner = Runner(Operation.USAGE, self.failures, READ_TIMEOUT)
+        self._health_runner = Runner(Operation.HEALTH, self.failures, READ_TIMEOUT)
+        self._traffic_runner = Runner(Operation.TRAFFIC, self.failures, READ_TIMEOUT)
         self._timeouts = Timeouts(READ_TIMEOUT)
         self._peaks = Peaks(store.root)
         self._saving = threading.Lock()
@@ -55,7 +63,7 @@ class StatsReader:
         return [volume for entry in self._store.entries() if (volume := entry.finished)]
 
     def usage(self, volumes: Sequence[Volume]) -> Mapping[str, Usage]:
-        results = self._timeouts.run_all({volume.id: functools.partial(self._usage, volume) for volume in volumes})
+        results = self._read_all(self._usage_runner, self._usage, volumes)
         readings = {volume_id: result for volume_id, result in results.items() if isinstance(result, Usage)}
         self._peaks.note(readings)
         return readings
@@ -95,21 +103,28 @@ class StatsReader:
         with contextlib.suppress(OSError, Unavailable):
             self._timeouts.run("peaks", save, "the data dir")
 
-    def faults(self, volumes: Sequence[Volume]) -> Mapping[str, str]:
-        results = self._timeouts.run_all({volume.id: functools.partial(self._fault, volume) for volume in volumes})
-        found = {volume.id: results.get(volume.id, no_answer("the volume")) for volume in volumes}
-        return {volume_id: str(fault) for volume_id, fault in found.items() if fault}
+    def faults(self, volumes: Sequence[Volume]) -> Mapping[tuple[str, str], str]:
+        results = self._read_all(self._health_runner, self._faults, volumes)
+        found = {}
+        for volume in volumes:
+            result = results.get(volume.id, {})
+            for target in _targets(volume):
+                if fault := (str(result) if isinstance(result, Exception) else result.get(target)):
+                    found[volume.id, target] = fault
+        return found
 
     def traffic(self, volumes: Sequence[Volume]) -> Mapping[str, Traffic]:
-        entries = {volume.id: self._store.get(key_for(volume.id)) for volume in volumes}
-        calls = {key: functools.partial(entry.backend.traffic, entry.home) for key, entry in entries.items() if entry}
-        return {key: result for key, result in self._timeouts.run_all(calls).items() if isinstance(result, Traffic)}
+        results = self._read_all(self._traffic_runner, lambda entry: entry.backend.traffic(entry.home), volumes)
+        return {volume_id: result for volume_id, result in results.items() if isinstance(result, Traffic)}
 
     def unsafely_mounted(self, volumes: Sequence[Volume]) -> set[str]:
         """The ids of those that a pod uses, and whose fsynced files a crash could damage."""
-        used = (volume for volume in volumes if volume.publications and volume.spec.fs_type is FsType.EXT4)
+        used = [volume for volume in volumes if volume.publications and volume.spec.fs_type is FsType.EXT4]
         results = self._timeouts.run_all({volume.id: functools.partial(self._is_unsafe, volume) for volume in used})
         return {volume_id for volume_id, result in results.items() if result is True}
+
+    def failure_counts(self) -> Mapping[Operation, int]:
+        return self.failures.counts()
 
     def disk_room(self) -> DiskRoom:
         try:
@@ -140,48 +155,59 @@ class StatsReader:
     def stats(self, volume_id: str, path: str) -> Stats:
         key = key_for(volume_id)
         entry = self._store.get(key)
-        volume = entry.finished if entry else None
-        published = volume is not None and os.path.normpath(path) in (each.target for each in volume.publications)
+        volume, target = entry.finished if entry else None, os.path.normpath(path)
         not_found = NotFound("no such volume is published at that path; check the id and the path")
+        if volume and any(each.target == target for each in volume.publications):
+            usage = self.usage([volume]).get(volume_id)
+            fault = self.faults([volume]).get((volume_id, target)) or (None if usage else "its usage cannot be read")
+            return Stats(usage or Usage(volume.spec.size, 0, 0, volume.spec.inodes or 0, 0), fault)
         # A claim's record can lack a target that was published while the disk was full.
-        is_inline = volume is not None and volume.kind is Kind.INLINE
-        if not published and (is_inline or not path.startswith("/") or "\0" in path):
+        if (volume and volume.kind is Kind.INLINE) or not path.startswith("/") or "\0" in path:
             raise not_found
-        try:
-            stats = self._timeouts.run(
-                volume_id, lambda: self._stats(entry or self._store.unrecorded(Kind.INLINE, key), path), "the volume"
-            )
-            fault = "the volume is no longer mounted there; replace the pod"
-        except (Unavailable, OSError) as error:
-            stats, fault = None, str(error)
-        if stats:
-            if volume:
-                self._peaks.note({volume_id: stats.usage})
-            return stats
-        if volume is None or not published:
-            raise not_found
-        return Stats(Usage(volume.spec.size, 0, 0, volume.spec.inodes or 0, 0), fault)
+        with contextlib.suppress(Unavailable, OSError):
+            if stats := self._timeouts.run(path, lambda: self._unrecorded_stats(entry, key, path), "the volume"):
+                return stats
+        raise not_found
 
-    def _usage(self, volume: Volume) -> Usage | None:
-        entry = self._store.get(key_for(volume.id))
-        if entry is None or entry.volume is None:
-            return None
-        counters = self._mounts.counters(entry.home.label, entry.mount_path)
-        return entry.backend.measure(counters, entry.volume) if counters else None
+    def _read_all(
+        self, runner: Runner, read: Callable[[Entry], _T], volumes: Sequence[Volume]
+    ) -> dict[str, _T | Exception]:
+        """By volume id. One that is gone is left out."""
+        entries = {volume.id: self._store.get(key_for(volume.id)) for volume in volumes}
+        present = {volume_id: entry for volume_id, entry in entries.items() if entry and entry.finished}
+        results = runner.run_all({entry.key: functools.partial(read, entry) for entry in present.values()})
+        return {volume_id: results[entry.key] for volume_id, entry in present.items()}
+
+    def _usage(self, entry: Entry) -> Usage | None:
+        """A claim's pods can still use it when its own mount is gone."""
+        assert entry.volume
+        others = (each.target for each in entry.volume.publications) if entry.kind is Kind.CLAIM else ()
+        for path in (entry.mount_path, *others):
+            if counters := self._mounts.counters(entry.home.label, path):
+                return entry.backend.measure(counters, entry.volume)
+        return None
 
     def _tmpfs_usage(self, volume: Volume) -> Usage | None:
         """A tmpfs cannot hang, so this spares the hand-over to another thread, which costs more than the reading."""
         entry = self._store.get(key_for(volume.id))
         with contextlib.suppress(OSError):
-            if stats := entry and self._stats(entry, entry.mount_path):
-                self._peaks.note({volume.id: stats.usage})
-                return stats.usage
+            if entry and (usage := self._usage(entry)):
+                self._peaks.note({volume.id: usage})
+                return usage
         return None
 
-    def _fault(self, volume: Volume) -> str | None:
-        entry = self._store.get(key_for(volume.id))
-        stats = self._stats(entry, entry.mount_path) if entry and entry.finished else None
-        return stats.fault if stats else None
+    def _faults(self, entry: Entry) -> dict[str, str | None]:
+        """By target. A claim that no pod uses is mounted only once one has used it since the last reboot."""
+        assert entry.volume
+        found: dict[str, str | None] = {}
+        for target in _targets(entry.volume):
+            with self._mounts.root(entry.home.label, target or entry.mount_path) as root:
+                if root is not None:
+                    entry.backend.measure(os.fstatvfs(root), entry.volume)  # one that gives no reading is abnormal
+                    found[target] = entry.backend.fault(entry.home, entry.volume, root)
+                elif target:
+                    found[target] = NOT_MOUNTED
+        return found
 
     def _is_unsafe(self, volume: Volume) -> bool:
         if (entry := self._store.get(key_for(volume.id))) is None:
@@ -189,7 +215,8 @@ class StatsReader:
         with self._mounts.root(entry.home.label, entry.mount_path) as root:
             return root is not None and entry.backend.has_unsafe_journal(volume, root)
 
-    def _stats(self, entry: Entry, path: Path | str) -> Stats | None:
+    def _unrecorded_stats(self, entry: Entry | None, key: str, path: str) -> Stats | None:
+        entry = entry or self._store.unrecorded(Kind.INLINE, key)
         with self._mounts.root(entry.home.label, path) as root:
             if root is None:
                 return None
@@ -198,6 +225,10 @@ class StatsReader:
         if fault is None and entry.finished is None:
             fault = "the volume works, but its record is lost; it will not survive a reboot"
         return Stats(usage, fault)
+
+
+def _targets(volume: Volume) -> list[str]:
+    return [each.target for each in volume.publications] or [""]
 
 
 def is_held(entry: Entry) -> bool:

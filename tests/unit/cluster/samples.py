@@ -56,6 +56,7 @@ class Volumes:
         self.held = {}
         self.reads = []
         self.broken = {}
+        self.unreadable = set()
         self.room = room()
 
     def hold(self, volume, used, inodes_used=1):
@@ -66,10 +67,11 @@ class Volumes:
 
     def usage(self, volumes):
         self.reads += [volume.id for volume in volumes]
-        return {volume.id: self.held[volume.id][1] for volume in volumes}
+        return {volume.id: self.held[volume.id][1] for volume in volumes if volume.id not in self.unreadable}
 
     def faults(self, volumes):
-        return {volume.id: self.broken[volume.id] for volume in volumes if volume.id in self.broken}
+        broken = (volume for volume in volumes if volume.id in self.broken)
+        return {(each.id, use.target): self.broken[each.id] for each in broken for use in each.publications}
 
     def disk_room(self):
         return self.room

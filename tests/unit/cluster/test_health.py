@@ -4,7 +4,7 @@ import pytest
 
 from bulkhead.cluster.events import Events
 from bulkhead.cluster.health import HealthReporter
-from bulkhead.model import Kind, Publication
+from bulkhead.model import NOT_MOUNTED, Kind, Publication
 from tests.support.waiting import wait_until
 from tests.unit.cluster.samples import NODE, ref, volume
 
@@ -38,3 +38,19 @@ def test_each_pod_is_told_once_for_each_time_that_a_claim_breaks(api, server, vo
     assert told(["first", "second"], broken=True) == ["second"]
     assert told(["first", "second"], broken=False) == []
     assert told(["first", "second"], broken=True) == ["first", "second"]
+
+
+def test_a_missing_mount_is_reported_unless_a_reboot_or_an_unpublish_explains_it(api, server, volumes):
+    events = Events(api, "bulkhead.csi", NODE)
+    reporter = HealthReporter(volumes, events)
+    volumes.hold(volume(), 0)
+
+    def told_after(checks, *, mounted):
+        volumes.broken = {} if mounted else {"app-scratch": NOT_MOUNTED}
+        for _ in range(checks):
+            reporter.step()
+        events.send_queued(patience=0)
+        return len(server.events())
+
+    assert told_after(5, mounted=False) == told_after(3, mounted=True) == told_after(1, mounted=False) == 0
+    assert told_after(1, mounted=False) == told_after(3, mounted=False) == 1

@@ -291,3 +291,16 @@ def test_a_queued_event_outlasts_an_outage_under_one_name(start, server):
         events.send_queued(patience=0)
     failed, sent = server.events()
     assert failed == sent
+
+
+def test_a_volume_that_gives_no_reading_counts_with_its_last(start, server, volumes):
+    rig, other = start(pod(storage="100Mi")), volume("other")
+    volumes.hold(PLAIN, 60 * MIB)
+    volumes.hold(other, 0)
+    rig.run(2)
+    volumes.unreadable = {PLAIN.id}
+    rig.run(3 * SURVEY_SECONDS)
+    assert not server.sent("/eviction")
+    volumes.hold(other, 50 * MIB)
+    rig.run(2)
+    assert len(server.sent("/eviction")) == 1

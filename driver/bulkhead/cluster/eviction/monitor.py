@@ -47,6 +47,7 @@ class Monitor:
         self._at_risk: list[_Tenant] = []
         self._new: dict[str, float] = {}  # when each volume was published, until its pod is in the cache
         self._verdicts: dict[PodRef, rules.Verdict] = {}  # only those that are not clear
+        self._last_usage: dict[str, Usage] = {}
         self._alarms: dict[str, frozenset[fullness.Alarm]] = {}
 
     def published(self, volume: Volume) -> None:
@@ -59,10 +60,15 @@ class Monitor:
         at_risk = [volume for _, own in self._at_risk for volume in own]
         to_read = self._volumes.volumes() if survey else at_risk
         usage = self._volumes.usage(to_read) if to_read else {}
-        self._judge(usage)
+        # A volume that gives no reading has not become empty, so its last one stands.
+        known = {**self._last_usage, **usage}
+        self._last_usage = (
+            {volume.id: known[volume.id] for volume in to_read if volume.id in known} if survey else known
+        )
+        self._judge(self._last_usage)
         self._sound_alarms(to_read, usage)
         if survey:
-            self._survey(to_read, usage)
+            self._survey(to_read, self._last_usage)
         return _STEP_SECONDS * (2 if len(at_risk) > _MANY_VOLUMES else 1)
 
     def _regroup(self) -> None:

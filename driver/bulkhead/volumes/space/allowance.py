@@ -12,10 +12,10 @@ import time
 from dataclasses import dataclass
 
 from bulkhead.backends.own_mounts import OwnMounts
-from bulkhead.concurrency.timeouts import Timeouts
 from bulkhead.linux.page_cache import unwritten_bytes
 from bulkhead.model import Usage, Volume
 from bulkhead.quantity import format_bytes
+from bulkhead.volumes.failures import Failures, Operation, Runner
 from bulkhead.volumes.notices import Notices
 from bulkhead.volumes.space import rules
 from bulkhead.volumes.space.ledger import Ledger, Taken
@@ -24,6 +24,7 @@ from bulkhead.volumes.store.index import Entry, Store
 log = logging.getLogger(__name__)
 
 _CALL_TIMEOUT = 0.5  # while one volume hangs, the others must still be held to the room
+_LONGEST_CALL = 2.0
 _MOVING_SECONDS = 1.0
 
 
@@ -38,12 +39,15 @@ class _Reading:
 class Allowances:
     """Owns every unreserved volume's allowance. One thread calls `step`; it takes no volume's lock."""
 
-    def __init__(self, store: Store, ledger: Ledger, own_mounts: OwnMounts, notices: Notices) -> None:
+    def __init__(
+        self, store: Store, ledger: Ledger, own_mounts: OwnMounts, notices: Notices, failures: Failures
+    ) -> None:
         self._store = store
         self._ledger = ledger
         self._mounts = own_mounts
         self._notices = notices
-        self._timeouts = Timeouts(_CALL_TIMEOUT)
+        self._reader = Runner(Operation.ALLOWANCE_READING, failures, _CALL_TIMEOUT, patience=_LONGEST_CALL)
+        self._setter = Runner(Operation.ALLOWANCE, failures, _CALL_TIMEOUT, patience=_LONGEST_CALL)
         self._mounted = threading.Event()
         self._setting = threading.Lock()
         self._space = rules.Space(0, 0, 0)
@@ -87,25 +91,22 @@ class Allowances:
 
     def _adjust(self) -> None:
         entries = [entry for entry in self._store.entries() if entry.unreserved and entry.finished]
-        results = self._timeouts.run_all({entry.key: functools.partial(self._read, entry) for entry in entries})
+        results = self._reader.run_all({entry.key: functools.partial(self._read, entry) for entry in entries})
         readings = {key: result for key, result in results.items() if isinstance(result, _Reading)}
         self._space = space = self._ledger.note({key: reading.taken for key, reading in readings.items()})
         due = {key: reading for key, reading in readings.items() if rules.needs_new_allowance(reading.usage, space)}
-        results = self._timeouts.run_all({key: functools.partial(self._allow, due[key], space) for key in due})
+        self._setter.run_all({key: functools.partial(self._allow, due[key], space) for key in due})
         self._report(readings, space, unread={entry.key for entry in entries} - readings.keys())
         used = {key: reading.usage.used for key, reading in readings.items()}
         if used != self._used:
             self._used, self._moving_until = used, time.monotonic() + _MOVING_SECONDS
-        for key, error in results.items():
-            if isinstance(error, Exception) and (entry := self._store.get(key)) and entry.finished:
-                raise error
 
     def _read(self, entry: Entry) -> _Reading | None:
         if (volume := entry.volume) is None or volume.growth:
             return None
         # What it occupies is read first, so data that is written meanwhile counts twice, and never not at all.
         occupied = entry.occupied
-        if (counters := self._mounts.counters(entry.home.label, volume.publications[0].target)) is None:
+        if (counters := self._mounts.counters(entry.home.label, entry.mount_path)) is None:
             return None
         usage = entry.backend.measure(counters, volume)
         return _Reading(entry, volume, usage, _taken(entry, usage, occupied))

@@ -10,8 +10,8 @@ import time
 from dataclasses import dataclass
 
 from bulkhead.backends.own_mounts import OwnMounts
-from bulkhead.concurrency.timeouts import Timeouts
 from bulkhead.model import MIB
+from bulkhead.volumes.failures import Failures, Operation, Runner
 from bulkhead.volumes.space.ledger import Ledger
 from bulkhead.volumes.store.index import Entry, Store
 
@@ -19,6 +19,7 @@ PERIOD = 3.0
 
 _WORTH_TRIMMING = 32 * MIB  # more than a journal and bitmaps
 _LONGEST_PAUSE = 600.0
+_LONGEST_TRIM = 60.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,11 +32,11 @@ class _Attempt:
 class Trimmer:
     """One thread calls `step`. It takes no volume's lock."""
 
-    def __init__(self, store: Store, ledger: Ledger, own_mounts: OwnMounts) -> None:
+    def __init__(self, store: Store, ledger: Ledger, own_mounts: OwnMounts, failures: Failures) -> None:
         self._store = store
         self._ledger = ledger
         self._mounts = own_mounts
-        self._timeouts = Timeouts(PERIOD)
+        self._runner = Runner(Operation.TRIM, failures, PERIOD, patience=_LONGEST_TRIM)
         self._attempts: dict[str, _Attempt] = {}
 
     def step(self) -> float:
@@ -54,7 +55,7 @@ class Trimmer:
             else:
                 pause = PERIOD
             self._attempts[key], due[key] = _Attempt(taken.surplus, pause, now), functools.partial(self._trim, entry)
-        self._timeouts.run_all(due)  # a volume that fails is reported as abnormal
+        self._runner.run_all(due)
         return PERIOD
 
     def _trim(self, entry: Entry) -> None:
