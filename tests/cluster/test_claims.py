@@ -145,29 +145,68 @@ def test_claims_are_served_without_capacity_tracking(driver, namespace):
     assert not capacities(driver)
 
 
-def test_claims_grow_by_their_storage_request(request, driver, namespace, scratch):
+@pytest.fixture
+def growing(request, driver, scratch):
     claims = {"storageClasses": {"xfs": {"parameters": {"csi.storage.k8s.io/fstype": "xfs"}}}}
     if driver.cluster.is_lab:
         images.wrap_program(outside_program("csi-resizer"), "localhost/csi-resizer:test", scratch / "resizer.tar")
         request.getfixturevalue("lab").load_image(scratch / "resizer.tar")
+        (scratch / "resizer.tar").unlink()
         claims["resizer"] = {"image": {"repository": "localhost/csi-resizer", "tag": "test"}}
     driver.configure(driver.values | {"claims": driver.values["claims"] | claims, "growth": {"enabled": True}})
-    sizes = {"memory": (16, 48), "xfs": (300, 400)}
-    volumes = {name: ephemeral(f"bulkhead-{name}", f"{first}Mi") for name, (first, _) in sizes.items()}
-    pod, scope = namespace.create_pod("app", volumes).wait_running(), f"--namespace={namespace.name}"
-    for name, (_, size) in sizes.items():
-        patch = json.dumps({"spec": {"resources": {"requests": {"storage": f"{size}Mi"}}}})
-        driver.cluster.kubectl("patch", "pvc", scope, f"app-{name}", f"--patch={patch}")
+    return driver
 
+
+def ask_for(namespace, name, size):
+    patch = json.dumps({"spec": {"resources": {"requests": {"storage": size}}}})
+    namespace.cluster.kubectl("patch", "pvc", f"--namespace={namespace.name}", name, f"--patch={patch}")
+
+
+def touch(pod):
+    """Kubelet looks at a pod's claims once a minute, or when the pod changes."""
+    annotation = f"test/now={time.time()}"
+    return pod.cluster.kubectl("annotate", "pod", f"--namespace={pod.namespace}", pod.name, "--overwrite", annotation)
+
+
+def wait_until_grown(namespace, pod, name, size):
     def grown():
-        # Kubelet looks at a pod's claims once a minute, or when the pod changes.
-        driver.cluster.kubectl("annotate", "pod", scope, "app", "--overwrite", f"test/now={time.time()}")
-        found = {name: namespace.get("pvc", f"app-{name}")["status"]["capacity"]["storage"] for name in sizes}
-        assert found == {name: f"{size}Mi" for name, (_, size) in sizes.items()}
+        touch(pod)
+        assert namespace.get("pvc", name)["status"]["capacity"]["storage"] == size
         return True
 
-    eventually(grown, "the claims to grow", interval=1)
+    eventually(grown, f"{name} to grow", interval=1)
+
+
+def test_claims_grow_by_their_storage_request(growing, namespace):
+    sizes = {"memory": (16, 48), "xfs": (300, 400)}
+    volumes = {name: ephemeral(f"bulkhead-{name}", f"{first}Mi") for name, (first, _) in sizes.items()}
+    pod = namespace.create_pod("app", volumes).wait_running()
     for name, (_, size) in sizes.items():
+        ask_for(namespace, f"app-{name}", f"{size}Mi")
+    for name, (_, size) in sizes.items():
+        wait_until_grown(namespace, pod, f"app-{name}", f"{size}Mi")
         assert 0.97 * size * MIB <= pod.fill(f"/{name}") <= size * MIB
-    log = driver.cluster.kubectl("logs", f"--namespace={driver.namespace}", "deployment/bulkhead-resizer").stdout
+    log = growing.cluster.kubectl("logs", f"--namespace={growing.namespace}", "deployment/bulkhead-resizer").stdout
     assert "forbidden" not in log
+
+
+@pytest.mark.parametrize("lowered", ["under its pod", "while a new pod waits"])
+def test_a_claim_that_asked_for_far_too_much_recovers_when_its_request_is_lowered(growing, namespace, lowered):
+    namespace.apply(claim("bulkhead-xfs", "300Mi"))
+    volumes = {"data": {"persistentVolumeClaim": {"claimName": "data"}}}
+    pod = namespace.create_pod("first", volumes).wait_running()
+    pod.sh("echo kept >/data/file")
+    ask_for(namespace, "data", "200Gi")
+    eventually(lambda: touch(pod) and pod.events("VolumeNotGrown"), "the refusal", interval=1)
+    pod.wait_for_event("VolumeResizeFailed", "can never fit")
+    if lowered == "while a new pod waits":
+        pod.delete()
+        pod = namespace.create_pod("second", volumes)
+        pod.wait_for_event("FailedMount", "ask for less")
+    ask_for(namespace, "data", "400Mi")
+    wait_until_grown(namespace, pod, "data", "400Mi")
+    assert pod.wait_running().sh("cat /data/file") == "kept"
+    assert pod.fill("/data") > 0.97 * 400 * MIB
+    pod.delete()
+    namespace.cluster.kubectl("delete", "pvc", f"--namespace={namespace.name}", "data")
+    growing.wait_until_empty()

@@ -34,7 +34,7 @@ _WRAPPED = [
     (programs, "run"),
 ]
 _OPERATIONS = ("publish", "unpublish", "create_claim", "delete_claim", "grow")
-_ROUTINES = ("measure", "fault", "traffic", "unwritten", "allow", "trim", "grow")
+_ROUTINES = ("measure", "fault", "traffic", "unwritten", "allow", "trim", "grow", "undo_growth")
 
 _current = threading.local()
 

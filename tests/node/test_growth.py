@@ -204,7 +204,7 @@ def test_a_read_only_inline_volume_grows_and_stays_read_only(driver, api):
 
 def test_nothing_grows_unless_the_admin_allows_it(make_driver):
     volume = Claim(make_driver("--controller").start(), "tmpfs").create().in_pod().publish()
-    with refused("FAILED_PRECONDITION", "growth.enabled"):
+    with refused("OUT_OF_RANGE", "growth.enabled"):
         volume.expand(GIB)
     assert available(volume.target) == SMALL["tmpfs"]
 
@@ -229,6 +229,11 @@ def test_a_bad_request_gets_one_event_and_a_good_one_still_works(make_driver, ap
     api.annotate(volume, text, memory="1Gi")
     api.answer_to(volume, lambda: api.annotate(volume, " scratch = 16Mi ,\n"))
     assert [reason for reason, _ in api.answers(volume)] == ["VolumeNotGrown", "VolumeGrown"]
+
+
+def test_a_refused_size_in_another_spelling_is_answered_again(driver, api):
+    volume = inline(driver, "tmpfs").publish()
+    assert [api.ask(volume, size)[0] for size in ("4Mi", "4096Ki")] == ["VolumeNotGrown"] * 2
 
 
 def test_a_pod_that_is_made_with_the_annotation_grows_once_it_has_its_volume(driver, api):

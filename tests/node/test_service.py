@@ -274,3 +274,24 @@ def test_the_registration_socket_is_made_anew_after_a_setback(driver, setback):
     wait_until(is_new, "the socket is new")
     with registrar(driver) as stub:
         assert stub.GetInfo(registration.InfoRequest(), wait_for_ready=True, timeout=30).name == "bulkhead.csi"
+
+
+@pytest.mark.parametrize(
+    "data", [b"\xff\xff\xff", b"\x0a\x7fshort", b"\x0a\x02\xc3\x28"], ids=["junk", "cut", "not UTF-8"]
+)
+def test_a_malformed_message_is_refused_with_one_line_in_the_log(driver, data):
+    calls = {
+        driver.socket: ["csi.v1.Node/NodePublishVolume", "csi.v1.Controller/CreateVolume"],
+        next((driver.kubelet_dir / "plugins_registry").iterdir()): [
+            "pluginregistration.Registration/NotifyRegistrationStatus"
+        ],
+    }
+    for socket, methods in calls.items():
+        with grpc.insecure_channel(f"unix:{socket}") as channel:
+            for method in methods:
+                before = driver.log
+                # In the registration's message, the text is the second field.
+                with refused("INVALID_ARGUMENT", "not a well-formed message"):
+                    channel.unary_unary(f"/{method}")(data.replace(b"\x0a", b"\x12") if "Notify" in method else data)
+                (line,) = driver.log.removeprefix(before).splitlines()
+                assert f"{method.partition('/')[2]} INVALID_ARGUMENT" in line

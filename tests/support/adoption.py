@@ -142,6 +142,7 @@ SIZES = [
     Case("sizeLimit first", pod(TWO, containers=[container("main", "3Gi")]), {"tmp": "3Gi", "cache": "1Gi"}, TWO_GI),
     Case("the namespace's default", pod(TWO), {"tmp": "2Gi", "cache": "1Gi"}, TWO_GI),
     Case("a limit of 0", pod(containers=[container("main", "0")]), {"tmp": "2Gi"}, TWO_GI),
+    Case("a pod-level limit of memory", pod(resources={"limits": {"memory": "1Gi"}}), TMP),
     Case("a tiny limit", pod(containers=[container("main", "1Ki")]), {"tmp": "1Mi"}),
     Case("huge limits", pod(containers=[container("a", "7Ei"), container("b", "7Ei")]), {"tmp": "4096Gi"}),
     Case(
@@ -253,3 +254,10 @@ PODS = [
 
 CASES = [*LABELS, *SIZES, *VOLUMES, *DRAINING, *PODS]
 RUNTIME_CLASSES = sorted({case.pod["spec"].get("runtimeClassName") for case in CASES} - {None})
+
+# Only newer API servers than the lab's accept such a pod.
+POD_LEVEL_LIMIT = Case(
+    "a pod-level limit",
+    pod(TWO, containers=[container("main", "1Gi")], resources={"limits": {"ephemeral-storage": "3Gi"}}),
+    {"tmp": "3Gi", "cache": "1Gi"},
+)

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 import yaml
 
-from tests.support.adoption import CASES, Case, as_adopted, pod
+from tests.support.adoption import CASES, POD_LEVEL_LIMIT, Case, as_adopted, pod
 from tests.support.chart import DEPLOY
 from tests.support.needs import need
 
@@ -52,6 +52,10 @@ def test_every_case_comes_out_as_with_the_charts_policy(results):
 def test_an_adopted_pod_comes_out_of_a_second_run_unchanged(tmp_path):
     cases = [Case(case.name, as_adopted(case), {}, case.namespace) for case in CASES if case.expected][::5]
     assert through_kyverno(tmp_path, POLICY, cases) == [case.pod for case in cases]
+
+
+def test_a_pod_level_limit_gives_the_size(tmp_path):
+    assert through_kyverno(tmp_path, POLICY, [POD_LEVEL_LIMIT]) == [as_adopted(POD_LEVEL_LIMIT)]
 
 
 def test_a_workloads_template_is_left_alone(tmp_path):

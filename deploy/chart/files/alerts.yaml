@@ -13,8 +13,7 @@ groups:
           description: >-
             Writes will fail with ENOSPC. Have the pod delete files, or raise the volume's size. With growth.enabled,
             an inline volume grows by
-            `kubectl annotate --overwrite pod -n {{ $labels.namespace }} {{ $labels.pod }}
-            bulkhead.csi/grow={{ $labels.volume }}=SIZE`,
+            `kubectl bulkhead grow {{ $labels.pod }} {{ $labels.volume }} SIZE -n {{ $labels.namespace }}`,
             and a claim by its storage request.
       - alert: BulkheadVolumeNearlyOutOfInodes
         expr: bulkhead_volume_inodes_used / bulkhead_volume_inodes > 0.9
@@ -27,8 +26,7 @@ groups:
             has used {{ $value | humanizePercentage }} of its inodes.
           description: >-
             New files will fail with ENOSPC. Raise the attribute `inodes`, or the size. With growth.enabled, an inline
-            volume grows by `kubectl annotate --overwrite pod -n {{ $labels.namespace }} {{ $labels.pod }}
-            bulkhead.csi/grow={{ $labels.volume }}=SIZE`.
+            volume grows by `kubectl bulkhead grow {{ $labels.pod }} {{ $labels.volume }} SIZE -n {{ $labels.namespace }}`.
       - alert: BulkheadVolumeAbnormal
         expr: bulkhead_volume_abnormal == 1
         for: 2m

@@ -119,9 +119,11 @@ spec:
     # What each init container's limit adds to those after it.
     - name: sidecarLimits
       expression: "variables.inits.map(c, c.?restartPolicy.orValue('') == 'Always' ? variables.limits[c.name] : 0.0)"
-    # As kubelet has it: the most that the containers running at one time may use.
+    # As kubelet has it: the pod's own limit, or else the most that the containers running at one time may use.
     - name: podLimit
       expression: |-
+        object.spec.?resources.?limits[?'ephemeral-storage'].hasValue() ?
+        quantity(string(object.spec.resources.limits['ephemeral-storage'])).asApproximateFloat() :
         ([(object.spec.containers.map(c, variables.limits[c.name]) + variables.sidecarLimits).sum()] +
           variables.inits.transformList(index, c,
             ([variables.limits[c.name]] + variables.sidecarLimits.transformList(before, limit, before < index, limit)).sum())

@@ -184,9 +184,11 @@ def _annotated(namespace: Metadata, key: str) -> float | None:
 
 
 def _pod_limit(spec: PodSpec) -> float:
-    def limit(container: Container) -> float:
-        return _bytes(text) if (text := container.resources.limits.get("ephemeral-storage")) else 0.0
+    def limit(holder: Container | PodSpec) -> float:
+        return _bytes(text) if (text := holder.resources.limits.get("ephemeral-storage")) else 0.0
 
+    if "ephemeral-storage" in spec.resources.limits:
+        return limit(spec)
     sidecars = most = 0.0
     for container in spec.init_containers:
         most = max(most, sidecars + limit(container))

@@ -23,7 +23,6 @@ from bulkhead.quantity import format_bytes, quantity_bytes
 from bulkhead.volumes.request.values import SIZE, SIZE_IN_BYTES, round_up
 
 _POLL = 0.3
-_NOTICED = 1.5  # by when the driver has seen a change of the annotation
 _MOST_CONFLICTS = 5
 
 
@@ -99,11 +98,7 @@ def _grow(request: _Request, seconds: float) -> tuple[Result, str]:
         return Result.REFUSED, f"{subject} has {format_bytes(present)}, and never shrinks; give the whole new size."
     if present == request.size or (present is None and _has_that_size(request, last)):
         return Result.UNCHANGED, f"{subject} already has {wanted}."
-    if _sizes_asked(request, request.pod).get(request.volume) == request.size:
-        # The driver answers each request once. Withdrawn and made anew, it is tried again, and answered as of now.
-        _annotate(request, None)
-        time.sleep(_NOTICED)
-    _annotate(request, request.size)
+    _annotate(request)
     return _wait(request, lambda name: name not in earlier, seconds)
 
 
@@ -160,15 +155,18 @@ def _sizes_asked(request: _Request, pod: Pod) -> dict[str, int]:
     return {name: round_up(quantity_bytes(size) or 0) for name, size in _entries(request, pod).items()}
 
 
-def _annotate(request: _Request, size: int | None) -> None:
-    """Sets or removes this volume's entry, and keeps the others, also those that somebody writes meanwhile."""
+def _annotate(request: _Request) -> None:
+    """Sets this volume's entry in one write, and keeps the others, also those that somebody writes meanwhile."""
     session, metadata = request.session, request.pod.metadata
     for tries_left in reversed(range(_MOST_CONFLICTS)):
         pod = read_pod(session.api, metadata.namespace, metadata.name)
-        entries = _entries(request, pod) | {request.volume: _spelled(size) if size else ""}
-        text = ",".join(f"{name}={value}" for name, value in entries.items() if value)
+        entries = _entries(request, pod)
+        # The driver answers each request once, so one that is there already is made anew by another spelling.
+        spellings = (_spelled(request.size), f"{request.size // KIB}Ki", str(request.size))
+        entries[request.volume] = next(each for each in spellings if each != entries.get(request.volume))
+        text = ",".join(f"{name}={value}" for name, value in entries.items())
         expected = {"uid": metadata.uid, "resourceVersion": pod.metadata.resource_version}
-        patch = {"metadata": expected | {"annotations": {session.key("grow"): text or None}}}
+        patch = {"metadata": expected | {"annotations": {session.key("grow"): text}}}
         try:
             return session.api.merge(Resource("pods", metadata.namespace, metadata.name), patch)
         except ApiFailure as error:

@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from typing import Any
 
 import grpc
+from google.protobuf.message import DecodeError
 from grpc import StatusCode
 
 from bulkhead import errors
@@ -65,10 +66,11 @@ class Reporting(grpc.ServerInterceptor):
         return self._handlers[path]
 
     def _reporting(self, handler: Any, method: str) -> Any:
-        def serve(request: Any, context: grpc.ServicerContext) -> Any:
-            started = time.perf_counter()
+        def serve(data: bytes, context: grpc.ServicerContext) -> Any:
+            started, request = time.perf_counter(), None
             unpublished.set(None)
             try:
+                request = _decode(handler.request_deserializer, data)  # gRPC would log a traceback
                 reply = handler.unary_unary(request, context)
             except Exception as error:
                 code, message = status_of(error)
@@ -77,7 +79,7 @@ class Reporting(grpc.ServerInterceptor):
             self._report(method, request, StatusCode.OK, started)
             return reply
 
-        return grpc.unary_unary_rpc_method_handler(serve, handler.request_deserializer, handler.response_serializer)
+        return grpc.unary_unary_rpc_method_handler(serve, None, handler.response_serializer)
 
     def _report(
         self,
@@ -93,6 +95,13 @@ class Reporting(grpc.ServerInterceptor):
         level = logging.INFO if code is StatusCode.OK else logging.WARNING
         details = _subject(request) + _ending(unpublished.get()) + (f": {message}" if message else "")
         log.log(level, "%s %s %.1fms%s", method, code.name, seconds * 1000, details, exc_info=bug)
+
+
+def _decode(deserializer: Callable[[bytes], Any], data: bytes) -> Any:
+    try:
+        return deserializer(data)
+    except DecodeError:
+        raise errors.InvalidRequest("the request is not a well-formed message of this call; mend the client") from None
 
 
 def _subject(request: Any) -> str:

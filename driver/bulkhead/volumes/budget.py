@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import psutil
 
-from bulkhead.errors import NoRoom
+from bulkhead.errors import BulkheadError, NoRoom, OutOfRange
 from bulkhead.model import GIB, MIB, Amount, DiskRoom, Kind, Medium, Volume, resolve
 from bulkhead.quantity import format_bytes
 from bulkhead.volumes.charges import IMAGE_PER_CHARGE
@@ -90,6 +90,8 @@ class Budget:
                 self._check_unreserved(grown, more, self.ledger.settle())
             elif entry.medium is Medium.DISK:
                 space, more = self.ledger.settle(), (grown.image_size or 0) - (volume.image_size or 0)
+                _check_whole_budget(grown, resolve(self.limits.disk_budget, space.total), OutOfRange)
+                _check_whole_disk(grown, grown.image_size or 0, space, OutOfRange)
                 self._check_reserved(grown, more, space, own=volume.charge)
                 left = resolve(self.limits.disk_budget, space.total) - self._reserved(Medium.DISK)
                 if grown.charge - volume.charge + promised > left or more + promised * IMAGE_PER_CHARGE > space.room:
@@ -99,6 +101,7 @@ class Budget:
                     )
             elif grown.charge:
                 budget, reserved = self.memory_room()
+                _check_whole_budget(grown, budget, OutOfRange)
                 _check_budget(grown, budget, reserved - volume.charge)
             self._store.index(growing)
             if entry.medium is Medium.DISK and self.limits.set_aside:
@@ -144,16 +147,11 @@ class Budget:
     def _check_reserved(self, volume: Volume, footprint: int, space: Space, own: int = 0) -> None:
         """`own` is what the volume is charged already."""
         _check_budget(volume, resolve(self.limits.disk_budget, space.total), self._reserved(Medium.DISK) - own)
-        size, must_stay = format_bytes(volume.spec.size), f"{format_bytes(space.floor)} must stay free ({_MIN_FREE})"
-        if footprint > space.total - space.floor:
-            raise NoRoom(
-                f"no room on the node's disk for {size}, and it can never fit: it needs {format_bytes(footprint)}, "
-                f"the disk has {format_bytes(space.total)} in all and {must_stay}; ask for less"
-            )
+        _check_whole_disk(volume, footprint, space, NoRoom)
         if footprint > space.room:
             raise _DiskTooFull(
-                f"no room on the node's disk for {size}: it needs {format_bytes(footprint)}, "
-                f"{_free(space)} and {must_stay}, "
+                f"no room on the node's disk for {format_bytes(volume.spec.size)}: it needs {format_bytes(footprint)}, "
+                f"{_free(space)} and {_must_stay(space)}, "
                 f"so {format_bytes(space.room)} is left; {room_hint(self.limits)}"
             )
 
@@ -193,6 +191,10 @@ def _free(space: Space) -> str:
     return f"{format_bytes(space.free)} is free{promised}"
 
 
+def _must_stay(space: Space) -> str:
+    return f"{format_bytes(space.floor)} must stay free ({_MIN_FREE})"
+
+
 def room_hint(limits: Limits) -> str:
     return IMAGE_CACHE_HINT if limits.set_aside else f"{IMAGE_CACHE_HINT}; {SET_ASIDE_HINT}"
 
@@ -203,15 +205,30 @@ def physical_memory() -> int:
     return total
 
 
+def _check_whole_disk(volume: Volume, footprint: int, space: Space, refusal: type[BulkheadError]) -> None:
+    """A new volume is refused with `NoRoom`, since it may fit another node. One that grows cannot move."""
+    if footprint > space.total - space.floor:
+        raise refusal(
+            f"no room on the node's disk for {format_bytes(volume.spec.size)}, and it can never fit: "
+            f"it needs {format_bytes(footprint)}, the disk has {format_bytes(space.total)} in all "
+            f"and {_must_stay(space)}; ask for less"
+        )
+
+
+def _check_whole_budget(volume: Volume, budget: int, refusal: type[BulkheadError]) -> None:
+    if volume.charge > budget:
+        raise refusal(
+            f"no room in the node's budget for {format_bytes(volume.spec.size)}, and it can never fit: "
+            f"it is charged {format_bytes(volume.charge)}, and the whole budget is {format_bytes(budget)}; "
+            f"ask for less, or have {_BUDGET_SETTINGS[volume.spec.medium]} raised"
+        )
+
+
 def _check_budget(volume: Volume, budget: int, reserved: int) -> None:
     if reserved + volume.charge <= budget:
         return
+    _check_whole_budget(volume, budget, NoRoom)
     setting, size, charge = _BUDGET_SETTINGS[volume.spec.medium], format_bytes(volume.spec.size), volume.charge
-    if charge > budget:
-        raise NoRoom(
-            f"no room in the node's budget for {size}, and it can never fit: it is charged {format_bytes(charge)}, "
-            f"and the whole budget is {format_bytes(budget)}; ask for less, or have {setting} raised"
-        )
     raise NoRoom(
         f"no room in the node's budget for {size}: it is charged {format_bytes(charge)}, and "
         f"{format_bytes(max(0, budget - reserved))} of {format_bytes(budget)} is left; "

@@ -25,6 +25,9 @@ from bulkhead.volumes.store.index import Entry, Store
 
 log = logging.getLogger(__name__)
 
+# Between the tries of a growth that keeps failing. Each one lifts the volume's limits on I/O for a moment.
+LONGEST_PAUSE = 600.0
+
 GROWTH_IS_OFF = "growth is off on this node; have --allow-growth (chart value growth.enabled) turned on"
 
 

@@ -10,6 +10,7 @@ from bulkhead.concurrency.keyed_lock import KeyedLock
 from bulkhead.errors import InvalidRequest, NotFound, OutOfRange
 from bulkhead.model import Asked, ClaimRequest, Ending, Kind, Medium, PodAdvisor, PublishRequest, Volume
 from bulkhead.volumes.budget import Budget, Limits
+from bulkhead.volumes.claim_growth import ClaimGrowth
 from bulkhead.volumes.claims import Claims
 from bulkhead.volumes.health import DataDirHealth
 from bulkhead.volumes.inline import InlineVolumes
@@ -46,6 +47,7 @@ class Manager:
         self._inline = InlineVolumes(store, budget, lifecycle, own_mounts, targets)
         self._claims = Claims(store, budget, lifecycle, own_mounts, targets)
         self._growth = lifecycle.growth
+        self._claim_growth = ClaimGrowth(self.grow, self.notices)
         self._flags = lifecycle.flags
         self.promised: Callable[[], int] = int  # what scheduled pods have requested of the disk, and do not hold yet
         self.reconciler = Reconciler(store, lifecycle, self._locks, own_mounts, kubelet)
@@ -99,12 +101,12 @@ class Manager:
 
     def grow_claim(self, volume_id: str, required: int, limit: int) -> Volume:
         """0 leaves that end of the range open."""
-        spec = self.claim(volume_id).spec
+        volume = self.claim(volume_id)
+        spec = volume.spec
         if 0 < limit < spec.size:
             raise OutOfRange(f"the volume has {spec.size} bytes, and never shrinks; raise limit_bytes")
-        return self.grow(
-            volume_id, size_in_range(required if required < 0 else max(required, spec.size), limit, spec.fs_type)
-        )
+        size = size_in_range(required if required < 0 else max(required, spec.size), limit, spec.fs_type)
+        return self._claim_growth.grow(volume, size)
 
     def create_claim(self, request: ClaimRequest) -> Volume:
         with self._locks.hold(key_for(claim_id(request.name))):

@@ -11,8 +11,10 @@ from pathlib import Path
 
 from bulkhead.backends.own_mounts import OwnMounts
 from bulkhead.concurrency.keyed_lock import KeyedLock
+from bulkhead.concurrency.periodic import Backoff
 from bulkhead.errors import BulkheadError, InProgress
 from bulkhead.model import Kind
+from bulkhead.volumes.growth import LONGEST_PAUSE
 from bulkhead.volumes.kubelet_dir import KubeletDir
 from bulkhead.volumes.lifecycle import VolumeLifecycle
 from bulkhead.volumes.store.index import Entry, Store
@@ -42,6 +44,7 @@ class Reconciler:
         self._mounts = own_mounts
         self._kubelet = kubelet
         self._pass_due = 0.0
+        self._growths: Backoff[str] = Backoff(2 * min(RECONCILE_PERIOD, _PENDING_PERIOD), LONGEST_PAUSE)
 
     def step(self) -> float:
         """A whole pass now and then. In between, only volumes that are half deleted or half grown are looked at."""
@@ -58,6 +61,7 @@ class Reconciler:
 
     def _reconcile(self, entries: Iterable[Entry]) -> None:
         wanted_keys = functools.cache(self._wanted_keys)
+        self._growths.keep_only([entry.key for entry in self._store.entries() if entry.volume and entry.volume.growth])
         for entry in entries:
             try:
                 # Looked at before taking the lock too, so that no call on a healthy volume is turned away.
@@ -78,7 +82,7 @@ class Reconciler:
         if self._store.has_lost_record(entry):
             return functools.partial(self._store.rewrite, entry, volume)
         if volume.growth and self._mounts.is_at(entry.home.label, Path(entry.mount_path)):
-            return functools.partial(self._lifecycle.growth.resume, entry)
+            return functools.partial(self._resume_growth, entry) if self._growths.is_due(entry.key) else None
         if entry.kind is Kind.INLINE and entry.unsaved:
             return functools.partial(self._store.amend, entry, volume)
         if entry.kind is Kind.CLAIM:
@@ -87,6 +91,13 @@ class Reconciler:
             if entry.unsaved or present != volume.publications:
                 return functools.partial(self._store.amend, entry, replace(volume, publications=present))
         return None
+
+    def _resume_growth(self, entry: Entry) -> None:
+        try:
+            self._lifecycle.growth.resume(entry)
+        except (BulkheadError, OSError):
+            self._growths.failed(entry.key)
+            raise
 
     def _reclaim(self, entry: Entry, reason: str) -> None:
         self._lifecycle.destroy(entry)

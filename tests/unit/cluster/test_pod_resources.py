@@ -54,10 +54,14 @@ def test_memory_ceiling_follows_the_order_of_containers_and_the_kubelet_release(
         ({"containers": [container(storage="10Mi")], "overhead": {"ephemeral-storage": "1Mi"}}, 11 * MIB),
         ({"overhead": {"ephemeral-storage": "1Mi"}}, None),
         ({"containers": [container(storage="0")]}, 0),
+        ({"resources": {"limits": {"ephemeral-storage": "20Mi"}}}, 20 * MIB),
+        ({"resources": {"limits": {"ephemeral-storage": "20Mi"}}, "containers": [container(storage="5Mi")]}, 20 * MIB),
+        ({"resources": {"limits": {"ephemeral-storage": "20Mi"}}, "overhead": {"ephemeral-storage": "1Mi"}}, 21 * MIB),
+        ({"resources": {"limits": {"memory": "1Gi"}}, "containers": [container(storage="5Mi")]}, 5 * MIB),
         ({"containers": [container(storage="9" * 100)]}, MAX_BYTES),
     ],
 )
-def test_storage_limit_applies_once_any_container_has_one(spec, limit):
+def test_storage_limit_applies_once_the_pod_or_any_container_has_one(spec, limit):
     assert info(spec=spec).storage_limit == limit
 
 

@@ -6,12 +6,12 @@ import pytest
 from bulkhead.kubectl.adoption import Adoption, AdoptSettings, Why
 from bulkhead.kubectl.client.schema import Metadata, Pod
 from bulkhead.quantity import quantity_bytes
-from tests.support.adoption import CASES, as_adopted, empty_dir, pod
+from tests.support.adoption import CASES, POD_LEVEL_LIMIT, as_adopted, empty_dir, pod
 from tests.support.audit import audited, release_of
 from tests.support.chart import render
 
 
-@pytest.mark.parametrize("case", CASES, ids=str)
+@pytest.mark.parametrize("case", [*CASES, POD_LEVEL_LIMIT], ids=str)
 def test_the_verdicts_are_those_of_the_policy_for_a_new_pod_and_for_a_copy_of_an_adopted_one(case):
     expected = {name: quantity_bytes(size) for name, size in case.expected.items()}
     assert audited(case.pod, case.namespace) == expected

@@ -2,10 +2,12 @@
 
 import pytest
 
+from bulkhead.cluster.eviction.fullness import how_to_grow
 from bulkhead.kubectl import grow
 from bulkhead.model import GIB
 from tests.support.adoption import empty_dir
 from tests.support.stand_in import volume_report
+from tests.unit.cluster.samples import volume
 from tests.unit.kubectl.samples import HOSTILE, SCRATCH, event, is_inert, pod
 
 KEY = "bulkhead.csi/grow"
@@ -19,7 +21,6 @@ OTHERS = {"tmp": empty_dir(), "data": {"persistentVolumeClaim": {"claimName": "p
 def app(cluster, monkeypatch):
     """For a user who cannot ask the driver, unless a test installs the chart."""
     monkeypatch.setattr(grow, "_POLL", 0.005)
-    monkeypatch.setattr(grow, "_NOTICED", 0)
     return cluster.add(pod("app", SCRATCH | OTHERS, annotations={}))
 
 
@@ -62,13 +63,13 @@ def test_only_the_answer_to_this_request_counts(run, cluster, app, answers, stat
     assert (done.status, done.json()["result"]) == (status, result)
 
 
-def test_a_request_that_was_refused_is_made_anew_and_one_that_was_met_is_not(run, cluster, app):
+def test_a_request_that_was_refused_is_made_anew_in_one_write_and_one_that_was_met_is_not(run, cluster, app):
     app["metadata"]["annotations"][KEY] = "scratch=2Gi"
     cluster.add(event(*REFUSED))
     written = answer(cluster, GROWN)
     assert run("grow", "app", "scratch", "2Gi").status == 0
     assert run("grow", "app", "scratch", "2Gi").out == 'Volume "scratch" already has 2Gi.\n'
-    assert written == [None, "scratch=2Gi"]
+    assert written == ["scratch=2097152Ki"]
 
 
 @pytest.mark.parametrize(("size", "status", "phrase"), [("3Gi", 0, "already has 3Gi"), ("2Gi", 1, "never shrinks")])
@@ -77,6 +78,17 @@ def test_the_drivers_own_figure_settles_it_without_a_request(run, cluster, insta
     done = run("grow", "app", "scratch", size)
     assert (done.status, "patch pods" in cluster.calls) == (status, False)
     assert phrase in done.out + done.err
+
+
+def test_the_commands_in_two_events_of_a_pod_both_count(run, cluster, app):
+    app["spec"]["volumes"].append({"name": "cache", **SCRATCH["scratch"]})
+    volumes = [volume(name, GIB) for name in ("scratch", "cache")]
+    commands = [how_to_grow(each, each.publications[0], "bulkhead.csi").split("`")[1].split() for each in volumes]
+    for kubectl, plugin, *arguments in commands:
+        assert (kubectl, plugin) == ("kubectl", "bulkhead")
+        run(*arguments, "--timeout=10ms")
+    assert app["metadata"]["annotations"] == {KEY: "scratch=2Gi,cache=2Gi"}
+    assert how_to_grow(volumes[0], volumes[0].publications[0], "nvme.csi").endswith(" --driver-name=nvme.csi`")
 
 
 def test_an_entry_that_somebody_writes_meanwhile_is_kept(run, cluster, app):

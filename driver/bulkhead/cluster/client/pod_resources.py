@@ -39,7 +39,10 @@ def memory_limit(spec: PodSpec) -> MemoryLimit | None:
 
 
 def storage_limit(spec: PodSpec) -> int | None:
-    """The pod has an ephemeral-storage limit if any container has; the others add nothing."""
+    """That of the pod as a whole. Otherwise the pod has one if any container has, and the others add nothing."""
+    if _STORAGE in spec.resources.limits:
+        whole = _amount(spec.resources.limits, _STORAGE)
+        return _with_overhead(spec, _STORAGE, whole) if whole else 0
     if not any(_STORAGE in each.resources.limits for each in spec.containers + spec.init_containers):
         return None
     running, starting = _stages(spec, lambda container: _amount(container.resources.limits, _STORAGE))

@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from bulkhead.model import MIB, Kind, Medium, Publication, Spec, Usage, Volume
+from bulkhead.model import DEFAULT_DRIVER_NAME, MIB, Kind, Medium, Publication, Spec, Usage, Volume
 from bulkhead.quantity import format_bytes
 
 _NEARLY = 0.9
@@ -53,7 +53,7 @@ def how_to_grow(volume: Volume, publication: Publication, driver_name: str) -> s
     if volume.kind is Kind.CLAIM or publication.pod is None:
         return "It grows when its claim's storage request is raised."
     pod, size = publication.pod, format_bytes(2 * volume.spec.size)
-    command = (
-        f"kubectl annotate --overwrite pod -n {pod.namespace} {pod.name} {driver_name}/grow={publication.name}={size}"
-    )
-    return f"To grow it: `{command}`"
+    # Not `kubectl annotate`, which would erase the requests for the pod's other volumes.
+    command = f"kubectl bulkhead grow {pod.name} {publication.name} {size} -n {pod.namespace}"
+    flag = "" if driver_name == DEFAULT_DRIVER_NAME else f" --driver-name={driver_name}"
+    return f"To grow it: `{command}{flag}`"

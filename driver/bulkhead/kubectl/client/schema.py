@@ -122,6 +122,7 @@ class PodVolume(Object):
 class PodSpec(Object):
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
+    resources: Resources = field(default_factory=Resources)
     volumes: tuple[PodVolume, ...] = ()
     node_name: str = ""
     node_selector: dict[str, str] = {}

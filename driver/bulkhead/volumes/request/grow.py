@@ -6,8 +6,8 @@ from bulkhead.volumes.request.values import SPACE, parse_quantity, quote, round_
 MOST_ENTRIES = 64
 
 
-def parse_grow(text: str) -> dict[str, int]:
-    """The size of each volume."""
+def parse_grow(text: str) -> dict[str, tuple[str, int]]:
+    """The size of each volume, as typed and in bytes."""
     entries = [entry for entry in text.split(",") if entry.strip(SPACE)]
     if len(entries) > MOST_ENTRIES:
         raise InvalidRequest(f"{len(entries)} volumes are too many; name at most {MOST_ENTRIES}")
@@ -19,5 +19,5 @@ def parse_grow(text: str) -> dict[str, int]:
         name, size = parts
         if name in sizes:
             raise InvalidRequest(f"{quote(name)} is named twice; keep one")
-        sizes[name] = round_up(parse_quantity(f"volume {quote(name)}", size))
+        sizes[name] = size, round_up(parse_quantity(f"volume {quote(name)}", size))
     return sizes
