@@ -29,8 +29,9 @@ sanity: $(VENV)/.test ## csi-sanity on Memory, ext4 and XFS
 	@command -v csi-sanity >/dev/null || { echo "csi-sanity is not on PATH: get it from kubernetes-csi/csi-test 5.5" >&2; exit 1; }
 	CI=true $(BIN)/pytest -s tests/node/test_sanity.py
 
-soak: $(VENV)/.test ## 10,000 cycles with random kills, and a long run of the model
-	CI=true BULKHEAD_TEST_SOAK=1 $(BIN)/pytest -s --timeout 3600 tests/node/test_soak.py tests/node/test_model.py
+soak: $(VENV)/.test ## 10,000 cycles with random kills, and long runs of the models
+	CI=true BULKHEAD_TEST_SOAK=1 $(BIN)/pytest -s --timeout 3600 tests/node/test_soak.py tests/node/test_model.py \
+		tests/node/test_crash_model.py
 
 bench: $(VENV)/.test $(VENV)/.bench ## Measure the driver beside its peers
 	$(BIN)/python -m tests.bench $(ARGS)

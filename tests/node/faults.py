@@ -15,6 +15,7 @@ import time
 import grpc
 
 from bulkhead.backends.image.backend import ImageBackend
+from bulkhead.backends.image.ext4 import Ext4
 from bulkhead.concurrency.timeouts import Timeouts
 from bulkhead.linux import programs, syscalls
 from bulkhead.linux.reaper import Reaper
@@ -65,6 +66,11 @@ def slow_down_the_reaper(driver):
     (driver.root / "slow-reaper").touch()
 
 
+def mount_ext4_in_writeback_mode(driver):
+    """From its next start, so that a test of crashes can be seen to fail."""
+    (driver.root / "writeback").touch()
+
+
 def break_routine(driver, name, fault):
     """From now on, a method of the Disk backend fails with an errno or hangs. With a `fault` of None it works again."""
     file = driver.root / f"broken-{name}"
@@ -105,6 +111,9 @@ def install(root):
 
     Reaper.deferring = slowly
     Timeouts.run = _with_the_callers_plan(Timeouts.run)
+    if (root / "writeback").exists():
+        options = Ext4.mount_options
+        Ext4.mount_options = lambda *arguments: options(*arguments) | {"data": "writeback"}
     if (root / "no-tmpfs-ids").exists():
         os.statvfs, os.fstatvfs = _without_id(os.statvfs), _without_id(os.fstatvfs)
     for module, name in _WRAPPED:

@@ -1,57 +1,58 @@
-"""An fsync in a volume reaches the node's disk as a flush, so its file survives the loss of that disk's write cache."""
+"""After the loss of the disk's write cache, each file of a random history is in a state that the history allows."""
 
-import grpc
 import pytest
 
+from tests.node import faults
+from tests.node.history import History
 from tests.node.kubelet import MIB, inline
-from tests.node.workload import run, save
+from tests.node.workload import run
 from tests.vm.in_guest import write_log
 
-FILES = 3
+CUTS = 8
+KINDS = {
+    "ext4": lambda driver: inline(driver, size=32 * MIB),
+    "unreserved": lambda driver: inline(driver, size=32 * MIB, reserve="false"),
+    "xfs": lambda driver: inline(driver, "xfs"),
+}
 
 
-def content(number):
-    return f"{number:8}".encode() * 3000
-
-
-def lost_files(driver, fs_type, attributes, mount_options=""):
-    """For each moment at which an fsync had just returned: the fsynced files that a power cut then would lose."""
-    driver.data_dir.mkdir()
-    volume = inline(driver, fs_type, **attributes)
+def play(driver, volume, kind, mount_options):
+    """Plays the histories on a disk that logs its writes, and marks the end of each as a moment to cut the power."""
+    histories = []
     with write_log.logged_disk(driver.root, 512 * MIB) as device:
         run("mkfs.ext4", "-q", "-b", "4096", "-E", "nodiscard,assume_storage_prezeroed=1", device)
         run("mount", device, driver.data_dir)
         try:
-            driver.start()
+            driver.start("--allow-unreserved", "--disk-budget=100%")
             volume.publish()
             write_log.mark(0)
             if mount_options:
                 run("mount", "-o", f"remount,{mount_options}", volume.target)
-            for number in range(FILES):
-                (volume.target / f"unsynced-{number}").write_bytes(content(number))
-                save(volume.target / f"{number}", content(number))
-                write_log.mark(number + 1)
+            for number in range(1, CUTS + 1):
+                histories.append(History(volume.target / str(number), f"{kind} {number}").play())
+                if number % 2 == 0:  # the cache loses nothing, but the volume has not committed
+                    run("sync", "--file-system", driver.data_dir)
+                write_log.mark(number)
         finally:
             power_off(driver)
-    lost = {}
+    return histories
+
+
+def objections(driver, kind, mount_options=""):
+    driver.data_dir.mkdir()
+    histories, cuts = play(driver, volume := KINDS[kind](driver), kind, mount_options), []
     for count in map(int, filter(str.isdigit, write_log.replay(driver.root, driver.root / "replayed"))):
+        cuts.append(count)
         run("cp", "--sparse=always", driver.root / "replayed", driver.root / "after-the-cut")
         run("mount", "-o", "loop", driver.root / "after-the-cut", driver.data_dir)
         try:
             assert driver.start().homes() == [volume.home]
-            lost[count] = [number for number in range(count) if read(volume, number) != content(number)]
-            assert not volume.publish().stats().volume_condition.abnormal
+            assert volume.publish().stats().volume_condition.message == "healthy"
+            found = [history.objection() for history in histories[:count]]
         finally:
             power_off(driver)
-    assert list(lost) == list(range(FILES + 1))
-    return lost
-
-
-def read(volume, number):
-    try:
-        return (volume.publish().target / f"{number}").read_bytes()
-    except (FileNotFoundError, grpc.RpcError):
-        return None
+        yield from filter(None, found)
+    assert cuts == list(range(CUTS + 1))
 
 
 def power_off(driver):
@@ -61,14 +62,16 @@ def power_off(driver):
     run("umount", driver.data_dir)
 
 
-@pytest.mark.parametrize(
-    ("fs_type", "attributes"),
-    [("ext4", {}), ("ext4", {"reserve": "false"}), ("xfs", {})],
-    ids=["ext4", "sparse", "xfs"],
-)
-def test_at_each_point_the_fsynced_files_are_whole(make_driver, fs_type, attributes):
-    assert not any(lost_files(make_driver("--allow-unreserved", "--disk-budget=100%"), fs_type, attributes).values())
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_file_is_in_a_state_that_its_history_allows(make_driver, kind):
+    assert list(objections(make_driver(), kind)) == []
 
 
-def test_with_barriers_off_they_are_not(make_driver):
-    assert any(lost_files(make_driver(), "ext4", {}, "nobarrier").values())
+def test_with_barriers_off_one_is_not(make_driver):
+    assert next(objections(make_driver(), "ext4", "nobarrier"))
+
+
+def test_in_writeback_mode_one_is_not(make_driver):
+    faults.mount_ext4_in_writeback_mode(driver := make_driver())
+    # The commit's timer would otherwise hide the fault from a processor as slow as this.
+    assert any(" holds b'" in objection for objection in objections(driver, "unreserved", "commit=600"))
