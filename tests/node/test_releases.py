@@ -1,4 +1,4 @@
-"""A real driver of release 0.1.0 and this one take over each other's volumes, and report the same of them."""
+"""A real driver of each release and this one take over each other's volumes, and report the same of them."""
 
 import json
 import os
@@ -8,9 +8,10 @@ import sys
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.node.kubelet import MIB, SMALL, Claim, inline
+from tests.node.kubelet import MIB, SMALL, Claim, inline, unreserved
 from tests.node.workload import available, fill, is_allocated, save
 from tests.support.driver import clean_environment, start_command
+from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.xfs
 
@@ -19,18 +20,20 @@ DATA = bytes(range(256)) * 4096
 
 @pytest.fixture
 def environments(released):
-    return {"0.1.0": released.environment, "this": clean_environment()}
+    return {"released": released.environment, "this": clean_environment()}
 
 
 def figures(volume):
     stats, root = volume.stats(), volume.target.stat()
     assert not stats.volume_condition.abnormal
     flags = os.statvfs(volume.target).f_flag
-    return stats.usage[0].total, stats.usage[0].used, stats.usage[1].used, root.st_mode, root.st_gid, flags
+    return stats.usage[0].total, stats.usage[0].used, stats.usage[1].used, root.st_mode, root.st_uid, root.st_gid, flags
 
 
-@pytest.mark.parametrize(("maker", "heir"), [("0.1.0", "this"), ("this", "0.1.0")], ids=["upgrade", "rollback"])
-def test_volumes_pass_between_the_releases_under_live_mounts_and_after_a_reboot(make_driver, environments, maker, heir):
+@pytest.mark.parametrize(("maker", "heir"), [("released", "this"), ("this", "released")], ids=["upgrade", "rollback"])
+def test_volumes_pass_between_the_releases_under_live_mounts_and_after_a_reboot(
+    make_driver, released, environments, maker, heir
+):
     driver = make_driver("--controller", spawn=start_command)
     driver.environment = environments[maker]
     driver.start()
@@ -46,7 +49,7 @@ def test_volumes_pass_between_the_releases_under_live_mounts_and_after_a_reboot(
 
     driver.environment = environments[heir]
     driver.restart()
-    assert driver.log.count("bulkhead 0.1.0 serves") == 1
+    assert driver.log.count(f"bulkhead {released.version} serves") == 1
     assert {volume: figures(volume.publish()) for volume in volumes} == before
     assert all((volume.target / "file").read_bytes() == DATA for volume in volumes)
 
@@ -70,7 +73,38 @@ def test_volumes_pass_between_the_releases_under_live_mounts_and_after_a_reboot(
     assert not driver.leftovers()
 
 
-def test_every_route_series_and_json_field_of_the_release_is_still_there(make_driver, environments):
+@pytest.mark.parametrize("released", ["0.2.0"], indirect=True)
+@pytest.mark.parametrize(("maker", "heir"), [("released", "this"), ("this", "released")], ids=["upgrade", "rollback"])
+def test_so_do_volumes_of_the_second_format_and_their_peaks(make_driver, environments, maker, heir):
+    driver = make_driver("--controller", "--allow-unreserved", "--allow-growth", spawn=start_command)
+    driver.environment = environments[maker]
+    grown = Claim(driver.start(), "xfs", owner="7:8").create().in_pod().publish()
+    grown.expand(400 * MIB)
+    volumes = [
+        grown,
+        unreserved(driver, 64 * MIB, nosuid="false", nodev="false", inodes="max").publish(),
+        inline(driver, owner="1000:2000", mode="0750").publish(),
+    ]
+    for volume in volumes:
+        save(volume.target / "peak", DATA * 2)
+        volume.stats()
+        (volume.target / "peak").unlink()
+        save(volume.target / "file", DATA)
+    wait_until(lambda: all(volume.stats().usage[0].used == MIB for volume in volumes), "the deleted files are freed")
+    before, peaks = [figures(volume) for volume in volumes], driver.samples("bulkhead_volume_peak_used_bytes")
+    driver.stop()
+
+    driver.environment = environments[heir]
+    for interrupt in (driver.start, driver.reboot):
+        interrupt()
+        assert [figures(volume.publish()) for volume in volumes] == before
+        assert all((volume.target / "file").read_bytes() == DATA for volume in volumes)
+        assert sorted(map(str, driver.samples("bulkhead_volume_peak_used_bytes"))) == sorted(map(str, peaks))
+    assert [available(volume.target) for volume in volumes] == [399 * MIB, 63 * MIB, 7 * MIB]
+    assert "WARNING" not in driver.log
+
+
+def test_every_route_series_and_json_field_of_the_release_is_still_there(make_driver, released, environments):
     driver = make_driver("--controller", spawn=start_command)
     # An API server that refuses connections is enough for the series about the cluster.
     cluster = {"name": "it", "cluster": {"server": f"http://{driver.metrics_address.split(':')[0]}:1"}}
@@ -91,6 +125,9 @@ def test_every_route_series_and_json_field_of_the_release_is_still_there(make_dr
         command = [sys.executable, "-m", "bulkhead", "volumes", "-o", "json", f"--data-dir={driver.data_dir}"]
         (listed,) = json.loads(subprocess.check_output(command, env=driver.environment))
         seen[name] = series, listed.pop("publications")[0], listed
+        if released.version != "0.1.0":
+            report = json.loads(driver.http("/volumes"))
+            seen[name] += report["volumes"][0], dict.fromkeys(report["disk"]), dict.fromkeys(report)
         driver.kill()
     (old_series, *old_fields), (new_series, *new_fields) = seen.values()
     assert ("counter", "bulkhead_evictions_total", "reason") in old_series

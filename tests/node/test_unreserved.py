@@ -1,6 +1,5 @@
 """An unreserved volume has a hard size, costs only what it holds, and stays sound when the node's disk runs low."""
 
-import contextlib
 import errno
 import os
 import subprocess
@@ -162,12 +161,13 @@ def test_data_that_is_accepted_but_not_yet_written_is_room_for_nobody_else(node,
     first, second, before = unreserved(node).publish(), unreserved(node).publish(), room(node)
     with opened(first.target / "file", os.O_WRONLY | os.O_CREAT) as file:
         os.write(file, bytes(300 * MIB)) if how == "buffered" else os.posix_fallocate(file, 0, 300 * MIB)
+        assert os.fstat(file).st_size == 300 * MIB
     wait_until_available(second, before - 300 * MIB)
+    wait_until(lambda: abs(node.metric("bulkhead_disk_room_bytes") - before + 300 * MIB) < 8 * MIB, "it counts once")
     with refused("RESOURCE_EXHAUSTED", "no room on the node's disk"):
         inline(node, size=250 * MIB).publish()
     # Data that reaches the disk between two readings counts twice until the next, so the room can be less for a while.
     assert node.metric("bulkhead_disk_room_bytes") < before - 292 * MIB
-    wait_until(lambda: abs(node.metric("bulkhead_disk_room_bytes") - before + 300 * MIB) < 8 * MIB, "it counts once")
 
 
 def test_volumes_that_each_preallocate_all_the_room_starve_no_neighbour(node):
@@ -302,9 +302,21 @@ def test_a_volume_that_is_rewritten_over_and_over_near_the_floor_stays_sound(nod
     volume = unreserved(node).publish()
     take(node.data_dir / "filler", room(node) - 100 * MIB)
     wait_until_available(volume, 100 * MIB)
-    for _ in range(10):  # in all, more than the disk has free
-        with contextlib.suppress(OSError):
-            save(volume.target / "file", bytes(80 * MIB))
+
+    def saved(content):
+        """The old version keeps its room until the volume's next commit."""
+        try:
+            save(volume.target / "file", content)
+        except OSError as error:
+            if error.errno != errno.ENOSPC:
+                raise
+            return False
+        return True
+
+    for version in range(10):  # in all, more than the disk has free
+        content = bytes([version + 1]) * 80 * MIB
+        wait_until(lambda content=content: saved(content), "the file is rewritten", timeout=60, interval=1)
+        assert (volume.target / "file").read_bytes() == content
         assert room(node) > -FLOOR // 2
     assert_sound(volume)
 

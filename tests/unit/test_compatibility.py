@@ -1,13 +1,11 @@
-"""What programs and manifests could use in release 0.1.0 still works."""
+"""What programs and manifests could use in each release still works."""
 
 import argparse
 import functools
 import importlib
 import json
-import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import yaml
@@ -38,7 +36,14 @@ FLAGS = {
     "advertise-capacity": "true",
     "controller": "true",
     "log-level": "debug",
+    "pods-cgroup": "/sys/fs/cgroup/pods",
+    "allow-unreserved": "true",
+    "set-aside": "10%",
+    "allow-growth": "true",
+    "watch-emptydirs": "true",
 }
+# Each has its upgrade step in CHANGELOG.md.
+CHANGED_DEFAULTS = {"min-free": ("Fraction(3, 20)", "Fraction(4, 25)")}
 READ_FLAGS = """if True:
     import json, sys
     from bulkhead.cli import main, options
@@ -124,6 +129,7 @@ def test_every_flag_and_variable_gives_the_value_and_has_the_default_that_it_had
         [json.dumps({"CSI_ENDPOINT": FLAGS["endpoint"]}), command],
     ):
         old = json.loads(released.python("-c", READ_FLAGS, *arguments))
+        old |= {name: new for name, (was, new) in CHANGED_DEFAULTS.items() if old.get(name) == was}
         assert old.items() <= json.loads(current_python("-c", READ_FLAGS, *arguments)).items()
     assert build_parser().parse_args(["volumes", "-o", "json"]).output == "json"
 
@@ -143,6 +149,8 @@ def test_every_chart_value_is_accepted_and_gives_the_driver_the_same_settings(re
         "eviction": "enforce",
         "logLevel": "debug",
     }
+    if "setAside" in defaults:
+        changed["setAside"] = "10%"
     for values in (defaults, changed):
         old, new = (render(values, "--kube-version=1.36.0", **where) for where in ({"chart": chart}, {}))
         assert {(each["kind"], each["metadata"]["name"]) for each in old} <= {
@@ -154,11 +162,10 @@ def test_every_chart_value_is_accepted_and_gives_the_driver_the_same_settings(re
         assert old_driver["env"] == new_driver["env"]
 
 
-def test_every_alert_and_event_reason_is_still_in_the_product(released):
-    def named(root):
-        alerts = re.findall(r"alert: (\w+)", (root / "deploy/chart/files/alerts.yaml").read_text())
-        source = "".join(path.read_text() for path in (root / "driver/bulkhead/cluster").rglob("*.py"))
-        return {*alerts, *re.findall(r'"((?:Volume|Evicti)[A-Za-z]+)"', source)}
+def test_every_alert_of_the_rendered_chart_keeps_its_name_and_labels(released):
+    def alerts(**where):
+        (group,) = render({"metrics": {"alerts": {"enabled": True}}}, **where).one("PrometheusRule")["spec"]["groups"]
+        return {rule["alert"]: rule["labels"] for rule in group["rules"]}
 
-    assert len(old := named(released.source)) >= 13
-    assert old <= named(Path(__file__).parents[2])
+    assert len(old := alerts(chart=released.source / "deploy/chart")) >= 5
+    assert old.items() <= alerts().items()

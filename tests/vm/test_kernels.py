@@ -36,8 +36,10 @@ def test_doctor_passes(guest):
     verdicts = {
         name: verdict for verdict, name, _ in (re.split(r" {2,}", row, maxsplit=2) for row in found.splitlines())
     }
-    # There is no kubelet and no API here.
-    assert {name for name, verdict in verdicts.items() if verdict != "ok"} == {"propagation", "API"}, found
+    # There is no kubelet and no API here, and Debian 12's runc is 1.1.
+    assert {name for name, verdict in verdicts.items() if verdict != "ok"} == {"propagation", "API", "mount flags"}, (
+        found
+    )
     assert {"tmpfs", "ext4", "xfs", "unreserved", "growing ext4"} < verdicts.keys()
 
 

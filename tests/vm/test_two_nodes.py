@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from bulkhead import __version__
 from bulkhead.model import MIB
 from bulkhead.quantity import quantity_bytes
 from tests.cluster.harness import commands, images
@@ -13,6 +14,7 @@ from tests.cluster.harness.pods import ephemeral, inline, pod_manifest, throwawa
 from tests.cluster.harness.release import CHART, first_release
 from tests.cluster.scheduling.admission import RESOURCE
 from tests.support.needs import outside_program
+from tests.support.release import COMMITS
 from tests.support.waiting import wait_until
 from tests.vm.harness.guest import OTHER_CORE, booted
 from tests.vm.harness.writers import Writer
@@ -21,7 +23,7 @@ pytestmark = OTHER_CORE
 
 LAB_NODE = "lab-node"
 BUDGET = 1024 * MIB
-OLD_IMAGE, PROVISIONER_IMAGE = "localhost/bulkhead:0.1.0", "localhost/csi-provisioner:test"
+PROVISIONER_IMAGE = "localhost/csi-provisioner:test"
 SHARED_VALUES = {"diskBudget": str(BUDGET), "maxUnavailable": "100%"}
 VALUES = SHARED_VALUES | {feature: {"enabled": True} for feature in ("unreserved", "adopt", "scheduling", "growth")}
 if HAS_CLAIMS := bool(shutil.which("csi-provisioner")):
@@ -55,11 +57,13 @@ def lab(scratch):
 
 
 @pytest.fixture(scope="module")
-def guest(lab, scratch, released):
-    archives = [scratch / "old.tar", *([scratch / "provisioner.tar"] if HAS_CLAIMS else [])]
-    images.build_driver(archives[0], released.source, OLD_IMAGE)
+def guest(lab, scratch, releases):
+    archives = [scratch / f"{version}.tar" for version in COMMITS]
+    for version, archive in zip(COMMITS, archives, strict=True):
+        images.build_driver(archive, releases(version).source, f"localhost/bulkhead:{version}")
     if HAS_CLAIMS:
-        images.wrap_program(outside_program("csi-provisioner"), PROVISIONER_IMAGE, archives[1])
+        archives.append(scratch / "provisioner.tar")
+        images.wrap_program(outside_program("csi-provisioner"), PROVISIONER_IMAGE, archives[-1])
     for archive in archives:
         lab.load_image(archive)
     listed = " ".join(map(str, [scratch / "driver.tar", *archives]))
@@ -124,17 +128,25 @@ def grow(pod, **sizes):
         pod.wait_for_event("VolumeGrown", f'"{name}"')
 
 
-def test_an_upgrade_from_the_first_release_loses_nothing_of_a_writing_pod(release, released, namespace):
-    release.chart = released.source / "deploy/chart"
-    release.configure(SHARED_VALUES | {"image": {"tag": "0.1.0"}})
-    assert "bulkhead 0.1.0 serves" in release.logs()
+def test_upgrades_through_each_release_lose_nothing_of_a_writing_pod(release, releases, namespace):
+    def install(version):
+        release.chart = releases(version).source / "deploy/chart"
+        release.configure(SHARED_VALUES | {"image": {"tag": version}})
+        assert f"bulkhead {version} serves" in release.logs()
+
+    install("0.1.0")
     volumes = {name: DURABLE[name] for name in ("ext4", "xfs")} | FLEETING
     writer = Writer(namespace, "writer", volumes, pause=2)  # or it leaves the new driver too little processor to start
     writer.pod.wait_running()
     with writer.watched():
+        install("0.2.0")
+        later = namespace.create_pod("later", {"v": DURABLE["ext4"]}).wait_running()
+        later.sh("echo kept >/v/file")
         release.chart = CHART
         release.configure(VALUES)
-    assert "bulkhead 0.1.0 serves" not in release.logs()
+    assert f"bulkhead {__version__} serves" in release.logs()
+    assert later.sh("cat /v/file") == "kept"
+    assert f"fsynced files: {namespace.name}/later/v\n" in release.pod().exec("bulkhead", "doctor").stdout
     with writer.watched():
         assert len(writer.acknowledged) == 1, "the container was restarted"
     writer.assert_whole()

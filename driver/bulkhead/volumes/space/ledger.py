@@ -43,6 +43,12 @@ class Taken:
     def owed(self) -> int:
         return self.unwritten.buffered + self.unwritten.preallocated
 
+    def at(self, occupied: int) -> "Taken":
+        """A little later. What has reached the disk since is no longer owed, as it no longer shows as free."""
+        landed = min(self.owed, max(0, occupied - self.occupied))
+        buffered = max(0, self.unwritten.buffered - landed)
+        return Taken(self.occupied + landed, Unwritten(buffered, self.owed - landed - buffered), self.surplus)
+
 
 class Ledger:
     """Owns the set-aside file, and the count of space that is promised but still shows as free."""
@@ -93,7 +99,10 @@ class Ledger:
     def note(self, readings: Mapping[str, Taken]) -> Space:
         """Take in new readings of unreserved volumes, and settle. The others keep what they were last seen to have."""
         with self.locked():
-            self.unreserved = {**self._live(), **readings}
+            # On a busy node the readings are old by now. Data that counted twice would cost a writer its room.
+            owing = ((key, each, self._store.get(key)) for key, each in readings.items() if each.owed)
+            caught_up = {key: each.at(entry.occupied) for key, each, entry in owing if entry}
+            self.unreserved = {**self._live(), **readings, **caught_up}
             return self.settle()
 
     def settle(self) -> Space:
