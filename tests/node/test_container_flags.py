@@ -61,6 +61,12 @@ def test_they_are_locked_for_each_kind_of_volume_also_after_a_reboot(driver, fs_
         driver.reboot()
 
 
+def test_a_volume_that_has_none_of_them_can_be_remounted_in_any_way(driver):
+    volume = inline(driver, nosuid="false", nodev="false").publish()
+    run("mount", "-o", "bind,remount,noatime", volume.target)
+    assert os.statvfs(volume.target).f_flag & os.ST_NOATIME
+
+
 def test_the_lock_keeps_no_mount_of_the_node_alive(driver):
     volume = inline(driver).publish()
     driver.restart()

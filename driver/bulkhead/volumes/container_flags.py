@@ -85,6 +85,8 @@ class ContainerFlags:
 
     def _locks(self, spec: Spec, publication: Publication) -> bool:
         asked = self._needs_lock(spec, publication)
+        if not asked and flags_for(spec, publication).isdisjoint({"nosuid", "nodev"}):
+            return False  # a lock would still fix its access-time flags, and keep a privileged pod from remounting it
         obstacle = self._lock.failure if asked else self.obstacle()
         if obstacle and obstacle not in self._logged:
             self._logged.add(obstacle)
