@@ -1,5 +1,8 @@
 """Who may write the grow annotation, what is refused in it, and a real pod that grows."""
 
+import sys
+from pathlib import Path
+
 import pytest
 
 from bulkhead.errors import InvalidRequest
@@ -7,6 +10,7 @@ from bulkhead.model import MIB
 from bulkhead.volumes.request.grow import parse_grow
 from tests.cluster.harness.admission import admitted, denial, dry_run
 from tests.cluster.harness.commands import eventually
+from tests.cluster.harness.plugin import Plugin
 from tests.cluster.harness.pods import inline, pod_manifest, throwaway_namespace
 from tests.cluster.harness.workloads import holding
 from tests.cluster.scheduling.admission import SCHEDULING_VALUES, policies_only
@@ -141,8 +145,8 @@ def test_another_releases_own_settings_decide(driver, team, values, cause):
 def test_the_event_of_a_full_volume_gives_a_command_that_makes_room(cluster, namespace, team):
     pod = namespace.create_pod("db-0", {"scratch": inline(size="16Mi", medium="Memory")}).wait_running()
     pod.fill("/scratch")
-    command = pod.wait_for_event("VolumeFull")["message"].split("`")[1].split()
-    cluster.kubectl(*command[1:])
+    command = pod.wait_for_event("VolumeFull")["message"].split("`")[1]
+    Plugin(cluster, Path(sys.executable).parent).shell(command)
     event = pod.wait_for_event("VolumeGrown")
     assert (event["type"], event["message"]) == ("Normal", 'Volume "scratch" grew from 16Mi to 32Mi.')
     assert pod.fill("/scratch") == 32 * MIB
