@@ -26,7 +26,7 @@ from bulkhead.report import LOW_MIN_FREE, UNSAFE_JOURNAL
 from bulkhead.volumes.budget import Budget, room_hint
 from bulkhead.volumes.charges import spare_capacity
 from bulkhead.volumes.container_flags import ContainerFlags
-from bulkhead.volumes.kubelet_dir import require_propagation
+from bulkhead.volumes.propagation import require_propagation
 from bulkhead.volumes.request.attributes import SMALLEST_SIZE, parse_attributes
 from bulkhead.volumes.stats import StatsReader
 from bulkhead.volumes.store.index import Store

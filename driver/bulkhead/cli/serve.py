@@ -28,8 +28,8 @@ from bulkhead.rpc.plugin import Plugin
 from bulkhead.rpc.registration import Registration
 from bulkhead.rpc.server import serve_csi
 from bulkhead.volumes.budget import Limits
-from bulkhead.volumes.kubelet_dir import require_propagation
 from bulkhead.volumes.manager import Manager
+from bulkhead.volumes.propagation import require_propagation, require_propagation_from_container
 
 if TYPE_CHECKING:
     from bulkhead.cluster.agent import ClusterAgent
@@ -51,6 +51,10 @@ def execute(settings: Settings) -> int:
     volumes = Manager(data_dir, kubelet, limits, backends(loops, PodsCgroup(settings.pods_cgroup)))
     if kubelet and settings.controller:
         require_propagation(data_dir)
+    if kubelet and (pod := kubelet.own_pod()):
+        require_propagation_from_container(pod)
+        if settings.controller:
+            require_propagation_from_container(data_dir)
     agent = _cluster_agent(settings, volumes)
     metrics = Series(volumes.stats, agent)
     plugin = Plugin(

@@ -21,6 +21,7 @@ class MountEntry:
     device: int
     path: str
     shared: bool
+    slave: bool
     fs_type: str
     source: str
 
@@ -73,6 +74,7 @@ def parse_entry(line: bytes) -> MountEntry:
         device=os.makedev(int(major), int(minor)),
         path=_unescape(fields[4]),
         shared=any(field.startswith(b"shared:") for field in fields[6:separator]),
+        slave=any(field.startswith(b"master:") for field in fields[6:separator]),
         fs_type=_unescape(fields[separator + 1]),
         source=_unescape(fields[separator + 2]),
     )

@@ -25,6 +25,7 @@ FLAGS = {
 CLONE_NEWNS = 0x20000
 
 _MS_REMOUNT, _MS_BIND, _MS_REC, _MS_PRIVATE, _MS_RELATIME = 0x20, 0x1000, 0x4000, 0x40000, 0x200000
+_MS_SLAVE = 0x80000
 _MNT_DETACH, _UMOUNT_NOFOLLOW = 0x2, 0x8
 _CLOEXEC = 0x1
 _FSCONFIG_SET_FLAG, _FSCONFIG_SET_STRING, _FSCONFIG_CMD_CREATE, _FSCONFIG_CMD_RECONFIGURE = 0, 1, 6, 7
@@ -85,6 +86,10 @@ def set_flags(path: Path, flags: Collection[str]) -> None:
     """Give the mount at `path` exactly `flags`."""
     bits = sum(FLAGS[flag][1] for flag in set(flags))
     syscalls.call("mount", None, str(path), None, _MS_REMOUNT | _MS_BIND | _MS_RELATIME | bits, None)
+
+
+def make_slave(path: Path) -> None:
+    syscalls.call("mount", None, str(path), None, _MS_SLAVE, None)
 
 
 @contextmanager

@@ -2,23 +2,14 @@
 
 import hashlib
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from bulkhead.errors import NotPossible
-from bulkhead.linux import mount_table
+from bulkhead.volumes.propagation import require_propagation
 
 WRONG_DIRECTORY_HINT = "set --kubelet-dir (chart value kubeletDir) to kubelet's --root-dir"
-
-
-def require_propagation(directory: Path) -> None:
-    """A mount that kubelet cannot see would leave the pod a plain directory with no bound."""
-    if not mount_table.entry_under(directory).shared:
-        raise NotPossible(
-            f"a mount in {directory} would not propagate to the node; mount that directory into the driver's container "
-            "with mountPropagation Bidirectional (chart values kubeletDir and dataDir), "
-            "and make it shared on the node with `mount --make-rshared`"
-        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +31,14 @@ class KubeletDir:
                     f"{directory} is missing, so kubelet does not use {self.path}; {WRONG_DIRECTORY_HINT}"
                 )
         require_propagation(self.pods)
+
+    def own_pod(self) -> Path | None:
+        """The directory of the pod that this process runs in, or None if it runs in no pod of this kubelet."""
+        for hosts in self.pods.glob("*/etc-hosts"):
+            with suppress(FileNotFoundError):
+                if hosts.samefile("/etc/hosts"):
+                    return hosts.parent
+        return None
 
     def is_on_the_disk_of(self, path: Path) -> bool:
         try:

@@ -10,7 +10,8 @@ from bulkhead.backends.own_mounts import is_mountpoint
 from bulkhead.errors import InvalidRequest, NotPossible, Unavailable
 from bulkhead.linux import mount_table
 from bulkhead.linux.files import is_empty, opened, remove_tree
-from bulkhead.volumes.kubelet_dir import WRONG_DIRECTORY_HINT, KubeletDir, require_propagation
+from bulkhead.volumes.kubelet_dir import WRONG_DIRECTORY_HINT, KubeletDir
+from bulkhead.volumes.propagation import require_propagation
 
 
 class Targets:
