@@ -9,6 +9,7 @@ the room divided after all.
 import math
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cached_property
 
 from bulkhead.model import BLOCK, GIB, KIB, MIB, Usage
 
@@ -26,7 +27,7 @@ _QUICKEST_SET_ASIDE_LOOK = 0.05
 _SECONDS_FOR_EACH_VOLUME, _SLOWEST_READING = 0.04, 20.0
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Space:
     """The data dir's file system at one moment."""
 
@@ -74,24 +75,24 @@ class Space:
         """The set-aside file gives way to everything else on the node before the lowest floor is reached."""
         return min(self.set_aside, max(0, self.lowest_floor + self.margin - (self.free - self.owed)))
 
-    @property
+    @cached_property
     def shared_room(self) -> int:
         """For unreserved volumes. Their data can land before the set-aside file has shrunk, and needs space to."""
         return self.set_aside + max(0, self.above_shared_floor) if self._above_lowest_floor >= 0 else 0
 
-    @property
+    @cached_property
     def first_room(self) -> int:
         """For new unreserved volumes, and for the first bytes of each."""
         return max(0, self._above_lowest_floor) + (self.set_aside if self.shared_room else 0)
 
-    @property
+    @cached_property
     def most_for_each(self) -> int:
         """What one unreserved volume may take before the next reading."""
         could_reach_kubelet = self.first_room + self.margin < _FASTEST_WRITING * _QUICKEST_IDLE_LOOK
         divided = self.on_kubelets_disk and could_reach_kubelet
         return self.first_room // max(1, self.unreserved_volumes) if divided else self.first_room
 
-    @property
+    @cached_property
     def _clear_floor(self) -> int:
         """An admin who sets a floor below kubelet's default threshold is taken to have lowered that too."""
         return min(self.floor, int(self.total * CLEAR_OF_KUBELET))
