@@ -12,7 +12,7 @@ import pytest
 from tests.node import faults
 from tests.node.history import CELL, File, History
 from tests.node.kubelet import MIB, Claim, inline, unreserved
-from tests.node.workload import shut_down
+from tests.node.workload import cut_power
 
 HISTORIES = 1000 if os.environ.get("BULKHEAD_TEST_SOAK") else 60
 # The reserved ext4 ones are small, so that freed blocks are soon used again.
@@ -30,7 +30,7 @@ def objections(driver, kind, histories=HISTORIES):
     volume = KINDS[kind](driver.start("--controller", "--allow-unreserved")).publish()
     for number in range(histories):
         history = History(volume.target / str(number), f"{kind} {number}").play()
-        shut_down(volume.target)
+        cut_power(volume.target)
         driver.drop_mounts()
         faults.past_recovery(volume.publish)
         assert volume.stats().volume_condition.message == "healthy"

@@ -14,7 +14,7 @@ from bulkhead.linux import loop
 from bulkhead.linux.loop_pool import LoopPool
 from tests.node import faults
 from tests.node.kubelet import DISK_FS_TYPES, FS_TYPES, MIB, SMALL, Claim, inline, refused
-from tests.node.workload import available, container, is_allocated, run, save, shut_down, takes, write_back
+from tests.node.workload import available, container, cut_power, is_allocated, run, save, takes, write_back
 from tests.support.waiting import wait_until
 
 DAMAGES = {
@@ -181,7 +181,7 @@ def test_a_file_that_is_replaced_just_before_a_crash_is_one_of_its_two_versions(
     (volume.target / "new").rename(volume.target / "state")
     (volume.target / "other").write_bytes(b"else" * 2**18)
     write_back(volume.target / "other")
-    shut_down(volume.target)
+    cut_power(volume.target)
     driver.reboot()
     assert (volume.publish().target / "state").read_bytes() in versions
 

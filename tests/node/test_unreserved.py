@@ -302,20 +302,17 @@ def test_a_volume_that_is_rewritten_over_and_over_near_the_floor_stays_sound(nod
     volume = unreserved(node).publish()
     take(node.data_dir / "filler", room(node) - 100 * MIB)
     wait_until_available(volume, 100 * MIB)
-
-    def saved(content):
-        """The old version keeps its room until the volume's next commit."""
+    for version in range(10):  # in all, more than the disk has free
+        content = bytes([version + 1]) * 80 * MIB
         try:
             save(volume.target / "file", content)
         except OSError as error:
             if error.errno != errno.ENOSPC:
                 raise
-            return False
-        return True
-
-    for version in range(10):  # in all, more than the disk has free
-        content = bytes([version + 1]) * 80 * MIB
-        wait_until(lambda content=content: saved(content), "the file is rewritten", timeout=60, interval=1)
+            # The old version keeps its room until the volume's next commit.
+            (volume.target / "file").unlink()
+            wait_until_available(volume, 100 * MIB)
+            save(volume.target / "file", content)
         assert (volume.target / "file").read_bytes() == content
         assert room(node) > -FLOOR // 2
     assert_sound(volume)
