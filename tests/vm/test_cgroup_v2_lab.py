@@ -22,11 +22,12 @@ def test_the_lab_runs_a_pod_within_its_limit_and_leaves_no_cgroup(scratch):
     for program in (lab.SCRIPT, *map(shutil.which, PROGRAMS)):
         shutil.copy(program, programs)
     runtime = Path(run(lab.SCRIPT.with_name("runtime.sh")).stdout.strip())
-    shutil.copytree(runtime.parent, scratch / "files/opt/runtime", symlinks=True)
+    # At the same path, since runc looks for its libraries there.
+    shutil.copytree(runtime.parent, f"{scratch}/files{runtime.parent}", symlinks=True)
     pod = pod_manifest("limited", container={"resources": {"limits": {"memory": "64Mi"}}})
     with booted(scratch / "vm", "6.1", VM_FILES=scratch / "files", VM_MEMORY=4096) as guest:
         assert guest.sh("stat -f -c %T /sys/fs/cgroup") == "cgroup2fs"
-        guest.sh("LAB_TIMEOUT=900 LAB_RUNTIME=/opt/runtime/bin lab.sh up")
+        guest.sh(f"LAB_TIMEOUT=900 LAB_RUNTIME={runtime} lab.sh up")
         guest.sh("lab.sh exec kubectl create --validate=false -f -", stdin=json.dumps(pod))
         guest.sh("lab.sh exec kubectl wait --for=condition=Ready pod/limited --timeout=600s")
         assert guest.sh("lab.sh exec kubectl exec limited -- cat /sys/fs/cgroup/memory.max") == str(64 * 2**20)
