@@ -302,17 +302,21 @@ def test_a_volume_that_is_rewritten_over_and_over_near_the_floor_stays_sound(nod
     volume = unreserved(node).publish()
     take(node.data_dir / "filler", room(node) - 100 * MIB)
     wait_until_available(volume, 100 * MIB)
-    for version in range(10):  # in all, more than the disk has free
-        content = bytes([version + 1]) * 80 * MIB
+
+    def saved(content):
+        """Deleted data keeps its room until it has left the image."""
         try:
             save(volume.target / "file", content)
         except OSError as error:
             if error.errno != errno.ENOSPC:
                 raise
-            # The old version keeps its room until the volume's next commit.
             (volume.target / "file").unlink()
-            wait_until_available(volume, 100 * MIB)
-            save(volume.target / "file", content)
+            return False
+        return True
+
+    for version in range(10):  # in all, more than the disk has free
+        content = bytes([version + 1]) * 80 * MIB
+        wait_until(lambda content=content: saved(content), "the file is rewritten", timeout=60, interval=2)
         assert (volume.target / "file").read_bytes() == content
         assert room(node) > -FLOOR // 2
     assert_sound(volume)
