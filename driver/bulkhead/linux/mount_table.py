@@ -21,9 +21,9 @@ class MountEntry:
     device: int
     path: str
     shared: bool
-    slave: bool
     fs_type: str
     source: str
+    slave: bool = False
 
 
 class Sources:
