@@ -34,7 +34,7 @@ soak: $(VENV)/.test ## 10,000 cycles with random kills, and long runs of the mod
 		tests/node/test_crash_model.py
 
 bench: $(VENV)/.test $(VENV)/.bench ## Measure the driver beside its peers
-	$(BIN)/python -m tests.bench $(ARGS)
+	$(BIN)/python -m bench $(ARGS)
 
 lint: $(VENV)/.lint check-proto check-tables ## Style, types, layers and generated files
 	$(BIN)/ruff check .

@@ -2,9 +2,8 @@
 
 import json
 
-from bulkhead.cluster.client.growth_request import LONGEST_ANNOTATION
+from bulkhead.capacity import charges
 from bulkhead.quantity import format_bytes
-from bulkhead.volumes import charges
 from bulkhead.volumes.request import attributes, grow
 
 TABLES = {
@@ -28,7 +27,7 @@ TABLES = {
     "leastBandwidth": attributes.LEAST_BANDWIDTH,
     "leastBandwidthText": format_bytes(attributes.LEAST_BANDWIDTH),
     "fewestIops": attributes.FEWEST_IOPS,
-    "longestGrowAnnotation": LONGEST_ANNOTATION,
+    "longestGrowAnnotation": grow.LONGEST_ANNOTATION,
     "mostGrowEntries": grow.MOST_ENTRIES,
 }
 

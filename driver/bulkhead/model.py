@@ -1,10 +1,9 @@
 """The frozen values that the layers share. Sizes are bytes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from fractions import Fraction
-from typing import Protocol
 
 KIB = 1024
 MIB = 1024 * KIB
@@ -12,8 +11,6 @@ GIB = 1024 * MIB
 BLOCK = 4 * KIB
 
 DEFAULT_DRIVER_NAME = "bulkhead.csi"
-
-NOT_MOUNTED = "the volume is no longer mounted there; replace the pod, unless the node has just restarted"
 
 Amount = int | Fraction  # bytes, or a share of the whole
 
@@ -79,17 +76,17 @@ class Spec:
     size: int
     inodes: int | None  # None for XFS, which has no exact cap
     mode: int = 0o777
+    uid: int = 0  # the owner of its root directory
+    gid: int = 0  # the group of that directory, where the pod has no fsGroup
     noexec: bool = False
-    crash_safe: bool = True
-    evict_at: int | None = None
-    asked: Asked | None = field(default=None, compare=False)  # None for a volume of 0.1.0, whose figures stay
     nosuid: bool = True
     nodev: bool = True
-    uid: int = 0  # of the root
-    gid: int = 0  # likewise, where the pod has no fsGroup
-    reserve: bool = True
+    crash_safe: bool = True
+    reserve: bool = True  # False makes a thin volume, which users know as unreserved
+    evict_at: int | None = None
     max_bandwidth: int | None = None  # bytes a second
     max_iops: int | None = None
+    asked: Asked | None = field(default=None, compare=False)  # None for a volume of 0.1.0, whose figures stay
 
     @property
     def medium(self) -> Medium:
@@ -131,7 +128,7 @@ class Growth:
 
 
 @dataclass(frozen=True, slots=True)
-class Volume:
+class Record:
     """All that is stored about a volume. An inline volume has exactly one publication."""
 
     id: str
@@ -140,19 +137,25 @@ class Volume:
     request_digest: str  # of the attributes and fsType as they were typed
     charge: int  # what it takes from its medium's budget
     group: int | None = None  # the fsGroup that its root was given
-    withheld_blocks: int = 0
     publications: tuple[Publication, ...] = ()
+    withheld_blocks: int = 0  # the free blocks beyond its size, which nobody may use
     image_size: int | None = None  # both None for Memory, and for a volume of 0.1.0
     sector_size: int | None = None
     growth: Growth | None = None  # begun, and not finished
 
-    def grown(self) -> "Volume":
+    def grown(self) -> "Record":
+        """The record as it will be once its growth is finished."""
         if (to := self.growth) is None:
             return self
         spec = replace(self.spec, size=to.size, inodes=to.inodes, evict_at=to.evict_at)
         return replace(
             self, spec=spec, charge=to.charge, withheld_blocks=to.withheld_blocks, image_size=to.image_size, growth=None
         )
+
+    @property
+    def pod(self) -> PodRef | None:
+        """The one pod of an inline volume, if kubelet named it. None for a claim."""
+        return self.publications[0].pod if self.kind is Kind.INLINE else None
 
     @property
     def root_gid(self) -> int:
@@ -196,16 +199,6 @@ class Peak:
 
 
 @dataclass(frozen=True, slots=True)
-class Ending:
-    """A volume as one of its pods left it."""
-
-    spec: Spec
-    publication: Publication
-    usage: Usage | None  # None if it was unmounted, as after a reboot, or did not answer
-    peak: Peak
-
-
-@dataclass(frozen=True, slots=True)
 class Traffic:
     """Between a Disk volume and the node's disk, since it was mounted."""
 
@@ -213,61 +206,3 @@ class Traffic:
     read_bytes: int
     writes: int
     written_bytes: int
-
-
-@dataclass(frozen=True, slots=True)
-class DiskRoom:
-    """The node's disk budget, and the file system that holds the images."""
-
-    budget: int
-    reserved: int  # the charges of all disk volumes
-    claimed: int  # the part of `reserved` that belongs to claims
-    free: int
-    floor: int
-    inline_images: int  # what the images of reserved inline volumes occupy
-    usable: bool = True  # False on a node that cannot make Disk volumes
-    owed: int = 0  # the part of `free` that volumes were promised or have accepted data for
-    set_aside: int = 0
-    floor_is_too_low: bool = False  # to keep volumes clear of kubelet's default eviction threshold
-
-    @property
-    def left(self) -> int:
-        """For new volumes. Negative below the floor, which returned space refills first, unless some is set aside."""
-        above = self.free - self.owed - self.floor
-        return self.set_aside + max(0, above) if self.set_aside else above
-
-
-@dataclass(frozen=True, slots=True)
-class MemoryCeiling:
-    """The most that a pod's Memory volume may hold."""
-
-    size: int
-    reason: str  # what sets it, such as "the pod's memory limit"
-
-
-class PodAdvisor(Protocol):
-    """What the lifecycle asks of, and tells, a layer that can see the pod."""
-
-    def memory_ceiling(self, pod: PodRef) -> MemoryCeiling:
-        """Answer within a few seconds, or raise `Unavailable`."""
-
-    def kubelet_version(self, patience: float) -> tuple[int, int] | None:
-        """As last read. If the node has never been read, wait that many seconds for it, and else give None."""
-
-    def published(self, volume: Volume, asked: int | None, cut_to: MemoryCeiling | None) -> None:
-        """Note a new inline volume, and the ceiling if that cut down the size asked for. Never blocks or raises."""
-
-
-class VolumeSource(Protocol):
-    """A read-only view of the node's volumes, safe to use from any thread."""
-
-    def volumes(self) -> Sequence[Volume]:
-        """Every finished volume. Does no I/O."""
-
-    def usage(self, volumes: Sequence[Volume]) -> Mapping[str, Usage]:
-        """Fresh counters by volume id. A volume that is unmounted, broken or hung is left out."""
-
-    def faults(self, volumes: Sequence[Volume]) -> Mapping[tuple[str, str], str]:
-        """What is wrong, by volume id and target, which is empty for a claim with no pod. Dearer than `usage`."""
-
-    def disk_room(self) -> DiskRoom: ...

@@ -61,7 +61,7 @@ def example_pods(module_namespace):
 
 
 def test_every_example_is_run():
-    # See test_claims.py, tests/unit/test_kyverno.py and test_production.py.
+    # See test_claims.py, tests/unit/chart/test_kyverno.py and test_production.py.
     elsewhere = {"claim-template", "kyverno-adopt", "production-values", "bounded-namespace"}
     assert {path.stem for path in EXAMPLES.iterdir()} == {*INLINE_EXAMPLES, *elsewhere}
 

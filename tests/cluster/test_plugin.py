@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import msgspec
 import pytest
 
+from bulkhead.kube.schema import Pod
 from bulkhead.kubectl.audit import inventory
-from bulkhead.kubectl.client.schema import Pod
 from bulkhead.model import GIB, MIB
 from tests.cluster.harness.admission import admitted
 from tests.cluster.harness.commands import eventually

@@ -6,14 +6,14 @@ import queue
 import pytest
 
 from bulkhead.linux.syscalls import CAP_SYS_RESOURCE, has_capability
+from tests.support.api_server import Server
+from tests.support.samples import NODE, pod
 from tests.support.waiting import wait_until
-from tests.unit.cluster.samples import NODE, pod
-from tests.unit.cluster.server import Server
 
 needs_ext4_growth = pytest.mark.skipif(
     not has_capability(CAP_SYS_RESOURCE), reason="growing ext4 needs CAP_SYS_RESOURCE; make test-vm has it"
 )
-GROWING = {"bulkhead.cluster.growth.PERIOD": 0.02}
+GROWING = {"bulkhead.kube.resize_requests.PERIOD": 0.02}
 ANSWERS = ("VolumeGrown", "VolumeNotGrown", "VolumeGrowthPending")
 
 

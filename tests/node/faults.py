@@ -14,12 +14,14 @@ import time
 
 import grpc
 
-from bulkhead.backends.image.backend import ImageBackend
 from bulkhead.backends.image.ext4 import Ext4
+from bulkhead.backends.image.loop_image import LoopImage
+from bulkhead.backends.image.thin import ThinImageVolume
+from bulkhead.backends.image.volume import ImageVolume
 from bulkhead.concurrency.timeouts import Timeouts
 from bulkhead.linux import programs, syscalls
 from bulkhead.linux.reaper import Reaper
-from bulkhead.volumes.manager import Manager
+from bulkhead.volumes.service import VolumeService
 from tests.support.waiting import wait_until
 
 KILL = "kill"
@@ -35,7 +37,11 @@ _WRAPPED = [
     (programs, "run"),
 ]
 _OPERATIONS = ("publish", "unpublish", "create_claim", "delete_claim", "grow")
-_ROUTINES = ("measure", "fault", "traffic", "unwritten", "allow", "trim", "grow", "undo_growth")
+_ROUTINES = {
+    ImageVolume: ("measure", "fault", "grow", "undo_growth"),
+    ThinImageVolume: ("unwritten", "set_limit", "trim"),
+    LoopImage: ("traffic",),
+}
 
 _current = threading.local()
 
@@ -72,7 +78,7 @@ def mount_ext4_in_writeback_mode(driver):
 
 
 def break_routine(driver, name, fault):
-    """From now on, a method of the Disk backend fails with an errno or hangs. With a `fault` of None it works again."""
+    """From now on, a method of Disk volumes fails with an errno or hangs. With a `fault` of None it works again."""
     file = driver.root / f"broken-{name}"
     if fault is None:
         file.unlink()
@@ -118,10 +124,11 @@ def install(root):
         os.statvfs, os.fstatvfs = _without_id(os.statvfs), _without_id(os.fstatvfs)
     for module, name in _WRAPPED:
         setattr(module, name, _as_step(getattr(module, name), name, root))
-    for name in _ROUTINES:
-        setattr(ImageBackend, name, _breakable(getattr(ImageBackend, name), name, root))
+    for owner, names in _ROUTINES.items():
+        for name in names:
+            setattr(owner, name, _breakable(getattr(owner, name), name, root))
     for name in _OPERATIONS:
-        setattr(Manager, name, _as_operation(getattr(Manager, name), root))
+        setattr(VolumeService, name, _as_operation(getattr(VolumeService, name), root))
 
 
 def _with_the_callers_plan(run):

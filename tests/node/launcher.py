@@ -76,7 +76,7 @@ def _become_driver(arguments, environment, log, constants):
 def _serve():
     for name in [name for name in os.environ if name.startswith(("BULKHEAD_", "KUBERNETES_", "CSI_"))]:
         del os.environ[name]
-    for module in ("bulkhead.cli.main", "bulkhead.cli.serve", "bulkhead.cluster.agent"):
+    for module in ("bulkhead.cli.main", "bulkhead.cli.serve", "bulkhead.cli.kube_parts"):
         importlib.import_module(module)
     gc.freeze()  # or a driver's collections copy the pages that it shares with this process
     for line in sys.stdin:

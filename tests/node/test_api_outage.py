@@ -16,7 +16,7 @@ def cut_off(make_driver):
     with socket.create_server(("127.0.0.1", 0)) as silent:
 
         def make(patience):
-            driver = make_driver(constants={"bulkhead.cluster.agent.READ_SECONDS": patience})
+            driver = make_driver(constants={"bulkhead.kube.cluster.READ_SECONDS": patience})
             config = {
                 "current-context": "it",
                 "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],

@@ -168,7 +168,7 @@ def test_a_volume_waits_for_the_space_of_one_that_was_just_deleted(on_own_disk):
 
 @pytest.mark.parametrize("fs_type", FS_TYPES)
 def test_a_node_takes_only_so_many_volumes_of_a_medium(make_driver, fs_type):
-    driver = make_driver("--controller", constants={"bulkhead.volumes.budget.MOST_VOLUMES": 2}).start()
+    driver = make_driver("--controller", constants={"bulkhead.capacity.admission.MOST_VOLUMES": 2}).start()
     first, _ = inline(driver, fs_type).publish(), Claim(driver, fs_type).create()
     inline(driver, "ext4" if fs_type == "tmpfs" else "tmpfs").publish()
     with refused("RESOURCE_EXHAUSTED", "which is the most"):

@@ -5,15 +5,16 @@ import re
 from tests.node.api import GROWING
 from tests.node.kubelet import GIB, MIB, inline, unreserved
 from tests.node.workload import container, fill, make_files, save, shut_down
+from tests.support.api_server import status
 from tests.support.release import COMMITS
+from tests.support.samples import pod
 from tests.support.waiting import wait_until
-from tests.unit.cluster.samples import pod
-from tests.unit.cluster.server import status
 
 QUICK = GROWING | {
-    "bulkhead.cluster.health.CHECK_SECONDS": 0.1,
-    "bulkhead.cluster.eviction.monitor.SURVEY_SECONDS": 0.1,
-    "bulkhead.cluster.eviction.monitor._STEP_SECONDS": 0.1,
+    "bulkhead.usage.alerter.HEALTH_PERIOD": 0.1,
+    "bulkhead.usage.alerter.FULLNESS_PERIOD": 0.1,
+    "bulkhead.usage.alerter.OLDEST_USAGE": 0.1,
+    "bulkhead.kube.eviction.monitor._PERIOD": 0.1,
 }
 
 
@@ -54,3 +55,12 @@ def test_each_is_sent(on_own_disk, api, releases):
         return True
 
     wait_until(all_are_sent, "each has been sent")
+
+
+def test_a_size_that_was_cut_down_is_reported_even_with_eviction_off(make_driver, api):
+    driver = api.serve(make_driver("--eviction=off"))
+    for volume in (inline(driver, "tmpfs", 100 * MIB), inline(driver, "tmpfs", GIB)):
+        api.put(pod(volume.pod_name, metadata={"uid": volume.uid}, memory="100Mi"))
+        volume.publish()
+    [event] = wait_until(api.events)
+    assert event["message"] == 'Volume "scratch" asked for 1Gi and was cut down to 100Mi, the pod\'s memory limit.'

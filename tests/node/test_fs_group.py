@@ -149,7 +149,7 @@ def test_a_group_that_a_pod_gave_the_root_itself_does_not_fool_the_next(driver):
 
 
 def test_a_change_on_a_frozen_claim_is_given_up_and_made_after_the_thaw(make_driver):
-    driver = make_driver("--controller", constants={"bulkhead.volumes.claims.WRITE_TIMEOUT": 0.3}).start()
+    driver = make_driver("--controller", constants={"bulkhead.volumes.claim_mounts.WRITE_TIMEOUT": 0.3}).start()
     claim = written_by_a_pod(Claim(driver).create())
     first, second = claim.in_pod().publish(), claim.in_pod(group=2000)
     run("fsfreeze", "--freeze", first.target)

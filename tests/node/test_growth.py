@@ -10,16 +10,16 @@ from contextlib import contextmanager
 
 import pytest
 
+from bulkhead.capacity.charges import IMAGE_PER_CHARGE
 from bulkhead.linux.files import opened
 from bulkhead.linux.syscalls import fallocate
-from bulkhead.volumes.charges import IMAGE_PER_CHARGE
 from tests.node.api import GROWING, needs_ext4_growth
 from tests.node.faults import past_recovery
 from tests.node.kubelet import GIB, KIB, MIB, SMALL, Claim, inline, refused, unreserved
 from tests.node.workload import available, fill, is_allocated, make_files, occupied, run, save, take, takes
 from tests.support.driver import clean_environment, start_command
+from tests.support.samples import pod
 from tests.support.waiting import wait_until
-from tests.unit.cluster.samples import pod
 
 KINDS = [
     pytest.param("tmpfs", {}, id="tmpfs"),

@@ -53,7 +53,7 @@ def test_a_claim_that_the_node_cannot_grow_gets_a_code_that_kubelet_reports(make
 
 
 def test_a_claim_that_has_waited_for_room_can_have_its_request_lowered_and_still_grows_if_room_comes(make_driver, api):
-    constants = {"bulkhead.volumes.claim_growth.LONGEST_WAIT": 0}
+    constants = {"bulkhead.volumes.claim_resize.LONGEST_WAIT": 0}
     driver = api.serve(make_driver("--controller", "--memory-budget=32Mi", constants=constants))
     volume, other = Claim(driver, "tmpfs").create().in_pod().publish(), Claim(driver, "tmpfs").create()
     for size in (32 * MIB, 28 * MIB):

@@ -77,7 +77,7 @@ def dead_fuse_mount(path):
 
 def test_a_hung_volume_hangs_neither_a_scrape_nor_its_stats(make_driver):
     need(os.path.exists("/dev/fuse"), "hanging a volume needs FUSE")
-    driver = make_driver(constants={"bulkhead.volumes.stats.READ_TIMEOUT": 1}).start()
+    driver = make_driver(constants={"bulkhead.usage.sampler.READ_TIMEOUT": 1}).start()
     hung, healthy = inline(driver).publish(), inline(driver).publish()
     with dead_fuse_mount(hung.pod_dir):
         for _ in range(3):

@@ -9,7 +9,7 @@ from tests.node.workload import fill, save, shut_down
 from tests.support.driver import clean_environment, start_command
 from tests.support.waiting import wait_until
 
-OFTEN = {"bulkhead.volumes.stats.SAMPLE_PERIOD": 0.02}
+OFTEN = {"bulkhead.usage.sampler.SAMPLE_PERIOD": 0.02}
 
 
 def peak(driver):

@@ -10,13 +10,14 @@ from pathlib import Path
 import grpc
 import pytest
 
-from bulkhead.backends.image.backend import ImageBackend
-from bulkhead.backends.image.ext4 import Ext4
-from bulkhead.backends.interface import Home
+from bulkhead.backends.builtin import BuiltinBackends
+from bulkhead.backends.directory import VolumeDir
+from bulkhead.backends.own_mounts import OwnMounts
 from bulkhead.linux import fs_control
+from bulkhead.linux.cgroup import PodsCgroup
 from bulkhead.linux.files import opened
 from bulkhead.linux.loop_pool import LoopPool
-from bulkhead.model import FsType, Kind, Spec, Volume
+from bulkhead.model import FsType, Kind, Record, Spec
 from tests.node import faults
 from tests.node.kubelet import DISK_FS_TYPES, MIB, SMALL, Claim, inline, refused
 from tests.node.workload import available, fill, is_allocated, run, takes, use_up
@@ -243,11 +244,10 @@ def test_a_full_nodes_worth_of_volumes_can_be_asked_for_at_once(driver):
 
 def test_without_direct_io_or_preallocation_the_log_warns_and_the_bound_holds(make_driver, caplog):
     # ramfs has neither. It reports no free space either, so this goes to the medium and not through the budget.
-    home = Home(make_driver().data_dir)
-    home.path.mkdir()
-    run("mount", "-t", "ramfs", "ramfs", home.path)
-    disk, spec = ImageBackend(Ext4(), LoopPool(str(home.path))), Spec(FsType.EXT4, MIB, 16)
-    disk.allocate(home, spec)
-    with disk.create(home, Volume("id", Kind.INLINE, spec, "", 0), ()) as mount:
+    directory = VolumeDir(make_driver().data_dir)
+    directory.path.mkdir()
+    run("mount", "-t", "ramfs", "ramfs", directory.path)
+    backends = BuiltinBackends(OwnMounts(), LoopPool(str(directory.path)), PodsCgroup())
+    with backends.volume(directory, Record("id", Kind.INLINE, Spec(FsType.EXT4, MIB, 16), "", 0)).create(()) as mount:
         assert takes(f"/proc/self/fd/{mount.fd}/file", MIB)
     assert "uses buffered I/O" in caplog.text

@@ -11,17 +11,17 @@ from tests.node.workload import run, save, take
 from tests.support.waiting import wait_until
 
 QUICK = {
-    "bulkhead.volumes.stats.READ_TIMEOUT": 0.5,
-    "bulkhead.volumes.space.allowance._LONGEST_CALL": 0.1,
-    "bulkhead.volumes.space.trimming.PERIOD": 0.05,
-    "bulkhead.volumes.space.trimming._LONGEST_TRIM": 0.1,
+    "bulkhead.usage.sampler.READ_TIMEOUT": 0.5,
+    "bulkhead.capacity.thin_limiter._LONGEST_CALL": 0.1,
+    "bulkhead.capacity.trimmer.PERIOD": 0.05,
+    "bulkhead.capacity.trimmer._LONGEST_TRIM": 0.1,
 }
 ROUTINES = {
     "measure": ("usage", "read the usage of"),
     "fault": ("health", "check the health of"),
     "traffic": ("traffic", "count the I/O of"),
     "unwritten": ("allowance_reading", "work out the allowance of"),
-    "allow": ("allowance", "set the allowance of"),
+    "set_limit": ("allowance", "set the allowance of"),
     "trim": ("trim", "trim"),
 }
 
@@ -66,7 +66,7 @@ def test_a_health_probe_that_fails_or_hangs_hides_no_other_figure(make_driver, f
 
 
 def test_volumes_that_come_and_go_cause_no_failure(on_own_disk):
-    driver = on_own_disk(512 * MIB, "--allow-unreserved", constants={"bulkhead.volumes.stats.SAMPLE_PERIOD": 0.001})
+    driver = on_own_disk(512 * MIB, "--allow-unreserved", constants={"bulkhead.usage.sampler.SAMPLE_PERIOD": 0.001})
     for _ in range(30):
         for volume in [inline(driver).publish(), unreserved(driver).publish(), inline(driver, "tmpfs").publish()]:
             volume.unpublish()

@@ -134,6 +134,20 @@ def test_sigterm_finishes_running_calls_and_leaves_volumes_mounted(driver):
     assert not registration_socket(driver).exists()
 
 
+def test_sigterm_waits_for_no_call_that_hangs(make_driver):
+    driver = make_driver(constants={"bulkhead.rpc.server.GRACE": 0.2}).start()
+    volume = inline(driver)
+    faults.plan(driver, "run", faults.HANG)
+    with ThreadPoolExecutor() as threads:
+        call = threads.submit(volume.publish)
+        wait_until(lambda: faults.is_hanging(driver), "mkfs is reached")
+        assert driver.stop() == 0
+        assert call.exception()
+    faults.release(driver)
+    driver.start()
+    wait_until(lambda: not driver.leftovers(), "the half-made volume is gone")
+
+
 def test_each_call_logs_one_line_without_secrets(make_driver):
     driver = make_driver("--log-level=debug", spawn=start_command).start()
     volume = inline(driver, **{"csi.storage.k8s.io/serviceAccount.tokens": "hunter2"})
@@ -164,7 +178,7 @@ def test_a_failed_mkfs_is_reported_in_a_line_and_undone(make_driver):
 
 
 def test_a_hung_mkfs_is_killed_and_undone(make_driver):
-    driver = make_driver(constants={"bulkhead.backends.image.backend.FORMAT_TIMEOUT": 0.5})
+    driver = make_driver(constants={"bulkhead.backends.image.volume.FORMAT_TIMEOUT": 0.5})
     fake_mkfs(driver, "sleep 1000")  # the child holds the image's lock, so nothing is undone unless it dies too
     with refused("UNAVAILABLE", "did not finish"):
         inline(driver.start()).publish()

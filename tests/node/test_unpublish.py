@@ -137,7 +137,7 @@ def test_a_frozen_volume_answers_stats_and_can_be_unpublished(driver, fs_type):
 
 
 def test_a_publish_that_must_write_to_a_frozen_claim_times_out(make_driver):
-    driver = make_driver("--controller", constants={"bulkhead.volumes.claims.WRITE_TIMEOUT": 0.3}).start()
+    driver = make_driver("--controller", constants={"bulkhead.volumes.claim_mounts.WRITE_TIMEOUT": 0.3}).start()
     claim = Claim(driver).create()
     first, second = claim.in_pod().publish(), claim.in_pod(group=2000)
     run("fsfreeze", "--freeze", first.target)

@@ -325,7 +325,7 @@ def test_a_volume_that_is_rewritten_over_and_over_near_the_floor_stays_sound(nod
 @pytest.mark.any_kernel
 def test_their_number_and_sizes_are_limited_and_huge_ones_keep_no_small_one_out(on_own_disk):
     most = {"SIZE": 100 * GIB, "VOLUMES": 3}
-    constants = {f"bulkhead.volumes.budget.MOST_UNRESERVED_{name}": value for name, value in most.items()}
+    constants = {f"bulkhead.capacity.admission.MOST_THIN_{name}": value for name, value in most.items()}
     node = on_own_disk(DISK, "--allow-unreserved", constants=constants)
     first, _ = unreserved(node).publish(), unreserved(node).publish()
     with refused("RESOURCE_EXHAUSTED", "over 100Gi", "at most 16Gi"):

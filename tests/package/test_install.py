@@ -28,5 +28,5 @@ def test_an_installed_bulkhead_runs_the_demo(tmp_path, source):
         (requirement,) = tmp_path.glob("bulkhead_csi-*.whl")
     run(pip, "install", "--no-compile", requirement, cwd=tmp_path)
     assert "67108864 bytes, then: No space left on device" in run(tmp_path / "venv/bin/bulkhead", "demo", cwd=tmp_path)
-    run(tmp_path / "venv/bin/python", "-c", "import bulkhead.cluster.agent", cwd=tmp_path)
+    run(tmp_path / "venv/bin/python", "-c", "import bulkhead.cli.kube_parts", cwd=tmp_path)
     assert "audit" in run(tmp_path / "venv/bin/kubectl-bulkhead", "--help", cwd=tmp_path)

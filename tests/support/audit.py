@@ -4,8 +4,8 @@ import json
 
 import msgspec
 
+from bulkhead.kube.schema import Metadata, Pod
 from bulkhead.kubectl.adoption import Adoption, AdoptSettings
-from bulkhead.kubectl.client.schema import Metadata, Pod
 from bulkhead.kubectl.installation import Release
 from bulkhead.quantity import quantity_bytes
 

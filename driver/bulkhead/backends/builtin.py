@@ -1,18 +1,56 @@
-"""The backend for each file system."""
+"""Chooses the class of each volume."""
 
-from bulkhead.backends.image.backend import ImageBackend
-from bulkhead.backends.image.ext4 import Ext4
+from typing import Any
+
+from bulkhead.backends.directory import VolumeDir
+from bulkhead.backends.image.ext4 import Ext4, ThinExt4
+from bulkhead.backends.image.file_system import FileSystem
+from bulkhead.backends.image.loop_image import LoopImage, require_io_limits
+from bulkhead.backends.image.thin import ThinImageVolume
+from bulkhead.backends.image.unwritten import UnwrittenData
+from bulkhead.backends.image.volume import ReservedImageVolume
 from bulkhead.backends.image.xfs import Xfs
-from bulkhead.backends.interface import Backend
-from bulkhead.backends.tmpfs import TmpfsBackend
+from bulkhead.backends.own_mounts import OwnMounts
+from bulkhead.backends.tmpfs import TmpfsVolume
+from bulkhead.backends.volume import DamagedVolume, Volume
+from bulkhead.errors import NotPossible
+from bulkhead.linux import loop, mounts, programs
 from bulkhead.linux.cgroup import PodsCgroup
+from bulkhead.linux.files import require_writable
 from bulkhead.linux.loop_pool import LoopPool
-from bulkhead.model import FsType
+from bulkhead.model import FsType, Kind, Record
 
 
-def backends(loops: LoopPool, pods: PodsCgroup | None = None) -> dict[FsType, Backend]:
-    return {
-        FsType.EXT4: ImageBackend(Ext4(), loops, pods),
-        FsType.XFS: ImageBackend(Xfs(), loops, pods),
-        FsType.TMPFS: TmpfsBackend(loops),
-    }
+class BuiltinBackends:
+    """Implements `Backends`."""
+
+    def __init__(self, own_mounts: OwnMounts, loops: LoopPool, pods: PodsCgroup) -> None:
+        self._mounts = own_mounts
+        self._loops = loops
+        self._pods = pods
+        self._file_systems: dict[FsType, FileSystem] = {FsType.EXT4: Ext4(), FsType.XFS: Xfs()}
+        self._thin_ext4 = ThinExt4()
+
+    def volume(self, directory: VolumeDir, record: Record) -> Volume:
+        common: dict[str, Any] = {"kind": record.kind, "directory": directory, "mounts": self._mounts, "record": record}
+        if record.spec.fs_type is FsType.TMPFS:
+            return TmpfsVolume(**common, loops=self._loops)
+        image = LoopImage(directory, self._loops, self._pods)
+        if record.spec.reserve:
+            return ReservedImageVolume(**common, image=image, fs=self._file_systems[record.spec.fs_type])
+        return ThinImageVolume(**common, image=image, fs=self._thin_ext4, unwritten_data=UnwrittenData(image.path))
+
+    def damaged_volume(self, kind: Kind, directory: VolumeDir, damage: str) -> DamagedVolume:
+        image = LoopImage(directory, self._loops, self._pods)
+        return DamagedVolume(kind=kind, directory=directory, mounts=self._mounts, image=image, damage=damage)
+
+    def check_node(self, fs_type: FsType) -> None:
+        if fs := self._file_systems.get(fs_type):  # every kernel that runs Kubernetes has tmpfs
+            loop.load()
+            require_writable("/sys/block")
+            programs.locate(f"mkfs.{fs.name}", fs.package)
+            if not mounts.is_supported(fs.name):
+                raise NotPossible(f"the kernel lacks {fs.name}; run `modprobe {fs.name}` on the node")
+
+    def check_io_limits(self) -> None:
+        require_io_limits(self._pods)

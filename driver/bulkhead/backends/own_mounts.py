@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
-from bulkhead.backends.interface import LABEL_PREFIX, Home
+from bulkhead.backends.directory import LABEL_PREFIX, VolumeDir
 from bulkhead.errors import Unavailable
 from bulkhead.linux import loop, loop_pool, mount_table, mounts, syscalls
 from bulkhead.linux.files import pinned_directory
@@ -180,7 +180,7 @@ def _loop_label(dev: int) -> str | None:
     except OSError as error:
         if error.errno != errno.EIO:
             raise
-        return Home(Path(device.backing_path()).parent).label  # the data dir's XFS has shut down
+        return VolumeDir(Path(device.backing_path()).parent).label  # the data dir's XFS has shut down
     return status.label if status else None
 
 

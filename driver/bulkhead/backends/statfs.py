@@ -2,16 +2,16 @@
 
 import os
 
-from bulkhead.model import Usage, Volume
+from bulkhead.model import Usage
 
 
-def usage(counters: os.statvfs_result, volume: Volume | None, own_inodes: int) -> Usage:
-    """`own_inodes` are those that an empty volume uses. With no record, the totals are the file system's own."""
-    available = counters.f_bavail * counters.f_frsize
-    size = volume.spec.size if volume else (counters.f_blocks - counters.f_bfree) * counters.f_frsize + available
-    available = min(available, size)
-    used = size - available
-    if volume and not volume.spec.reserve:  # more of its free blocks may be withheld than when it was made
-        used = min(max(0, size - (counters.f_bfree - volume.withheld_blocks) * counters.f_frsize), used)
-    inodes = max(0, counters.f_files - (own_inodes if volume else 0))
-    return Usage(size, used, available, inodes, max(0, inodes - counters.f_ffree))
+def usage(counters: os.statvfs_result, *, size: int, own_inodes: int) -> Usage:
+    """`own_inodes` are those that an empty volume uses."""
+    available = min(counters.f_bavail * counters.f_frsize, size)
+    inodes = max(0, counters.f_files - own_inodes)
+    return Usage(size, size - available, available, inodes, max(0, inodes - counters.f_ffree))
+
+
+def own_size(counters: os.statvfs_result) -> int:
+    """The size as the file system gives it, for a volume whose record is lost."""
+    return (counters.f_blocks - counters.f_bfree + counters.f_bavail) * counters.f_frsize

@@ -2,61 +2,72 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from bulkhead.cli.node_checks import Drawback
-from bulkhead.cluster.access import PROVISIONER_RIGHTS, Access, Right, driver_rights
-from bulkhead.cluster.agent import ClusterOptions
-from bulkhead.cluster.client.api import ApiFailure
+from bulkhead.cli.kube_parts import KubeParts
+from bulkhead.cli.node_checks import CheckWarning
+from bulkhead.cli.settings import Settings
 from bulkhead.errors import NotPossible
+from bulkhead.kube import access
+from bulkhead.kube.decoding import ApiFailure
 
 
-def cluster_checks(options: ClusterOptions, *, claims: bool) -> Iterator[tuple[str, Callable[[], str]]]:
+def cluster_checks(settings: Settings) -> Iterator[tuple[str, Callable[[], str]]]:
     """By name, to be run in this order. Each returns what it found, or raises."""
-    cluster = _Cluster(options, claims)
+    cluster = _Cluster(settings)
     yield "API", cluster.api
     yield "rights", cluster.rights
-    if options.eviction != "off" or options.watch_emptydirs:
+    if settings.reads_kubelets_summary:
         yield "kubelet's summary", cluster.summary
 
 
 class _Cluster:
-    def __init__(self, options: ClusterOptions, claims: bool) -> None:
-        self._options = options
-        self._claims = claims
-        self._access: Access | None = None  # once the API server has accepted the driver's credentials
+    """Uses the driver's own parts, so that what passes here works there."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._kube: KubeParts | None = None  # once the API server has accepted the driver's credentials
 
     def api(self) -> str:
-        access = Access(self._options)
+        kube = KubeParts(self._settings)
+        subject = f"node {self._settings.node_id} from {kube.server}"
         try:
-            access.read_node()
+            kube.node.refresh()
         except ApiFailure as error:
             if error.status in (403, 404):
-                self._access = access
-            raise
-        self._access = access
-        return f"read node {self._options.node_name} from {access.server}"
+                self._kube = kube
+            raise NotPossible(f"cannot read {subject}: {error}; {access.advice_on_reading_the_node(error)}") from error
+        self._kube = kube
+        return f"read {subject}"
 
     def rights(self) -> str:
-        needed = driver_rights(self._options)
+        settings = self._settings
+        needed = access.driver_rights(
+            settings.node_id,
+            reads_summary=settings.reads_kubelets_summary,
+            evicts=settings.eviction == "enforce",
+            advertises=settings.advertise_capacity,
+        )
         if missing := self._missing(needed):
             raise NotPossible(f"the driver may not {missing}; add that to its ClusterRole")
         # Outside the chart, the provisioner may have an account of its own.
-        if self._claims and (missing := self._missing(PROVISIONER_RIGHTS)):
-            raise Drawback(f"a provisioner with this account may not {missing}; add that to its ClusterRole")
-        return f"may {', '.join(map(str, needed))}" + (", and provision claims" if self._claims else "")
+        if settings.controller and (missing := self._missing(access.PROVISIONER_RIGHTS)):
+            raise CheckWarning(f"a provisioner with this account may not {missing}; add that to its ClusterRole")
+        return f"may {', '.join(map(str, needed))}" + (", and provision claims" if settings.controller else "")
 
     def summary(self) -> str:
+        kube = self._reached()
         try:
-            return f"read from {self._reached().read_summary()}"
+            kube.summary.fetch()
         except ApiFailure as error:
-            raise Drawback(f"cannot be read: {error}") from error
+            raise CheckWarning(f"cannot be read: {error}") from error
+        return f"read from {kube.node.get().kubelet_url}"
 
-    def _missing(self, rights: Sequence[Right]) -> str:
+    def _missing(self, rights: Sequence[access.Right]) -> str:
         try:
-            return ", ".join(str(right) for right in rights if not self._reached().allows(right))
+            return ", ".join(str(right) for right in rights if not access.allows(self._reached().api, right))
         except ApiFailure as error:
-            raise Drawback(f"not checked: {error}; let the driver create selfsubjectaccessreviews") from error
+            raise CheckWarning(f"not checked: {error}; let the driver create selfsubjectaccessreviews") from error
 
-    def _reached(self) -> Access:
-        if self._access is None:
-            raise Drawback("not checked; mend the access to the API first")
-        return self._access
+    def _reached(self) -> KubeParts:
+        if self._kube is None:
+            raise CheckWarning("not checked; mend the access to the API first")
+        return self._kube

@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Iterator
 
-from bulkhead.cli.cluster_options import WITHOUT_API, cluster_options
-from bulkhead.cli.node_checks import Drawback, node_checks
-from bulkhead.cli.settings import Settings
+from bulkhead.cli.node_checks import CheckWarning, node_checks
+from bulkhead.cli.settings import WITHOUT_API, Settings
 from bulkhead.errors import BulkheadError, InvalidRequest
 
 
@@ -13,8 +12,8 @@ def execute(settings: Settings) -> int:
     for name, check in _checks(settings):
         try:
             verdict, finding = "ok", check()
-        except Drawback as drawback:
-            verdict, finding = "warn", str(drawback)
+        except CheckWarning as warning:
+            verdict, finding = "warn", str(warning)
         except BulkheadError as error:
             verdict, finding = "FAIL", str(error)
         except PermissionError as error:
@@ -31,17 +30,18 @@ def execute(settings: Settings) -> int:
 def _checks(settings: Settings) -> Iterator[tuple[str, Callable[[], str]]]:
     yield from node_checks(settings).items()
     try:
-        options = cluster_options(settings)
+        has_api_access = settings.has_api_access()
     except InvalidRequest as error:
         yield "API", _raising(error)
         return
-    if options is None:
+    if not has_api_access:
         finding = "not checked, nor are the rights and kubelet's summary: there is no API access"
-        yield "API", _raising(Drawback(f"{finding}, so {WITHOUT_API}; give --kubeconfig, or run in the driver's pod"))
+        fix = "give --kubeconfig, or run in the driver's pod"
+        yield "API", _raising(CheckWarning(f"{finding}, so {WITHOUT_API}; {fix}"))
         return
     from bulkhead.cli.cluster_checks import cluster_checks  # costs memory, within the driver's limit
 
-    yield from cluster_checks(options, claims=settings.controller)
+    yield from cluster_checks(settings)
 
 
 def _raising(error: BulkheadError) -> Callable[[], str]:

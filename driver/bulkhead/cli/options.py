@@ -9,10 +9,10 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
+from bulkhead.capacity.limits import Limits
 from bulkhead.cli.settings import Settings
 from bulkhead.errors import InvalidRequest
 from bulkhead.model import BLOCK, DEFAULT_DRIVER_NAME, Amount, FsType
-from bulkhead.volumes.budget import Limits
 from bulkhead.volumes.kubelet_dir import KubeletDir
 from bulkhead.volumes.request.attributes import SMALLEST_SIZE, too_small
 from bulkhead.volumes.request.values import parse_quantity, parse_share, refusal, round_up
@@ -144,7 +144,7 @@ def add_flags(parser: argparse.ArgumentParser, flags: Sequence[Flag]) -> None:
 
 
 def read_settings(arguments: argparse.Namespace, environment: Mapping[str, str]) -> Settings:
-    return settings_from(vars(arguments) | read_flags(arguments, environment))
+    return _settings_from(vars(arguments) | read_flags(arguments, environment))
 
 
 def read_flags(arguments: argparse.Namespace, environment: Mapping[str, str]) -> dict[str, Any]:
@@ -162,7 +162,7 @@ def read_flags(arguments: argparse.Namespace, environment: Mapping[str, str]) ->
     return values
 
 
-def settings_from(given: dict[str, Any]) -> Settings:
+def _settings_from(given: dict[str, Any]) -> Settings:
     """Fill in the defaults that follow from other flags, and check the flags against each other."""
     flags = (*PLACES, *LIMITS, *SERVICE)
     defaults = {flag.attribute: flag.parse(flag.name, flag.default) if flag.default else None for flag in flags}

@@ -1,118 +1,207 @@
-"""`bulkhead serve`: the driver."""
+"""`bulkhead serve`: the driver. Its parts are made from the bottom up, each from those before it."""
 
 import gc
 import logging
 import os
 import resource
 import signal
-import threading
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 from bulkhead import __version__
-from bulkhead.backends.builtin import backends
+from bulkhead.backends.builtin import BuiltinBackends
 from bulkhead.backends.image.files import reserves_space
-from bulkhead.cli.cluster_options import WITHOUT_API, cluster_options
-from bulkhead.cli.settings import Settings
-from bulkhead.concurrency.periodic import repeat, repeating
+from bulkhead.backends.own_mounts import OwnMounts
+from bulkhead.backends.routine import Failures
+from bulkhead.capacity import set_aside
+from bulkhead.capacity.owner import Capacity
+from bulkhead.capacity.thin_limiter import ThinLimiter
+from bulkhead.capacity.trimmer import Trimmer
+from bulkhead.cli.settings import WITHOUT_API, Settings
+from bulkhead.concurrency.keyed_lock import KeyedLock
+from bulkhead.concurrency.loops import Loops
 from bulkhead.errors import NotPossible
+from bulkhead.events import EventRecorder, NoEvents
 from bulkhead.linux.cgroup import PodsCgroup
 from bulkhead.linux.files import nearest_existing
 from bulkhead.linux.loop_pool import LoopPool
+from bulkhead.linux.reaper import Reaper
 from bulkhead.metrics.endpoint import serve_http
 from bulkhead.metrics.node_report import node_report
 from bulkhead.metrics.series import Series
+from bulkhead.metrics.sources import Sources
 from bulkhead.report import ROUTE
+from bulkhead.rpc import registration
+from bulkhead.rpc.controller import Controller
+from bulkhead.rpc.identity import Identity
+from bulkhead.rpc.node import Node
 from bulkhead.rpc.plugin import Plugin
-from bulkhead.rpc.registration import Registration
 from bulkhead.rpc.server import serve_csi
-from bulkhead.volumes.budget import Limits
-from bulkhead.volumes.manager import Manager
+from bulkhead.usage.kubelet_calls import KubeletCalls
+from bulkhead.usage.peaks import PeaksFile
+from bulkhead.usage.sampler import Sampler
+from bulkhead.volumes.claim_mounts import ClaimMounts
+from bulkhead.volumes.claim_resize import ResizeRefusals
+from bulkhead.volumes.claims import Claims
+from bulkhead.volumes.container_flags import ContainerFlags
+from bulkhead.volumes.health import DataDirHealth
+from bulkhead.volumes.inline import InlineVolumes
+from bulkhead.volumes.lifecycle import Lifecycle
 from bulkhead.volumes.propagation import require_propagation, require_propagation_from_container
+from bulkhead.volumes.recovery import Reconciler
+from bulkhead.volumes.resize import Resizer
+from bulkhead.volumes.service import VolumeService
+from bulkhead.volumes.store.index import Store
+from bulkhead.volumes.targets import Targets
 
 if TYPE_CHECKING:
-    from bulkhead.cluster.agent import ClusterAgent
+    from bulkhead.cli.kube_parts import KubeParts
 
 log = logging.getLogger(__name__)
 
 
-def execute(settings: Settings) -> int:
-    wake_up = _catch_stop_signals()
+def execute(settings: Settings) -> NoReturn:
+    stop_signal = _catch_stop_signals()
     logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False  # each call logs, so this adds up
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("bulkhead").setLevel(settings.log_level.upper())
     # A node's pods can all start at once, and the usual soft limit of 1024 descriptors is too few for that.
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    kubelet, data_dir = settings.kubelet, settings.data_dir
-    if kubelet:
-        kubelet.verify()
-    loops, limits = LoopPool(str(data_dir)), _limits(settings)
-    volumes = Manager(data_dir, kubelet, limits, backends(loops, PodsCgroup(settings.pods_cgroup)))
-    if kubelet and settings.controller:
-        require_propagation(data_dir)
-    if kubelet and (pod := kubelet.own_pod()):
-        require_propagation_from_container(pod)
-        if settings.controller:
-            require_propagation_from_container(data_dir)
-    agent = _cluster_agent(settings, volumes)
-    metrics = Series(volumes.stats, agent)
-    plugin = Plugin(
-        settings.driver_name,
-        settings.node_id,
-        settings.controller,
-        settings.controller and settings.limits.allow_growth,
-    )
-
+    if settings.kubelet:
+        settings.kubelet.verify()
+    driver = _Driver(_within_what_the_disk_can_do(settings))
     gc.freeze()  # a burst of calls sets off a full collection, which would hold them all up to go through every module
     with ExitStack() as running:
-        running.callback(loops.close)
-        running.enter_context(repeating("remove idle loop devices", loops.sweep))
-        # The first pass runs beside the first calls, so that a stuck volume cannot keep the driver from starting.
-        running.enter_context(repeating("reconcile the volumes", volumes.reconciler.step))
-        # Not waited for at the end: what it sets stays in force, whenever it stops.
-        repeat("share out the disk's room", volumes.allowances.step, threading.Event(), longest_retry=1)
-        if limits.set_aside:
-            repeat("set space aside", volumes.ledger.watch_set_aside, threading.Event(), longest_retry=1)
-        running.callback(volumes.stats.save_peaks)
-        repeat("sample the volumes' peaks", volumes.stats.sample, threading.Event())
-        repeat("return deleted data to the node", volumes.trimmer.step, threading.Event())
-        if agent:
-            volumes.consult(agent)
-            volumes.notices.sink = agent.warn
-            volumes.notices.ended = agent.ended
-            volumes.notices.news_sink = agent.tell
-            agent.start()
-            if settings.limits.allow_growth:
-                volumes.promised = agent.start_growing(volumes.stats, volumes.grow).promised
-            running.callback(agent.stop)
-        server = serve_csi(settings.endpoint, plugin, volumes, metrics.observe_call)
-        running.callback(server.stop)
-        if kubelet:
-            running.callback(Registration(kubelet.registry, plugin.name, server.path, metrics.observe_call).stop)
+        driver.start(running)
+        name, socket = settings.driver_name, settings.endpoint
+        log.info("bulkhead %s serves %s on %s, with its data in %s", __version__, name, socket, settings.data_dir)
+        os.read(stop_signal, 1)
+        log.info("stopping; volumes stay mounted")
+    # Python's own exit would wait for every thread of a pool, and one may hang in a system call for ever.
+    os._exit(0)
 
-        def check(*, only_curable: bool) -> None:
-            volumes.check_health(only_curable=only_curable)
+
+class _Driver:
+    def __init__(self, settings: Settings) -> None:
+        """Take over the data dir, and what an earlier process left mounted."""
+        self.settings = settings
+        data_dir, kubelet, limits = settings.data_dir, settings.kubelet, settings.limits
+
+        own_mounts, reaper, locks = OwnMounts(), Reaper(), KeyedLock()
+        self.loop_devices = LoopPool(str(data_dir))
+        backends = BuiltinBackends(own_mounts, self.loop_devices, PodsCgroup(settings.pods_cgroup))
+        self.store = store = Store(data_dir, backends, reaper, own=True)
+        own_mounts.survey()
+        _check_data_dir(settings, store)
+
+        self.kube = kube = _kube_parts(settings)
+        cluster = kube.cluster if kube else None
+        self.events: EventRecorder = kube.events if kube else NoEvents()
+        events = self.events
+
+        set_aside_file = set_aside.SetAside(data_dir) if limits.set_aside and not store.failure else None
+        shared = settings.is_on_kubelets_disk(data_dir)
+        self.capacity = Capacity(limits, data_dir, store, backends, reaper, set_aside_file, on_kubelets_disk=shared)
+        if set_aside_file and (warning := set_aside.excess_warning(limits.set_aside, self.capacity.room())):
+            log.warning("%s", warning)
+        self.failures = Failures(store)
+        self.limiter = ThinLimiter(data_dir, store, self.capacity, events, self.failures)
+
+        flags, targets = ContainerFlags(data_dir, cluster), Targets(kubelet, data_dir)
+        resizer = Resizer(limits, store, self.capacity, self.limiter, cluster, events)
+        lifecycle = Lifecycle(store, backends, self.capacity, self.limiter, resizer, flags, events)
+        self.reconciler = Reconciler(store, locks, lifecycle, resizer, kubelet)
+        self.service = VolumeService(
+            store,
+            locks,
+            InlineVolumes(limits, store, lifecycle, targets, flags, cluster, events),
+            Claims(limits, store, backends, self.capacity, lifecycle),
+            ClaimMounts(store, lifecycle, targets, flags),
+            resizer,
+            ResizeRefusals(events),
+        )
+        self.sampler = Sampler(store, self.failures, PeaksFile(data_dir))
+
+    def start(self, running: ExitStack) -> None:
+        """What is started here is stopped, last first, when `running` ends."""
+        running.callback(self.loop_devices.close)
+        running.callback(self.sampler.save_peaks)
+        loops = running.enter_context(Loops())
+        loops.start("remove idle loop devices", self.loop_devices.sweep)
+        # The first pass runs beside the first calls, so that a stuck volume cannot keep the driver from starting.
+        loops.start("reconcile the volumes", self.reconciler.step)
+        loops.start("share out the disk's room", self.limiter.step, longest_retry=1)
+        if self.settings.limits.set_aside:
+            loops.start("set space aside", self.capacity.keep_set_aside, longest_retry=1)
+        loops.start("return deleted data to the node", Trimmer(self.store, self.capacity, self.failures).step)
+        loops.start("sample the volumes", self.sampler.step)
+        if self.kube:
+            self.kube.start(loops, self.store, self.service, self.capacity, self.sampler)
+        self._listen(running, loops)
+
+    def _listen(self, running: ExitStack, loops: Loops) -> None:
+        settings, kube = self.settings, self.kube
+        evictor, summary = (kube.evictor, kube.summary) if kube else (None, None)
+        sources = Sources(self.store, self.sampler, self.capacity, self.limiter, self.failures, evictor, summary)
+        series, health = Series(sources), DataDirHealth(settings.data_dir, self.store.failure)
+        expands = settings.controller and settings.limits.allow_growth
+        plugin = Plugin(settings.driver_name, settings.node_id, settings.controller, expands)
+        server = serve_csi(
+            settings.endpoint,
+            Identity(plugin, health),
+            Node(plugin, self.service, KubeletCalls(self.store, self.sampler, self.events)),
+            Controller(plugin, self.service) if settings.controller else None,
+            series.observe_call,
+        )
+        running.callback(server.stop)
+        if settings.kubelet:
+            socket = registration.Registration(settings.kubelet.registry, plugin.name, server.path, series.observe_call)
+            running.enter_context(closing(socket))
+            loops.start("register with kubelet", socket.step, registration.LONGEST_PAUSE)
+
+        def probe(*, only_curable: bool) -> None:
+            health.check(only_curable=only_curable)
             if not server.is_reachable():
                 raise NotPossible(f"{server.path} was deleted; restart the driver")
 
         if settings.metrics_address:
-            probes = {"/healthz": lambda: check(only_curable=False), "/livez": lambda: check(only_curable=True)}
-            documents = {ROUTE: lambda: node_report(settings.node_id, volumes.stats, agent)}
-            serve_http(settings.metrics_address, metrics.registry, probes, documents)
-        log.info("bulkhead %s serves %s on %s, with its data in %s", __version__, plugin.name, server.path, data_dir)
-        os.read(wake_up, 1)
-        log.info("stopping; volumes stay mounted")
-    return 0
+            probes = {"/healthz": lambda: probe(only_curable=False), "/livez": lambda: probe(only_curable=True)}
+            documents = {ROUTE: lambda: node_report(settings.node_id, sources)}
+            serve_http(settings.metrics_address, series.registry, probes, documents)
 
 
-def _limits(settings: Settings) -> Limits:
-    with suppress(OSError):  # the manager logs a data dir that has failed
+def _within_what_the_disk_can_do(settings: Settings) -> Settings:
+    with suppress(OSError):  # a data dir that has failed is logged later
         if not reserves_space(nearest_existing(settings.data_dir)):
             lost = "their space is not reserved" + (", and none is set aside" if settings.limits.set_aside else "")
             log.warning("%s is not on ext4 or XFS: Disk volumes are bounded, but %s", settings.data_dir, lost)
-            return replace(settings.limits, set_aside=0)
-    return settings.limits
+            return replace(settings, limits=replace(settings.limits, set_aside=0))
+    return settings
+
+
+def _check_data_dir(settings: Settings, store: Store) -> None:
+    """This changes the data dir and makes trial mounts, so it comes after the store has locked other drivers out."""
+    if store.failure:
+        log.error("%s is unusable (%s): volumes can only be unpublished", store.root, store.failure)
+    else:
+        set_aside.remove_link(store.root)
+    if kubelet := settings.kubelet:
+        store.note_kubelet_dir(kubelet.path)
+        if settings.controller:  # claims are mounted in the data dir
+            require_propagation(store.root)
+        if pod := kubelet.own_pod():
+            for directory in [pod, store.root] if settings.controller else [pod]:
+                require_propagation_from_container(directory)
+
+
+def _kube_parts(settings: Settings) -> "KubeParts | None":
+    if not settings.has_api_access():
+        log.info("no API access: %s", WITHOUT_API)
+        return None
+    from bulkhead.cli.kube_parts import KubeParts
+
+    return KubeParts(settings)
 
 
 def _catch_stop_signals() -> int:
@@ -123,12 +212,3 @@ def _catch_stop_signals() -> int:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: None)
     return readable
-
-
-def _cluster_agent(settings: Settings, volumes: Manager) -> "ClusterAgent | None":
-    if (options := cluster_options(settings)) is None:
-        log.info("no API access: %s", WITHOUT_API)
-        return None
-    from bulkhead.cluster.agent import ClusterAgent  # costs time and memory, so only when needed
-
-    return ClusterAgent(options, volumes.stats)

@@ -1,10 +1,16 @@
 """Every setting of every command, checked and typed."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from bulkhead.volumes.budget import Limits
+from bulkhead.capacity.limits import Limits
+from bulkhead.errors import InvalidRequest
 from bulkhead.volumes.kubelet_dir import KubeletDir
+
+WITHOUT_API = "Memory volumes need a size, and there are no events or evictions"
+
+_SERVICE_ACCOUNT_TOKEN = Path("/var/run/secrets/kubernetes.io/serviceaccount/token")
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,3 +34,22 @@ class Settings:
     controller: bool
     log_level: str
     output: str
+
+    @property
+    def reads_kubelets_summary(self) -> bool:
+        return self.eviction != "off" or self.watch_emptydirs
+
+    def is_on_kubelets_disk(self, path: Path) -> bool:
+        return self.kubelet is not None and self.kubelet.is_on_the_disk_of(path)
+
+    def has_api_access(self) -> bool:
+        """Raises if there is none, and a setting needs it."""
+        if self.kubeconfig or ("KUBERNETES_SERVICE_HOST" in os.environ and _SERVICE_ACCOUNT_TOKEN.exists()):
+            return True
+        if self.advertise_capacity or self.eviction == "enforce":
+            raise InvalidRequest(
+                "--advertise-capacity and --eviction enforce need the API; set --kubeconfig, or run in a pod"
+            )
+        if self.watch_emptydirs:
+            raise InvalidRequest("--watch-emptydirs needs the API; set --kubeconfig, or run in a pod")
+        return False

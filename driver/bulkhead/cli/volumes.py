@@ -4,16 +4,13 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from bulkhead.backends.builtin import backends
-from bulkhead.backends.own_mounts import OwnMounts
+from bulkhead.backends.volume import StoredVolume, Volume
+from bulkhead.cli.inspection import Inspection
 from bulkhead.cli.settings import Settings
 from bulkhead.errors import NotFound
-from bulkhead.linux.loop_pool import LoopPool
 from bulkhead.model import Medium, Usage
 from bulkhead.quantity import format_bytes
-from bulkhead.volumes.budget import Budget, Limits
-from bulkhead.volumes.stats import StatsReader, is_held
-from bulkhead.volumes.store.index import Entry, Store
+from bulkhead.volumes.lifecycle import is_held
 
 _BAR_WIDTH = 20
 _HEADINGS = ("NAMESPACE", "POD", "VOLUME", "KIND", "MEDIUM", "SIZE", "USED", "USAGE")
@@ -23,11 +20,9 @@ def execute(settings: Settings) -> int:
     data_dir = settings.data_dir
     if not data_dir.is_dir():
         raise NotFound(f"{data_dir} does not exist; give the driver's --kubelet-dir or --data-dir")
-    store, own_mounts = Store(data_dir, backends(LoopPool(str(data_dir)))), OwnMounts()
-    own_mounts.survey()
-    stats = StatsReader(store, Budget(Limits(), store), own_mounts)
-    usage = stats.usage(stats.volumes())
-    rows = [_describe(entry, usage.get(entry.volume.id) if entry.volume else None) for entry in store.entries()]
+    node = Inspection(settings, data_dir)
+    usage = {sample.record.id: sample.usage for sample in node.sampler.snapshot(max_age=0)}
+    rows = [_describe(it, usage.get(it.record.id) if isinstance(it, Volume) else None) for it in node.store.all()]
     rows.sort(key=_cells)
     print(json.dumps(rows, indent=2) if settings.output == "json" else _table([_HEADINGS, *map(_cells, rows)]))
     return 0
@@ -38,19 +33,19 @@ def usage_bar(used: int, size: int) -> str:
     return f"[{'#' * filled}{'.' * (_BAR_WIDTH - filled)}] {used * 100 // size:3}%"
 
 
-def _describe(entry: Entry, usage: Usage | None) -> dict[str, Any]:
-    volume = entry.volume
+def _describe(volume: StoredVolume, usage: Usage | None) -> dict[str, Any]:
+    record = volume.record if isinstance(volume, Volume) else None
     return {
-        "id": volume and volume.id,
-        "kind": entry.kind,
-        "state": _state(entry, usage),
-        "directory": str(entry.home.path),
-        "medium": volume and volume.spec.medium,
-        "fsType": volume and volume.spec.fs_type,
-        "sizeBytes": volume and volume.spec.size,
-        "chargeBytes": volume and volume.charge,
-        "reserved": volume and volume.charge > 0,
-        "occupiedBytes": entry.occupied,
+        "id": record and record.id,
+        "kind": volume.kind,
+        "state": _state(volume, usage),
+        "directory": str(volume.directory.path),
+        "medium": record and record.spec.medium,
+        "fsType": record and record.spec.fs_type,
+        "sizeBytes": record and record.spec.size,
+        "chargeBytes": record and record.charge,
+        "reserved": record and record.charge > 0,
+        "occupiedBytes": volume.occupied,
         "usedBytes": usage and usage.used,
         "availableBytes": usage and usage.available,
         "inodes": usage and usage.inodes,
@@ -63,15 +58,15 @@ def _describe(entry: Entry, usage: Usage | None) -> dict[str, Any]:
                 "target": each.target,
                 "readOnly": each.read_only,
             }
-            for each in (volume.publications if volume else ())
+            for each in (record.publications if record else ())
         ],
     }
 
 
-def _state(entry: Entry, usage: Usage | None) -> str:
-    if entry.pending:
-        return "held" if is_held(entry) else "pending"
-    return "damaged" if not entry.volume else "ready" if usage else "unmounted"
+def _state(volume: StoredVolume, usage: Usage | None) -> str:
+    if volume.pending:
+        return "held" if is_held(volume) else "pending"
+    return "damaged" if not isinstance(volume, Volume) else "ready" if usage else "unmounted"
 
 
 def _cells(row: dict[str, Any]) -> tuple[str, ...]:

@@ -10,17 +10,17 @@ from bulkhead.errors import InProgress
 class KeyedLock:
     def __init__(self) -> None:
         self._guard = threading.Lock()
-        self._held: set[str] = set()
+        self._locked: set[str] = set()
 
     @contextmanager
     def hold(self, key: str) -> Iterator[None]:
         """Never waits: kubelet's retries of a hung call would queue up behind it and use up the threads."""
         with self._guard:
-            if key in self._held:
+            if key in self._locked:
                 raise InProgress("another call on this volume is still running; this passes when it ends")
-            self._held.add(key)
+            self._locked.add(key)
         try:
             yield
         finally:
             with self._guard:
-                self._held.remove(key)
+                self._locked.remove(key)

@@ -29,10 +29,10 @@ class ShrinkingPool:
         future.add_done_callback(self._finished)
         return future
 
-    def shutdown(self) -> None:
-        """Waits for the calls that are under way."""
+    def shutdown(self, timeout: float) -> None:
+        """Wait that many seconds at most for the calls that are under way."""
         with self._changed:
-            self._changed.wait_for(lambda: not self._calls)
+            self._changed.wait_for(lambda: not self._calls, timeout)
             self._executor.shutdown(wait=False)
 
     def _finished(self, _: object) -> None:

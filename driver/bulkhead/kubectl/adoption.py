@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, StrEnum
 
-from bulkhead.kubectl.client.schema import Container, EmptyDir, Metadata, Object, Pod, PodSpec, Requirement, Toleration
+from bulkhead.kube.schema import Container, EmptyDir, Metadata, Object, Pod, PodSpec, Requirement, Toleration
 from bulkhead.model import BLOCK, GIB, MIB
 from bulkhead.quantity import exact_quantity
 

@@ -3,18 +3,18 @@
 Admission decides who may ask and for how much, and the driver whether there is room. Neither is second-guessed here.
 """
 
-import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
 
-from bulkhead.cluster.client.api import ApiFailure
 from bulkhead.errors import BulkheadError, InvalidRequest, NotPossible
+from bulkhead.events import SIZE_ANNOTATION, VOLUME_ANNOTATION, GrowthReason
+from bulkhead.kube.decoding import ApiFailure
+from bulkhead.kube.schema import Event, Pod
 from bulkhead.kubectl.client.api import Resource
 from bulkhead.kubectl.client.pods import pod_events, read_pod
-from bulkhead.kubectl.client.schema import Event, Pod
 from bulkhead.kubectl.installation import driver_pods, find_release, node_report
 from bulkhead.kubectl.session import Session
 from bulkhead.kubectl.terminal import note, print_json, say, some
@@ -34,7 +34,11 @@ class Result(StrEnum):
     UNANSWERED = "unanswered"
 
 
-_BY_REASON = {"VolumeGrown": Result.GROWN, "VolumeNotGrown": Result.REFUSED, "VolumeGrowthPending": Result.PENDING}
+_BY_REASON: dict[str, Result] = {
+    GrowthReason.GROWN: Result.GROWN,
+    GrowthReason.REFUSED: Result.REFUSED,
+    GrowthReason.PENDING: Result.PENDING,
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,9 +55,8 @@ class _Request:
         return {it.metadata.name: (_BY_REASON[it.reason], it.message) for it in events if self._is_answered_by(it)}
 
     def _is_answered_by(self, event: Event) -> bool:
-        subject, size = re.escape(f'Volume "{self.volume}"'), re.escape(format_bytes(self.size))
-        pattern = rf"{subject} (grew from \S+ to|cannot grow to) {size}(?!\w|\.\d)"
-        return event.reason in _BY_REASON and re.match(pattern, event.message) is not None
+        about = (event.metadata.annotations.get(self.session.key(key)) for key in (VOLUME_ANNOTATION, SIZE_ANNOTATION))
+        return event.reason in _BY_REASON and tuple(about) == (self.volume, str(self.size))
 
 
 def execute(session: Session, pod_name: str, volume: str, size: int, seconds: float) -> int:

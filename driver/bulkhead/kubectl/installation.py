@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 import msgspec
 
-from bulkhead.cluster.client.api import ApiFailure
 from bulkhead.errors import NotFound
+from bulkhead.kube.decoding import ApiFailure
+from bulkhead.kube.schema import Container, Named, Object, Pod
 from bulkhead.kubectl.adoption import AdoptSettings
 from bulkhead.kubectl.client.api import Resource
 from bulkhead.kubectl.client.nodes import ask_all
-from bulkhead.kubectl.client.schema import Container, Named, Object, Pod
 from bulkhead.kubectl.session import Session
 from bulkhead.report import ROUTE, NodeReport
 
@@ -115,9 +115,9 @@ def _problem(pod: Pod) -> str:
         if cause := status.state.waiting or status.state.terminated:
             # The chart has kubelet keep the end of the log, whose last line says why the driver would not start.
             ended = status.state.terminated or status.last_state.terminated
-            last_words = (ended.message if ended else cause.message).strip().rpartition("\n")[2]
+            last_line = (ended.message if ended else cause.message).strip().rpartition("\n")[2]
             container = "" if status.name == "driver" else f" of container {status.name}"
-            return f"not running ({cause.reason}{container}{': ' if last_words else ''}{last_words[:300]})"
+            return f"not running ({cause.reason}{container}{': ' if last_line else ''}{last_line[:300]})"
     if not statuses:
         return f"not running ({pod.status.reason or pod.status.phase})"
     return "" if all(status.ready for status in statuses) else "not ready"

@@ -2,9 +2,9 @@
 
 import msgspec
 
+from bulkhead.kube.schema import Pod
 from bulkhead.kubectl.client.api import Resource
 from bulkhead.kubectl.client.nodes import by_cause
-from bulkhead.kubectl.client.schema import Pod
 from bulkhead.kubectl.installation import driver_pods, find_release, node_reports
 from bulkhead.kubectl.session import Session
 from bulkhead.kubectl.terminal import Cell, Colour, Column, figure, note, print_json, print_table, progress

@@ -23,7 +23,7 @@ class MountEntry:
     shared: bool
     fs_type: str
     source: str
-    slave: bool = False
+    slave: bool
 
 
 class Sources:

@@ -1,4 +1,8 @@
-"""/metrics, JSON documents and the probes. Any pod can reach the port, so threads, requests and scrapes are bounded."""
+"""/metrics, JSON documents and the probes. Any pod can reach the port, so threads, requests and scrapes are bounded.
+
+No library's server keeps these bounds. That of prometheus_client starts a thread for every connection. Waitress and
+uvicorn have a limit, but at it they turn new clients away, so idle connections could fail the liveness probe.
+"""
 
 import contextlib
 import io
@@ -32,12 +36,10 @@ _SCRAPE_BURST = 10.0  # the seconds over which that share is averaged
 _PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
 
 
-def serve_http(
-    address: tuple[str, int], registry: CollectorRegistry, probes: Probes, documents: Documents | None = None
-) -> None:
+def serve_http(address: tuple[str, int], registry: CollectorRegistry, probes: Probes, documents: Documents) -> None:
     """An empty host means every address, IPv6 too where the kernel has it."""
     try:
-        server = _Server(address, {"/metrics": lambda: generate_latest(registry), **(documents or {})}, probes)
+        server = _Server(address, {"/metrics": lambda: generate_latest(registry), **documents}, probes)
     except OSError as error:
         host, port = address
         raise NotPossible(f"cannot listen on {host}:{port} ({error.strerror}); use another --metrics-address") from None

@@ -1,17 +1,16 @@
 """Prometheus series. Kubelet exports nothing about inline volumes, so the driver does."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Protocol
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from prometheus_client import CollectorRegistry, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from bulkhead.backends.routine import Operation
 from bulkhead.errors import BulkheadError
-from bulkhead.model import Publication, Volume
-from bulkhead.report import EmptyDirReport
-from bulkhead.volumes.stats import StatsReader
+from bulkhead.metrics.sources import Sources, uses
+from bulkhead.usage.snapshot import Sample
 
 log = logging.getLogger(__name__)
 
@@ -40,20 +39,11 @@ _TRAFFIC_SERIES = {
 }
 
 
-class ClusterFigures(Protocol):
-    def evictions(self) -> Mapping[str, int]: ...
-
-    def summary_available(self) -> bool: ...
-
-    def empty_dirs(self) -> list[EmptyDirReport] | None: ...
-
-
 class Series(Collector):
     """Series are read in groups, each of which can fail alone: a failed data disk must not hide the volumes."""
 
-    def __init__(self, stats: StatsReader, cluster: ClusterFigures | None) -> None:
-        self._stats = stats
-        self._cluster = cluster
+    def __init__(self, node: Sources) -> None:
+        self._node = node
         self._failures: dict[str, str] = {}  # as last logged, for each group of series
         self.registry = CollectorRegistry()
         self.registry.register(self)
@@ -95,89 +85,77 @@ class Series(Collector):
         return families
 
     def _usage(self) -> Iterator[Metric]:
-        volumes = self._stats.volumes()
-        usage = self._stats.usage(volumes)
-        rows = _rows([volume for volume in volumes if volume.id in usage])
+        snapshot = self._node.sampler.snapshot(max_age=0)
+        rows = _rows(sample for sample in snapshot if sample.usage)
         for name, (field, meaning) in _VOLUME_SERIES.items():
-            family = GaugeMetricFamily(f"bulkhead_volume_{name}", meaning, labels=_VOLUME_LABELS)
-            for labels, volume_id in rows.items():
-                family.add_metric(labels, getattr(usage[volume_id], field))
-            yield family
-        peaks = {volume.id: self._stats.peak(volume) for volume in volumes}
+            yield _by_volume(name, meaning, {labels: getattr(it.usage, field) for labels, (it, _) in rows.items()})
         for name, (field, meaning) in _PEAK_SERIES.items():
-            family = GaugeMetricFamily(f"bulkhead_volume_{name}", meaning, labels=_VOLUME_LABELS)
-            for labels, volume_id in rows.items():
-                family.add_metric(labels, getattr(peaks[volume_id], field))
-            yield family
+            yield _by_volume(name, meaning, {labels: getattr(it.peak, field) for labels, (it, _) in rows.items()})
+        # A claim that no pod has used since a reboot is not expected to give a reading.
+        unread = sum(bool(sample.record.publications) and not sample.usage for sample in snapshot)
         yield GaugeMetricFamily(
             "bulkhead_volumes_unreadable",
             "Volumes that are missing from the other series: unmounted, hung, or without a readable record.",
-            value=self._stats.unreadable(volumes, usage),
+            value=unread + self._node.damaged_volumes(),
         )
 
     def _health(self) -> Iterator[Metric]:
-        volumes = self._stats.volumes()
-        faults = self._stats.faults(volumes)
+        rows = _rows(self._node.sampler.snapshot(0, Operation.HEALTH))
         meaning = "1 if the volume is broken, does not answer, or is no longer mounted for its pod."
-        family = GaugeMetricFamily("bulkhead_volume_abnormal", meaning, labels=_VOLUME_LABELS)
-        for labels, place in _places(volumes).items():
-            family.add_metric(labels, place in faults)
-        yield family
+        yield _by_volume("abnormal", meaning, {labels: at in it.health.faults for labels, (it, at) in rows.items()})
+
+    def _traffic(self) -> Iterator[Metric]:
+        rows = _rows(sample for sample in self._node.sampler.snapshot(0, Operation.TRAFFIC) if sample.traffic)
+        for name, meaning in _TRAFFIC_SERIES.items():
+            family = CounterMetricFamily(f"bulkhead_volume_{name}", meaning, labels=_VOLUME_LABELS)
+            for labels, (sample, _) in rows.items():
+                family.add_metric(labels, getattr(sample.traffic, name))
+            yield family
 
     def _failed_operations(self) -> Iterator[Metric]:
         meaning = "Routine operations on a volume that failed or hung. The driver's log names the volume."
         family = CounterMetricFamily("bulkhead_volume_operation_failures", meaning, labels=["operation"])
-        for operation, count in self._stats.failure_counts().items():
+        for operation, count in self._node.failures.counts().items():
             family.add_metric([operation], count)
         yield family
 
-    def _traffic(self) -> Iterator[Metric]:
-        volumes = self._stats.volumes()
-        traffic = self._stats.traffic(volumes)
-        rows = _rows([volume for volume in volumes if volume.id in traffic])
-        for name, meaning in _TRAFFIC_SERIES.items():
-            family = CounterMetricFamily(f"bulkhead_volume_{name}", meaning, labels=_VOLUME_LABELS)
-            for labels, volume_id in rows.items():
-                family.add_metric(labels, getattr(traffic[volume_id], name))
-            yield family
-
     def _disk(self) -> Iterator[Metric]:
-        disk = self._stats.disk_room()
-        yield _bytes("disk_budget", "The most that all Disk volumes may be charged together.", disk.budget)
-        yield _bytes("disk_reserved", "What the Disk volumes are charged.", disk.reserved)
-        yield _bytes("disk_free", "Free space on the data dir's file system.", disk.free)
-        yield _bytes("disk_min_free", "The free space below which no Disk volume is made.", disk.floor)
-        yield _bytes("disk_set_aside", "Space that is held for volumes in advance.", disk.set_aside)
-        yield _bytes("disk_room", "What volumes can still take from the disk.", max(0, disk.left))
-        unreserved = self._stats.unreserved()
-        yield _bytes("disk_unreserved", "What the unreserved volumes occupy.", unreserved.occupied)
+        disk, thin = self._node.capacity.disk(), self._node.limiter.totals()
+        room = disk.room
+        yield _bytes("disk_budget", "The most that all Disk volumes may be charged together.", disk.budget.total)
+        yield _bytes("disk_reserved", "What the Disk volumes are charged.", disk.budget.charged)
+        yield _bytes("disk_free", "Free space on the data dir's file system.", room.free)
+        yield _bytes("disk_min_free", "The free space below which no Disk volume is made.", room.floor)
+        yield _bytes("disk_set_aside", "Space that is held for volumes in advance.", room.set_aside)
+        yield _bytes("disk_room", "What volumes can still take from the disk.", room.available)
+        yield _bytes("disk_unreserved", "What the unreserved volumes occupy.", thin.occupied)
         meaning = "Volumes that take the disk's space only as they fill."
-        yield GaugeMetricFamily("bulkhead_volumes_unreserved", meaning, value=unreserved.count)
+        yield GaugeMetricFamily("bulkhead_volumes_unreserved", meaning, value=thin.count)
         meaning = "Unreserved volumes whose writes fail because the node's disk is low."
-        yield GaugeMetricFamily("bulkhead_volumes_short_of_room", meaning, value=unreserved.short_of_room)
+        yield GaugeMetricFamily("bulkhead_volumes_short_of_room", meaning, value=thin.short_of_room)
         meaning = "Volumes whose pod has ended, and which something else on the node still uses."
-        yield GaugeMetricFamily("bulkhead_volumes_held", meaning, value=self._stats.held())
+        yield GaugeMetricFamily("bulkhead_volumes_held", meaning, value=self._node.held_volumes())
 
     def _memory(self) -> Iterator[Metric]:
-        budget, reserved = self._stats.memory_room()
-        yield _bytes("memory_budget", "The most that all Memory claims may hold together.", budget)
-        yield _bytes("memory_reserved", "The sizes of the Memory claims.", reserved)
+        budget = self._node.capacity.memory()
+        yield _bytes("memory_budget", "The most that all Memory claims may hold together.", budget.total)
+        yield _bytes("memory_reserved", "The sizes of the Memory claims.", budget.charged)
 
     def _eviction(self) -> Iterator[Metric]:
-        if not self._cluster:
+        if not (self._node.evictor and self._node.summary):
             return
         evictions = CounterMetricFamily("bulkhead_evictions", "Pods that the driver evicted.", labels=["reason"])
-        for reason, count in self._cluster.evictions().items():
+        for reason, count in self._node.evictor.counts().items():
             evictions.add_metric([reason], count)
         yield evictions
         yield GaugeMetricFamily(
             "bulkhead_kubelet_summary_available",
             "0 while eviction counts the volumes alone, for want of kubelet's figures.",
-            value=self._cluster.summary_available(),
+            value=self._node.summary.available,
         )
 
     def _empty_dirs(self) -> Iterator[Metric]:
-        if not self._cluster or (empty_dirs := self._cluster.empty_dirs()) is None:
+        if not self._node.summary or (empty_dirs := self._node.summary.empty_dirs()) is None:
             return
         rows = {(each.namespace, each.pod, each.volume, each.medium): each for each in empty_dirs}
         for name, meaning in _EMPTY_DIR_SERIES.items():
@@ -191,20 +169,17 @@ def _bytes(name: str, meaning: str, value: int) -> Metric:
     return GaugeMetricFamily(f"bulkhead_{name}_bytes", meaning, value=value)
 
 
-def _rows(volumes: Sequence[Volume]) -> dict[tuple[str, ...], str]:
-    return {labels: volume_id for labels, (volume_id, _) in _places(volumes).items()}
+def _by_volume(name: str, meaning: str, values: Mapping[tuple[str, ...], int]) -> Metric:
+    family = GaugeMetricFamily(f"bulkhead_volume_{name}", meaning, labels=_VOLUME_LABELS)
+    for labels, value in values.items():
+        family.add_metric(labels, value)
+    return family
 
 
-def _places(volumes: Sequence[Volume]) -> dict[tuple[str, ...], tuple[str, str]]:
-    """Ids and targets by labels. A series must not repeat, so a pod's successor with the same labels wins."""
+def _rows(samples: Iterable[Sample]) -> dict[tuple[str, ...], tuple[Sample, str]]:
+    """Samples and targets by labels. A series must not repeat, so a pod's successor with the same labels wins."""
     return {
-        _labels(volume, publication): (volume.id, publication.target)
-        for volume in volumes
-        for publication in volume.publications or [Publication("")]
+        (pod.namespace, pod.name, name, sample.record.spec.medium): (sample, target)
+        for sample in samples
+        for pod, name, target in uses(sample.record)
     }
-
-
-def _labels(volume: Volume, publication: Publication) -> tuple[str, ...]:
-    pod = publication.pod
-    name = publication.name if pod and publication.name else volume.id
-    return pod.namespace if pod else "", pod.name if pod else "", name, volume.spec.medium

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from google.protobuf.wrappers_pb2 import Int64Value
 
 from bulkhead.errors import Conflict, InvalidRequest, NoRoom, NotPossible, StaleToken, UnsupportedOption
-from bulkhead.model import ClaimRequest, Kind, Volume
+from bulkhead.model import ClaimRequest, Record
 from bulkhead.rpc import fields
 from bulkhead.rpc.generated import csi_pb2 as csi
 from bulkhead.rpc.generated.csi_pb2_grpc import ControllerServicer
 from bulkhead.rpc.plugin import Plugin
-from bulkhead.volumes.manager import Manager
 from bulkhead.volumes.request.storage_class import is_of_class
+from bulkhead.volumes.service import VolumeService
 from bulkhead.volumes.store.keys import claim_id, is_claim_id
 
 _Rpc = csi.ControllerServiceCapability.RPC
@@ -19,7 +19,7 @@ _CAPABILITIES = (_Rpc.CREATE_DELETE_VOLUME, _Rpc.LIST_VOLUMES, _Rpc.GET_CAPACITY
 
 
 class Controller(ControllerServicer):
-    def __init__(self, plugin: Plugin, volumes: Manager) -> None:
+    def __init__(self, plugin: Plugin, volumes: VolumeService) -> None:
         self._plugin = plugin
         self._volumes = volumes
 
@@ -35,7 +35,7 @@ class Controller(ControllerServicer):
             raise InvalidRequest("mutable parameters are not supported; remove the claim's volumeAttributesClassName")
         requisite = request.accessibility_requirements.requisite
         if requisite and not any(map(self._includes_this_node, requisite)):
-            if any(each.id == claim_id(name) for each in self._volumes.stats.volumes()):
+            if any(each.id == claim_id(name) for each in self._volumes.claims()):
                 raise Conflict(f"a volume of that name exists on {self._plugin.node_id}; use another name")
             raise NoRoom(
                 f"this instance makes volumes only on {self._plugin.node_id}; run the provisioner on each node"
@@ -77,7 +77,7 @@ class Controller(ControllerServicer):
             raise InvalidRequest("max_entries cannot be negative; give 0 for no limit")
         if request.starting_token and not is_claim_id(request.starting_token):
             raise StaleToken("starting_token is not one that this driver gave; list again without it")
-        claims = (each for each in self._volumes.stats.volumes() if each.kind is Kind.CLAIM)
+        claims = self._volumes.claims()
         rest = sorted((each for each in claims if each.id >= request.starting_token), key=lambda each: each.id)
         count = request.max_entries or len(rest)
         return csi.ListVolumesResponse(
@@ -109,7 +109,7 @@ class Controller(ControllerServicer):
     def _includes_this_node(self, topology: csi.Topology) -> bool:
         return all(topology.segments.get(key, value) == value for key, value in self._plugin.topology.items())
 
-    def _describe(self, volume: Volume) -> csi.Volume:
+    def _describe(self, volume: Record) -> csi.Volume:
         return csi.Volume(
             volume_id=volume.id,
             capacity_bytes=volume.spec.size,

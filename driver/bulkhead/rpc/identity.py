@@ -1,22 +1,21 @@
 """The CSI Identity service."""
 
-from collections.abc import Callable
-
 from google.protobuf.wrappers_pb2 import BoolValue
 
 from bulkhead import __version__
 from bulkhead.rpc.generated import csi_pb2 as csi
 from bulkhead.rpc.generated.csi_pb2_grpc import IdentityServicer
 from bulkhead.rpc.plugin import Plugin
+from bulkhead.volumes.health import DataDirHealth
 
 _Service = csi.PluginCapability.Service
 _Expansion = csi.PluginCapability.VolumeExpansion
 
 
 class Identity(IdentityServicer):
-    def __init__(self, plugin: Plugin, check_health: Callable[[], None]) -> None:
+    def __init__(self, plugin: Plugin, data_dir: DataDirHealth) -> None:
         self._plugin = plugin
-        self._check_health = check_health
+        self._data_dir = data_dir
 
     def GetPluginInfo(self, request: csi.GetPluginInfoRequest, context: object) -> csi.GetPluginInfoResponse:
         return csi.GetPluginInfoResponse(name=self._plugin.name, vendor_version=__version__)
@@ -33,5 +32,5 @@ class Identity(IdentityServicer):
         return csi.GetPluginCapabilitiesResponse(capabilities=capabilities)
 
     def Probe(self, request: csi.ProbeRequest, context: object) -> csi.ProbeResponse:
-        self._check_health()
+        self._data_dir.check(only_curable=False)
         return csi.ProbeResponse(ready=BoolValue(value=True))

@@ -3,16 +3,21 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+import grpc
+
 from bulkhead.errors import InvalidRequest, NotPossible
 from bulkhead.model import PodRef, Publication, PublishRequest
+from bulkhead.quantity import format_bytes
 from bulkhead.rpc import fields
 from bulkhead.rpc.generated import csi_pb2 as csi
 from bulkhead.rpc.generated.csi_pb2_grpc import NodeServicer
 from bulkhead.rpc.plugin import Plugin
-from bulkhead.rpc.status import unpublished
-from bulkhead.volumes.manager import Manager
+from bulkhead.rpc.status import one_line
+from bulkhead.usage.kubelet_calls import KubeletCalls
+from bulkhead.usage.snapshot import Sample
 from bulkhead.volumes.request.attributes import check_bulk
 from bulkhead.volumes.request.values import SIZE, SIZE_IN_BYTES
+from bulkhead.volumes.service import VolumeService
 
 _Rpc = csi.NodeServiceCapability.RPC
 _CAPABILITIES = (_Rpc.GET_VOLUME_STATS, _Rpc.VOLUME_CONDITION, _Rpc.VOLUME_MOUNT_GROUP)
@@ -20,8 +25,9 @@ _KUBELET = "csi.storage.k8s.io/"
 
 
 class Node(NodeServicer):
-    def __init__(self, plugin: Plugin, volumes: Manager) -> None:
+    def __init__(self, plugin: Plugin, volumes: VolumeService, usage: KubeletCalls) -> None:
         self._plugin = plugin
+        self._usage = usage
         self._volumes = volumes
         served: tuple[_Rpc.Type.ValueType, ...] = (
             (*_CAPABILITIES, _Rpc.SINGLE_NODE_MULTI_WRITER) if plugin.controller else _CAPABILITIES
@@ -51,16 +57,19 @@ class Node(NodeServicer):
         return csi.NodePublishVolumeResponse()
 
     def NodeUnpublishVolume(
-        self, request: csi.NodeUnpublishVolumeRequest, context: object
+        self, request: csi.NodeUnpublishVolumeRequest, context: grpc.ServicerContext
     ) -> csi.NodeUnpublishVolumeResponse:
-        volume_id = fields.required("volume_id", request.volume_id)
-        unpublished.set(self._volumes.unpublish(volume_id, fields.target_path(request.target_path)))
+        volume_id, target = fields.required("volume_id", request.volume_id), fields.target_path(request.target_path)
+        with self._usage.last_reading(volume_id, target) as last:
+            self._volumes.unpublish(volume_id, target)
+        if last:
+            context.set_details(_describe(*last))  # for the call's log line, since the request names no pod
         return csi.NodeUnpublishVolumeResponse()
 
     def NodeGetVolumeStats(
         self, request: csi.NodeGetVolumeStatsRequest, context: object
     ) -> csi.NodeGetVolumeStatsResponse:
-        stats = self._volumes.stats.stats(
+        stats = self._usage.stats(
             fields.required("volume_id", request.volume_id), fields.required("volume_path", request.volume_path)
         )
         usage = stats.usage
@@ -98,6 +107,12 @@ class Node(NodeServicer):
     def NodeGetInfo(self, request: csi.NodeGetInfoRequest, context: object) -> csi.NodeGetInfoResponse:
         topology = csi.Topology(segments=self._plugin.topology) if self._plugin.controller else None
         return csi.NodeGetInfoResponse(node_id=self._plugin.node_id, accessible_topology=topology)
+
+
+def _describe(use: Publication, sample: Sample) -> str:
+    names = one_line(f"pod={use.pod.namespace}/{use.pod.name} name={use.name} ", 600) if use.pod else ""
+    size, peak = sample.record.spec.size, sample.peak
+    return f"{names}size={format_bytes(size)} peak={format_bytes(peak.used)} peak_inodes={peak.inodes_used}"
 
 
 def _is_inline(attributes: Mapping[str, str]) -> bool:

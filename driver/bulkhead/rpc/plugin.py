@@ -12,7 +12,7 @@ class Plugin:
     name: str
     node_id: str
     controller: bool
-    expands: bool = False  # claims can grow
+    expands: bool  # claims can grow
 
     @property
     def topology(self) -> dict[str, str]:

@@ -5,10 +5,9 @@ retry every failure, but it does start afresh when a socket is made anew.
 """
 
 import logging
-from contextlib import ExitStack
+import threading
 from pathlib import Path
 
-from bulkhead.concurrency.periodic import repeating
 from bulkhead.rpc.generated import registration_pb2 as messages
 from bulkhead.rpc.generated.registration_pb2_grpc import RegistrationServicer, add_RegistrationServicer_to_server
 from bulkhead.rpc.server import UnixServer
@@ -17,7 +16,7 @@ from bulkhead.rpc.status import CallObserver
 log = logging.getLogger(__name__)
 
 _CHECK_PERIOD = 1.0
-_LONGEST_PAUSE = 60.0
+LONGEST_PAUSE = 60.0
 
 
 class Registration(RegistrationServicer):
@@ -32,9 +31,8 @@ class Registration(RegistrationServicer):
         self._refused = False
         self._pause = _CHECK_PERIOD
         self._server = self._listen()
-        self._running = ExitStack()
-        self._running.callback(lambda: self._server.stop())
-        self._running.enter_context(repeating("register with kubelet", self._keep_registered, _LONGEST_PAUSE))
+        self._lock = threading.Lock()
+        self._closed = False
 
     def GetInfo(self, request: messages.InfoRequest, context: object) -> messages.PluginInfo:
         return self._info
@@ -49,16 +47,20 @@ class Registration(RegistrationServicer):
             self._pause = _CHECK_PERIOD
         return messages.RegistrationStatusResponse()
 
-    def stop(self) -> None:
-        self._running.close()
+    def step(self) -> float:
+        with self._lock:
+            if not self._closed and (self._refused or not self._server.is_reachable()):
+                self._server.stop()
+                self._refused = False
+                self._pause = min(2 * self._pause, LONGEST_PAUSE)
+                self._server = self._listen()
+        return self._pause
+
+    def close(self) -> None:
+        """Remove the socket for good."""
+        with self._lock:
+            self._closed = True
+            self._server.stop()
 
     def _listen(self) -> UnixServer:
         return UnixServer(self._path, lambda server: add_RegistrationServicer_to_server(self, server), self._observe)
-
-    def _keep_registered(self) -> float:
-        if self._refused or not self._server.is_reachable():
-            self._server.stop()
-            self._refused = False
-            self._pause = min(2 * self._pause, _LONGEST_PAUSE)
-            self._server = self._listen()
-        return self._pause

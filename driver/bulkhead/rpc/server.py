@@ -2,6 +2,7 @@
 
 import os
 import socket
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -15,9 +16,7 @@ from bulkhead.rpc.controller import Controller
 from bulkhead.rpc.generated import csi_pb2_grpc
 from bulkhead.rpc.identity import Identity
 from bulkhead.rpc.node import Node
-from bulkhead.rpc.plugin import Plugin
 from bulkhead.rpc.status import CallObserver, Reporting
-from bulkhead.volumes.manager import Manager
 
 # Threads start on demand. There are enough for a full node's volumes to hang at once and leave some over.
 _MOST_THREADS = 1024
@@ -26,7 +25,7 @@ _OPTIONS = [("grpc.enable_channelz", 0), ("grpc.http2.bdp_probe", 0)]
 # On a starved node gRPC would cancel a call that has waited for 30 s. Kubelet waits for two minutes.
 _OPTIONS += [("grpc.server_max_unrequested_time_in_server", 120)]
 _LONGEST_SOCKET_PATH = 107
-_GRACE = 25  # kubelet allows 30 s by default
+GRACE = 25  # kubelet allows 30 s by default
 
 
 class UnixServer:
@@ -52,17 +51,20 @@ class UnixServer:
             return False
 
     def stop(self) -> None:
-        """Refuse new calls, remove the socket, and wait for the running calls, also those whose callers have left."""
-        self._server.stop(_GRACE).wait()
-        self._threads.shutdown()
+        """Refuse new calls and remove the socket. Running calls get a while to end, even if their callers have left."""
+        deadline = time.monotonic() + GRACE
+        self._server.stop(GRACE).wait(GRACE)
+        self._threads.shutdown(deadline - time.monotonic())
 
 
-def serve_csi(path: Path, plugin: Plugin, volumes: Manager, observe: CallObserver) -> UnixServer:
+def serve_csi(
+    path: Path, identity: Identity, node: Node, controller: Controller | None, observe: CallObserver
+) -> UnixServer:
     def add_services(server: grpc.Server) -> None:
-        csi_pb2_grpc.add_IdentityServicer_to_server(Identity(plugin, volumes.check_health), server)
-        csi_pb2_grpc.add_NodeServicer_to_server(Node(plugin, volumes), server)
-        if plugin.controller:
-            csi_pb2_grpc.add_ControllerServicer_to_server(Controller(plugin, volumes), server)
+        csi_pb2_grpc.add_IdentityServicer_to_server(identity, server)
+        csi_pb2_grpc.add_NodeServicer_to_server(node, server)
+        if controller:
+            csi_pb2_grpc.add_ControllerServicer_to_server(controller, server)
 
     path.parent.mkdir(0o750, parents=True, exist_ok=True)
     return UnixServer(path, add_services, observe)

@@ -4,7 +4,6 @@ import errno
 import logging
 import time
 from collections.abc import Callable
-from contextvars import ContextVar
 from typing import Any
 
 import grpc
@@ -12,15 +11,10 @@ from google.protobuf.message import DecodeError
 from grpc import StatusCode
 
 from bulkhead import errors
-from bulkhead.model import Ending
-from bulkhead.quantity import format_bytes
 
 log = logging.getLogger(__name__)
 
 CallObserver = Callable[[str, str, float], None]  # method, code, seconds
-
-# For the log line of an unpublish, whose request and reply name no pod.
-unpublished: ContextVar[Ending | None] = ContextVar("unpublished", default=None)
 
 _CODES: dict[type[BaseException], StatusCode] = {
     errors.InvalidRequest: StatusCode.INVALID_ARGUMENT,
@@ -48,7 +42,7 @@ def status_of(error: Exception) -> tuple[StatusCode, str]:
         code, message = StatusCode.FAILED_PRECONDITION, f"the node lacks the right or the support ({error}); {_DOCTOR}"
     else:
         code, message = StatusCode.UNAVAILABLE, f"{error}; if this lasts, {_DOCTOR}"
-    return code, _one_line(message, _LONGEST_MESSAGE)
+    return code, one_line(message, _LONGEST_MESSAGE)
 
 
 class Reporting(grpc.ServerInterceptor):
@@ -68,33 +62,27 @@ class Reporting(grpc.ServerInterceptor):
     def _reporting(self, handler: Any, method: str) -> Any:
         def serve(data: bytes, context: grpc.ServicerContext) -> Any:
             started, request = time.perf_counter(), None
-            unpublished.set(None)
             try:
                 request = _decode(handler.request_deserializer, data)  # gRPC would log a traceback
                 reply = handler.unary_unary(request, context)
             except Exception as error:
                 code, message = status_of(error)
-                self._report(method, request, code, started, message, error if code is StatusCode.INTERNAL else None)
+                bug = error if code is StatusCode.INTERNAL else None
+                self._report(method, request, code, started, f": {message}", bug)
                 context.abort(code, message)
-            self._report(method, request, StatusCode.OK, started)
+            details = context.details()  # type: ignore[attr-defined]  # a handler can add to its log line so
+            self._report(method, request, StatusCode.OK, started, f" {details.decode()}" if details else "", None)
             return reply
 
         return grpc.unary_unary_rpc_method_handler(serve, None, handler.response_serializer)
 
     def _report(
-        self,
-        method: str,
-        request: Any,
-        code: StatusCode,
-        started: float,
-        message: str = "",
-        bug: Exception | None = None,
+        self, method: str, request: Any, code: StatusCode, started: float, details: str, bug: Exception | None
     ) -> None:
         seconds = time.perf_counter() - started
         self._observe(method, code.name, seconds)
         level = logging.INFO if code is StatusCode.OK else logging.WARNING
-        details = _subject(request) + _ending(unpublished.get()) + (f": {message}" if message else "")
-        log.log(level, "%s %s %.1fms%s", method, code.name, seconds * 1000, details, exc_info=bug)
+        log.log(level, "%s %s %.1fms%s%s", method, code.name, seconds * 1000, _subject(request), details, exc_info=bug)
 
 
 def _decode(deserializer: Callable[[bytes], Any], data: bytes) -> Any:
@@ -108,21 +96,12 @@ def _subject(request: Any) -> str:
     """Only these fields are logged. The rest of a volume's context can hold tokens."""
     subject = ""
     if volume := getattr(request, "volume_id", "") or getattr(request, "name", ""):
-        subject += f" volume={_one_line(volume, 128)}"
+        subject += f" volume={one_line(volume, 128)}"
     context = getattr(request, "volume_context", {})
     if pod := context.get("csi.storage.k8s.io/pod.name"):
-        subject += f" pod={_one_line(context.get('csi.storage.k8s.io/pod.namespace', '') + '/' + pod, 317)}"
+        subject += f" pod={one_line(context.get('csi.storage.k8s.io/pod.namespace', '') + '/' + pod, 317)}"
     return subject
 
 
-def _ending(ending: Ending | None) -> str:
-    if ending is None:
-        return ""
-    pod, peak = ending.publication.pod, ending.peak
-    names = f" pod={pod.namespace}/{pod.name} name={ending.publication.name}" if pod else ""
-    figures = f"size={format_bytes(ending.spec.size)} peak={format_bytes(peak.used)} peak_inodes={peak.inodes_used}"
-    return f"{_one_line(names, 600)} {figures}"
-
-
-def _one_line(text: str, longest: int) -> str:
+def one_line(text: str, longest: int) -> str:
     return text[:longest].encode("unicode_escape").decode().replace("\\\\", "\\")[:longest]

@@ -1,5 +1,6 @@
-"""The node's volumes: which exist, which may be made, and the order of the steps that make and delete one.
+"""The node's volumes: which exist, and the order of the steps that make, grow and delete one.
 
-`manager` is the way in, and takes the volume's lock. `inline` and `claims` decide what a call means, and `lifecycle`
-carries it out through a backend. Nothing here knows of gRPC, the Kubernetes API, or how a backend holds its data.
+`service` is the way in, and takes the volume's lock. `inline` and `claims` decide what a call means. `lifecycle` and
+`resize` carry it out on the volume object, and `store` keeps the result. Nothing here knows of gRPC, of the Kubernetes
+API, or of how a volume holds its data.
 """

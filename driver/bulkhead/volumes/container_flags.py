@@ -14,7 +14,6 @@ where that cannot stop a container.
 import logging
 import os
 import re
-from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from pathlib import Path
 
@@ -22,12 +21,10 @@ from bulkhead.errors import BulkheadError, NotPossible
 from bulkhead.linux import mount_table, mounts, programs
 from bulkhead.linux.flag_lock import FlagLock
 from bulkhead.model import Publication, Spec
+from bulkhead.volumes.cluster import Cluster
 from bulkhead.volumes.request.mount_flags import flags_for
 
 log = logging.getLogger(__name__)
-
-# Given the seconds that it may wait for the API. None if the node has not been read.
-KubeletVersion = Callable[[float], tuple[int, int] | None]
 
 _OLDEST_RUNC, _OLDEST_KUBELET = (1, 2), (1, 33)
 _VERSION_FILE = "kubelet-version"
@@ -38,8 +35,8 @@ _SHARED_MEMORY = Path("/dev/shm")
 class ContainerFlags:
     """Owns the decision to lock a mount's flags, and the note of kubelet's version that it needs after a reboot."""
 
-    def __init__(self, data_dir: Path) -> None:
-        self.kubelet_version: KubeletVersion | None = None  # None without API access
+    def __init__(self, data_dir: Path, cluster: Cluster | None) -> None:
+        self._cluster = cluster
         self._lock = FlagLock()
         self._has_old_runc = _has_old_runc()
         self._version_file = data_dir / _VERSION_FILE
@@ -77,7 +74,7 @@ class ContainerFlags:
         if self._lock.failure:
             return f"containers lose nosuid and nodev, and noexec is refused, since {self._lock.failure}"
         self._follow_kubelet_version()
-        if self._version is None and self.kubelet_version:
+        if self._version is None and self._cluster:
             return "containers lose nosuid and nodev until the driver has read kubelet's version from the API"
         if self._version and self._version < _OLDEST_KUBELET:
             return "containers lose nosuid and nodev; upgrade the node's kubelet to 1.33 or later"
@@ -100,9 +97,9 @@ class ContainerFlags:
         return "ro" if "ro" in publication.flags and not self._has_old_runc else None
 
     def _follow_kubelet_version(self) -> None:
-        if self.kubelet_version is None:
+        if self._cluster is None:
             return
-        version = self.kubelet_version(0 if self._version or self._has_waited else _API_PATIENCE)
+        version = self._cluster.kubelet_version(0 if self._version or self._has_waited else _API_PATIENCE)
         self._has_waited = True
         if version and version != self._version:
             self._version = version

@@ -7,7 +7,7 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from bulkhead.backends.interface import with_group
+from bulkhead.backends.volume import with_group
 from bulkhead.concurrency.timeouts import Timeouts
 from bulkhead.linux import syscalls
 from bulkhead.linux.files import pinned_directory, reopened_directory

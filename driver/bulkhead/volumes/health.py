@@ -2,20 +2,21 @@
 
 import contextlib
 import os
+from pathlib import Path
 
 from bulkhead.concurrency.timeouts import Timeouts
 from bulkhead.errors import BulkheadError, NotPossible, Unavailable
 from bulkhead.linux import fs_control
 from bulkhead.linux.files import opened
-from bulkhead.volumes.store.index import Store
 
 HEALTH_TIMEOUT = 3  # below the probes' own
 
 
 class DataDirHealth:
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._identity = None if store.failure else os.stat(store.root)
+    def __init__(self, data_dir: Path, failure_at_start: OSError | None) -> None:
+        self._data_dir = data_dir
+        self._failure_at_start = failure_at_start
+        self._identity = None if failure_at_start else os.stat(data_dir)
         self._timeouts = Timeouts(HEALTH_TIMEOUT)
 
     def check(self, *, only_curable: bool) -> None:
@@ -29,17 +30,17 @@ class DataDirHealth:
         except (BulkheadError, OSError) as error:
             if not only_curable or isinstance(error, NotPossible | FileNotFoundError):
                 raise NotPossible(
-                    f"the data dir {self._store.root} is unusable: {error}; mend it, and restart the driver"
+                    f"the data dir {self._data_dir} is unusable: {error}; mend it, and restart the driver"
                 ) from error
 
     def _check(self) -> None:
-        with opened(self._store.root, os.O_RDONLY) as directory:
+        with opened(self._data_dir, os.O_RDONLY) as directory:
             if fault := fs_control.shutdown_error(directory):
                 raise fault
             if os.fstatvfs(directory).f_flag & os.ST_RDONLY:
                 raise Unavailable("it is read-only")
             if self._identity is None:
-                raise NotPossible(f"it failed at start ({self._store.failure})")
+                raise NotPossible(f"it failed at start ({self._failure_at_start})")
             if not os.path.samestat(os.fstat(directory), self._identity):
                 raise NotPossible("it was replaced")
             # This changes nothing, but waits as any write does while the file system is frozen.

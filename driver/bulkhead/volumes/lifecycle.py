@@ -5,24 +5,24 @@ again from before any data is given up. So after a crash at any step, a pending 
 """
 
 import logging
-from collections.abc import Collection
+import os
 from contextlib import AbstractContextManager, ExitStack, nullcontext
-from dataclasses import replace
 from pathlib import Path
 
-from bulkhead.backends.own_mounts import OwnMounts, device_of, places_of_device
+from bulkhead.backends.own_mounts import device_of, places_of_device
+from bulkhead.backends.volume import Backends, StoredVolume, ThinVolume, Volume
+from bulkhead.capacity.owner import Capacity
+from bulkhead.capacity.thin_limiter import ThinLimiter
 from bulkhead.concurrency.throttle import Throttle
 from bulkhead.errors import BulkheadError, NoRoom, StillInUse, Unavailable
+from bulkhead.events import EventRecorder, volume_events
 from bulkhead.linux import mounts
-from bulkhead.model import Kind, Medium, Volume
+from bulkhead.model import Kind, Medium, Record
 from bulkhead.volumes import targets
-from bulkhead.volumes.budget import Budget
 from bulkhead.volumes.container_flags import ContainerFlags
-from bulkhead.volumes.growth import VolumeGrowth
-from bulkhead.volumes.notices import Notices
-from bulkhead.volumes.space.allowance import Allowances
-from bulkhead.volumes.store.index import DISK_FAILURES, Entry, Store
-from bulkhead.volumes.store.keys import key_for
+from bulkhead.volumes.request.mount_flags import flags_for
+from bulkhead.volumes.resize import Resizer
+from bulkhead.volumes.store.index import DISK_FAILURES, Store
 
 log = logging.getLogger(__name__)
 
@@ -30,136 +30,151 @@ FORMAT_TURN = 0.25
 CHECK_TURN = 30.0
 
 
-class VolumeLifecycle:
-    """Owns the order of the steps on a volume's record, its backend and its mount, and how each is undone."""
+class Lifecycle:
+    """Owns the order of the steps on a volume's record, its data and its mount, and how each is undone."""
 
     def __init__(
-        self, store: Store, budget: Budget, own_mounts: OwnMounts, allowances: Allowances, notices: Notices
+        self,
+        store: Store,
+        backends: Backends,
+        capacity: Capacity,
+        limiter: ThinLimiter,
+        resizer: Resizer,
+        flags: ContainerFlags,
+        events: EventRecorder,
     ) -> None:
         self._store = store
-        self._budget = budget
-        self._mounts = own_mounts
-        self._allowances = allowances
-        self._notices = notices
-        self.flags = ContainerFlags(store.root)
-        self.growth = VolumeGrowth(store, budget, own_mounts, allowances, notices)
+        self._backends = backends
+        self._capacity = capacity
+        self._limiter = limiter
+        self._resizer = resizer
+        self._flags = flags
+        self._events = events
         # A new loop device is mostly a wait for the kernel, which the volumes of one pod should share.
         self._formatting = Throttle(width=2, turn=FORMAT_TURN, few=5)
         # After a reboot every volume is asked for at once, and each check takes memory in the driver's container.
         self._checking = Throttle(width=2, turn=CHECK_TURN)
 
-    def current(self, key: str) -> Entry | None:
-        """The volume's entry, after clearing away what an interrupted call left."""
-        entry = self._store.get(key)
-        if entry and entry.pending:
-            self.destroy(entry)
+    def find_or_clear(self, key: str) -> StoredVolume | None:
+        """The volume with that key. One that an interrupted call left pending is destroyed, and counts as none."""
+        volume = self._store.get(key)
+        if volume and volume.pending:
+            self.destroy(volume)
             return None
-        return entry
-
-    def turn(self, medium: Medium) -> AbstractContextManager[None]:
-        """Hold this around `create` and the system calls that lead to it, or a burst holds up other calls."""
-        return self._formatting.enter() if medium is Medium.DISK else nullcontext()
-
-    def create(self, volume: Volume, path: Path, flags: Collection[str]) -> Volume:
-        """Make a volume and mount it at `path`, or leave nothing."""
-        backend = self._store.backends[volume.spec.fs_type]
-        if volume.spec.limits_io:
-            backend.check_io_limits()
-        with ExitStack() as stack:
-            try:
-                with self._budget.admit(volume, backend.footprint(volume.spec)):
-                    entry = self._store.begin(volume)
-                    backend.allocate(entry.home, volume.spec)
-                stack.enter_context(targets.made(path))
-                with backend.create(entry.home, volume, flags) as mount:
-                    volume = mount.recorded_in(volume)
-                    self._attach(entry, volume, mount.fd, path)
-                self._store.commit(entry, volume)
-            except Exception as error:
-                self._roll_back(key_for(volume.id), path, error)
-                raise
         return volume
 
-    def restore(self, entry: Entry, volume: Volume, path: Path, flags: Collection[str]) -> None:
+    def throttled(self, medium: Medium) -> AbstractContextManager[None]:
+        """Wrap `create` and the system calls that lead to it in this, or a burst holds up other calls."""
+        return self._formatting.enter() if medium is Medium.DISK else nullcontext()
+
+    def create(self, record: Record) -> Volume:
+        """Make a volume and mount it, or leave nothing."""
+        if record.spec.limits_io:
+            self._backends.check_io_limits()
+        volume = self._store.new(record)
+        with ExitStack() as stack:
+            try:
+                with self._capacity.admit(volume):
+                    self._store.begin(volume)
+                    stack.enter_context(targets.made(Path(volume.mount_path)))
+                    with volume.create(_mount_flags(record)) as mount:
+                        volume = volume.with_record(mount.record)
+                        self._attach(volume, mount.fd)
+                    return self._store.commit(volume)
+            except Exception as error:
+                self._roll_back(volume, error)
+                raise
+
+    def restore(self, volume: Volume) -> Volume:
         """Mount a finished volume again. If that fails, its data stays as it is."""
         try:
-            turn = self._checking.enter() if entry.medium is Medium.DISK else nullcontext()
-            with turn, targets.made(path), entry.backend.reopen(entry.home, volume, flags) as mount:
-                if mount.recorded_in(volume) != volume:  # it was formatted anew
-                    volume = mount.recorded_in(volume)
-                    entry = self._store.amend(replace(entry, allocated=0), volume)
-                if volume.growth:
-                    volume = self.growth.finish(entry, mount.fd)
-                self._attach(entry, volume, mount.fd, path)
+            turn = self._checking.enter() if volume.medium is Medium.DISK else nullcontext()
+            with turn, targets.made(Path(volume.mount_path)), volume.reopen(_mount_flags(volume.record)) as mount:
+                if mount.record != volume.record:  # it was formatted anew
+                    volume = self._store.commit_or_defer(volume.with_record(mount.record))
+                if volume.record.growth:
+                    volume = self._resizer.finish(volume, mount.fd)
+                self._attach(volume, mount.fd)
         except (BulkheadError, OSError) as error:
             # Never a final code: after one of those, kubelet may forget to unpublish the volume.
             last_resort = "" if isinstance(error, NoRoom) else "; if this lasts, delete the pod to start afresh"
             raise Unavailable(
-                f"cannot mount the volume in {entry.home.path} again, and has kept it: {error}{last_resort}"
+                f"cannot mount the volume in {volume.directory.path} again, and has kept it: {error}{last_resort}"
             ) from error
+        return volume
 
-    def destroy(self, entry: Entry) -> None:
+    def destroy(self, volume: StoredVolume) -> None:
         """Unmount a volume and delete it. While anything still uses it, its data and its charge stay."""
-        self._take_down(entry, None)
-        self._delete(entry)
+        if volume.kind is Kind.CLAIM:
+            volume.unmount(volume.directory.staging)
+            self._take_down(volume, volume.directory.mountpoint)
+        elif isinstance(volume, Volume):  # only the record knows an inline volume's target
+            self._take_down(volume, Path(volume.mount_path))
+        self._delete(volume)
 
-    def destroy_for_pod(self, entry: Entry, target: Path) -> None:
+    def destroy_for_pod(self, volume: StoredVolume, target: Path) -> None:
         """The same, but only the unmount has to succeed, or a node could never be drained. Recovery does the rest."""
-        self._take_down(entry, target)
+        self._take_down(volume, target)
         try:
-            self._store.retire(entry)
-            self._delete(entry)
+            self._store.retire(volume)
+            self._delete(volume)
         except (StillInUse, OSError) as error:
             if isinstance(error, OSError) and error.errno not in DISK_FAILURES:
                 raise
-            self._store.leave_to_recovery(entry)
-            log.warning("cannot delete %s yet: %s", entry.home.path, error)
-            if entry.volume and isinstance(error, StillInUse):
-                self._notices.warn(entry.volume, "VolumeStillInUse", f"keeps its space on the node: {error}.")
+            self._store.retire_in_memory(volume)
+            log.warning("cannot delete %s yet: %s", volume.directory.path, error)
+            if isinstance(volume, Volume) and isinstance(error, StillInUse):
+                problem = f"keeps its space on the node: {error}."
+                self._events.record(*volume_events(volume.record, "VolumeStillInUse", problem))
 
-    def _take_down(self, entry: Entry, path: Path | None) -> None:
-        if entry.kind is Kind.CLAIM:
-            self._mounts.unmount(entry.home.label, entry.home.remount_point)
-            path = entry.home.mountpoint
-        elif entry.volume:
-            path = Path(entry.volume.publications[0].target)
-        if path:
-            self._unmount(entry, path)
-            targets.remove(path, with_contents=entry.finished is not None)
-
-    def _attach(self, entry: Entry, volume: Volume, mount: int, path: Path) -> None:
-        if not volume.spec.reserve:
-            self._allowances.set_first(entry, volume, mount)
-        self._mounts.remember(entry.home.label, mount)
-        if volume.kind is Kind.INLINE:
-            entry.backend.limit_io(volume, mount)
-            self.flags.attach(mount, path, volume.spec, volume.publications[0])
-        else:  # a claim gets its limits and its flags with each pod
+    def _attach(self, volume: Volume, mount: int) -> None:
+        """Put the last limits on a detached mount, and make it appear at the volume's path."""
+        path = Path(volume.mount_path)
+        if isinstance(volume, ThinVolume):
+            self._limiter.set_first_limit(volume, mount)
+        volume.mounts.remember(volume.directory.label, mount)
+        if volume.kind is Kind.CLAIM:  # it gets its limits on I/O and its flags with each pod
             mounts.attach(mount, path)
+            return
+        if volume.image:
+            volume.image.limit_io(mount, volume.spec)
+        self._flags.attach(mount, path, volume.spec, volume.record.publications[0])
 
-    def _roll_back(self, key: str, path: Path, cause: Exception) -> None:
-        if entry := self._store.get(key):
+    def _roll_back(self, volume: Volume, cause: Exception) -> None:
+        if self._store.get(volume.key):
             try:
-                self._store.retire(entry)
-                self._mounts.unmount(entry.home.label, path)
-                self._delete(entry)
+                self._store.retire(volume)
+                volume.unmount(Path(volume.mount_path))
+                self._delete(volume)
             except (BulkheadError, OSError) as error:
                 # Kubelet unpublishes after this code, and after a final one it does not.
                 raise Unavailable(f"{cause}; undoing that failed too, and will be retried: {error}") from error
 
-    def _unmount(self, entry: Entry, path: Path) -> None:
+    def _take_down(self, volume: StoredVolume, path: Path) -> None:
         with ExitStack() as stack:
-            discard, device = None, 0
-            with self._mounts.root(entry.home.label, path) as root:
+            discard_unwritten, device = None, 0
+            with volume.root_at(path) as root:
                 if root is not None:
-                    discard, device = stack.enter_context(entry.backend.unmounting(entry.volume, root)), device_of(root)
-            unused = self._mounts.unmount(entry.home.label, path)
-            if discard and unused and not places_of_device(device):
-                self._store.retire(entry)
-                discard()
+                    discard_unwritten, device = stack.enter_context(volume.unmounting(root)), device_of(root)
+            unused = volume.unmount(path)
+            if discard_unwritten and unused and not places_of_device(device):
+                self._store.retire(volume)
+                discard_unwritten()
+        targets.remove(path, with_contents=isinstance(volume, Volume) and not volume.pending)
 
-    def _delete(self, entry: Entry) -> None:
-        entry.backend.release(entry.home)
-        self._store.retire(entry)
-        self._store.remove(entry)
-        self._mounts.forget(entry.home.label)
+    def _delete(self, volume: StoredVolume) -> None:
+        if volume.image:
+            volume.image.wait_until_unused()
+        self._store.retire(volume)
+        self._store.remove(volume)
+
+
+def is_held(volume: StoredVolume) -> bool:
+    """Whether its pod has ended, and something else on the node keeps it from being deleted."""
+    if not volume.pending or volume.kind is Kind.CLAIM:
+        return False
+    return not (isinstance(volume, Volume) and os.path.lexists(volume.mount_path)) and volume.in_use()
+
+
+def _mount_flags(record: Record) -> set[str]:
+    return flags_for(record.spec, record.publications[0] if record.kind is Kind.INLINE else None)

@@ -1,9 +1,9 @@
 """Whether the driver's mounts reach the node. One that does not would leave the pod a plain directory with no bound."""
 
 import logging
-import os
 from pathlib import Path
 
+from bulkhead.backends.own_mounts import is_mountpoint
 from bulkhead.errors import NotPossible
 from bulkhead.linux import mount_table, mounts
 
@@ -29,7 +29,7 @@ def require_propagation_from_container(directory: Path) -> None:
     except OSError as error:  # a full or failed disk must not keep the driver from starting
         log.warning("cannot check that mounts in %s reach the node: %s", directory, error)
         return
-    if os.path.ismount(probe):  # a driver was killed here
+    if is_mountpoint(probe):  # a driver was killed here
         mounts.detach(probe)
     with mounts.detached("tmpfs", {}, ()) as trial:
         mounts.attach(trial, probe)

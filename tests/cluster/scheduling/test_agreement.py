@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from bulkhead.capacity.charges import charge
 from bulkhead.errors import BulkheadError
 from bulkhead.model import DEFAULT_DRIVER_NAME, Medium
 from bulkhead.quantity import quantity_bytes
-from bulkhead.volumes.charges import charge
 from bulkhead.volumes.request.attributes import parse_attributes
 from bulkhead.volumes.request.size_limits import check_reservation, size_asked
 from tests.cluster.harness.admission import denial, dry_run

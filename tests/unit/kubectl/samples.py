@@ -22,11 +22,12 @@ def owner(kind, name):
     return [{"kind": kind, "name": name, "controller": True}]
 
 
-def event(reason, message, pod="app"):
+def event(reason, message, pod="app", annotations=None):
     number = next(_numbers)
+    metadata = {"name": f"event-{number}", "namespace": "team", "resourceVersion": str(number)}
     return {
         "kind": "Event",
-        "metadata": {"name": f"event-{number}", "namespace": "team", "resourceVersion": str(number)},
+        "metadata": metadata | {"annotations": annotations or {}},
         "involvedObject": {"kind": "Pod", "name": pod, "uid": f"uid-{pod}"},
         "reason": reason,
         "message": message,

@@ -3,8 +3,8 @@
 import msgspec
 import pytest
 
+from bulkhead.kube.schema import Metadata, Pod
 from bulkhead.kubectl.adoption import Adoption, AdoptSettings, Why
-from bulkhead.kubectl.client.schema import Metadata, Pod
 from bulkhead.quantity import quantity_bytes
 from tests.support.adoption import CASES, POD_LEVEL_LIMIT, as_adopted, empty_dir, pod
 from tests.support.audit import audited, release_of

@@ -2,18 +2,24 @@
 
 import pytest
 
-from bulkhead.cluster.eviction.fullness import how_to_grow
 from bulkhead.kubectl import grow
 from bulkhead.model import GIB
+from bulkhead.usage.alerts import how_to_grow
 from tests.support.adoption import empty_dir
+from tests.support.samples import volume
 from tests.support.stand_in import volume_report
-from tests.unit.cluster.samples import volume
 from tests.unit.kubectl.samples import HOSTILE, SCRATCH, event, is_inert, pod
 
 KEY = "bulkhead.csi/grow"
-GROWN = ("VolumeGrown", 'Volume "scratch" grew from 1Gi to 2Gi.')
-REFUSED = ("VolumeNotGrown", 'Volume "scratch" cannot grow to 2Gi: the node cannot.')
-PENDING = ("VolumeGrowthPending", 'Volume "scratch" cannot grow to 2Gi: no room.')
+
+
+def about(volume, size):
+    return {"bulkhead.csi/volume": volume, "bulkhead.csi/size-bytes": str(int(size * GIB))}
+
+
+GROWN = ("VolumeGrown", 'Volume "scratch" grew from 1Gi to 2Gi.', "app", about("scratch", 2))
+REFUSED = ("VolumeNotGrown", 'Volume "scratch" cannot grow to 2Gi: the node cannot.', "app", about("scratch", 2))
+PENDING = ("VolumeGrowthPending", 'Volume "scratch" cannot grow to 2Gi: no room.', "app", about("scratch", 2))
 OTHERS = {"tmp": empty_dir(), "data": {"persistentVolumeClaim": {"claimName": "pg"}}}
 
 
@@ -52,8 +58,9 @@ def test_it_adds_to_the_annotation_and_reports_the_event(run, cluster, app, type
         ([PENDING], 1, "pending"),
         ([PENDING, GROWN], 0, "grown"),
         ([], 1, "unanswered"),
-        ([("VolumeGrown", 'Volume "scratch" grew from 1Gi to 2.5Gi.')], 1, "unanswered"),
-        ([("VolumeGrown", 'Volume "cache" grew from 1Gi to 2Gi.')], 1, "unanswered"),
+        ([("VolumeGrown", 'Volume "scratch" grew from 1Gi to 2.5Gi.', "app", about("scratch", 2.5))], 1, "unanswered"),
+        ([("VolumeGrown", 'Volume "cache" grew from 1Gi to 2Gi.', "app", about("cache", 2))], 1, "unanswered"),
+        ([("VolumeGrown", "It is worded otherwise.", "app", about("scratch", 2))], 0, "grown"),
     ],
 )
 def test_only_the_answer_to_this_request_counts(run, cluster, app, answers, status, result):

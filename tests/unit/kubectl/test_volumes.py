@@ -169,5 +169,12 @@ def test_the_plugin_loads_nothing_that_needs_linux_and_the_driver_nothing_that_d
         script = f"import sys, {module}; print(*sys.modules)"
         return set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
 
-    assert not loaded("bulkhead.kubectl.main") & {"bulkhead.linux", "bulkhead.backends", "grpc", "psutil", "resource"}
-    assert not loaded("bulkhead.cli.serve, bulkhead.cluster.agent") & {"bulkhead.kubectl", "prettytable", "tqdm"}
+    assert not loaded("bulkhead.kubectl.main") & {
+        "bulkhead.linux",
+        "bulkhead.backends",
+        "grpc",
+        "lightkube",
+        "psutil",
+        "resource",
+    }
+    assert not loaded("bulkhead.cli.serve, bulkhead.cli.kube_parts") & {"bulkhead.kubectl", "prettytable", "tqdm"}

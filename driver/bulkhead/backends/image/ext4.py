@@ -47,13 +47,11 @@ class Geometry:
 
 
 @functools.lru_cache(maxsize=64)
-def geometry(spec: Spec) -> Geometry:
-    """Room for the size, the metadata, and the reserve that ext4 keeps for extent trees."""
+def geometry(spec: Spec, largest_journal_mib: int) -> Geometry:
+    """Room for the size, the metadata, and the blocks that ext4 withholds for extent trees."""
     data = spec.size // BLOCK
     inodes = (spec.inodes or 0) + OWN_INODES
-    # A sparse image's journal comes to occupy its whole length, and never gives that back.
-    journal_mib = min(max(4, spec.size // MIB // 64), 128 if spec.reserve else 16) if spec.crash_safe else 0
-    reserve = _reserve(spec)
+    journal_mib = min(max(4, spec.size // MIB // 64), largest_journal_mib) if spec.crash_safe else 0
     # A group has at most as many inodes as a full group has blocks, so more than one a block takes smaller groups.
     group_blocks = _GROUP_BLOCKS if (spec.inodes or 0) <= data else _GROUP_BLOCKS // 4
     blocks = data
@@ -63,7 +61,7 @@ def geometry(spec: Spec) -> Geometry:
         # The superblock and the group descriptors are copied to groups 0, 1 and the powers of 3, 5 and 7.
         copy = 1 + -(-groups // 64)
         copies = 2 + sum(base**power < groups for base in (3, 5, 7) for power in range(1, 32))
-        needed = data + reserve + journal_mib * _MIB_BLOCKS + groups * (table + 2) + copies * copy
+        needed = data + _least_withheld(spec) + journal_mib * _MIB_BLOCKS + groups * (table + 2) + copies * copy
         # mke2fs drops a journal that would take half of the image, and a last group with little room for data.
         needed = max(needed, 2 * journal_mib * _MIB_BLOCKS + 64 if journal_mib == 4 else 0)
         needed = max(needed, (groups - 1) * group_blocks + min(table + copy + 64, group_blocks))
@@ -76,12 +74,14 @@ class Ext4:
     name = "ext4"
     package = "e2fsprogs"
     own_inodes = OWN_INODES
+    _features = _FEATURES
+    _largest_journal_mib = 128
 
     def image_size(self, spec: Spec) -> int:
-        return geometry(spec).blocks * BLOCK
+        return geometry(spec, self._largest_journal_mib).blocks * BLOCK
 
     def format(self, image: int, spec: Spec, timeout: float) -> programs.Outcome:
-        shape = geometry(spec)
+        shape = geometry(spec, self._largest_journal_mib)
         # Without nodiscard, mkfs gives the preallocated space back.
         extended = "nodiscard,lazy_itable_init=1,lazy_journal_init=1"
         if self._version >= (1, 47):
@@ -89,12 +89,10 @@ class Ext4:
         command = [programs.locate("mkfs.ext4", self.package), "-q", "-F", "-F", "-m", "0", "-E", extended]
         command += ["-b", str(BLOCK), "-I", str(INODE_SIZE), "-N", str(shape.inodes)]
         command += ["-g", str(shape.group_blocks)]
-        # meta_bg keeps three copies of the group descriptors, and not twenty, which is most of an empty sparse image.
-        features = _FEATURES if spec.reserve else f"{_FEATURES},meta_bg"
         if shape.journal_mib:
-            command += ["-O", f"{features},has_journal", "-J", f"size={shape.journal_mib}"]
+            command += ["-O", f"{self._features},has_journal", "-J", f"size={shape.journal_mib}"]
         else:
-            command += ["-O", features]
+            command += ["-O", self._features]
         # mkfs would look at every mount of the node to see if the image is one, which the image's lock rules out.
         # This variable gives it an answer instead, and the second -F overrides that.
         outcome = programs.run(command, on_file=image, timeout=timeout, env={"EXT2FS_PRETEND_RO_MOUNT": "1"})
@@ -103,12 +101,6 @@ class Ext4:
     def mount_options(self, spec: Spec) -> dict[str, str | None]:
         # Lazy set-up of the inode tables would punch holes in the image.
         options: dict[str, str | None] = {"noinit_itable": None, "errors": "remount-ro"}
-        if not spec.reserve:
-            # Deleted data goes back to the node at the next commit. Until then a rewritten file is there twice.
-            options |= {"discard": None, "commit": "1"} if spec.crash_safe else {"discard": None}
-            # The kernel would read a bitmap for every group of the whole size into the page cache.
-            if kernel_version() >= (5, 13):
-                options["no_prefetch_block_bitmaps"] = None
         if spec.crash_safe:
             # Never data=writeback: ext4 then reuses and discards a file's blocks before the commit that frees them.
             # With nodioread_nolock, a file's new data reaches the disk before its new length does.
@@ -121,7 +113,7 @@ class Ext4:
 
     def room_to_mount(self, spec: Spec) -> int:
         """For the blocks that the journal's replay writes, and for the journal itself."""
-        return 2 * geometry(spec).journal_mib * MIB
+        return 2 * geometry(spec, self._largest_journal_mib).journal_mib * MIB
 
     def prepare_replay(self, image: int) -> None:
         if ext4_superblock.mend_checksum(image):
@@ -158,14 +150,14 @@ class Ext4:
             os.rename(_HIDDEN, _LOST, src_dir_fd=root, dst_dir_fd=root)
 
     def withheld(self, device: LoopDevice, root: int) -> int:
-        return int(read_setting(_reserve_setting(device)))
+        return int(read_setting(_withheld_setting(device)))
 
     def withhold(self, device: LoopDevice, root: int, blocks: int) -> None:
         """Unlike the blocks reserved for root, these bind everybody."""
-        write_setting(_reserve_setting(device), blocks)
+        write_setting(_withheld_setting(device), blocks)
 
-    def reserve(self, spec: Spec) -> int:
-        return _reserve(spec)
+    def least_withheld(self, spec: Spec) -> int:
+        return _least_withheld(spec)
 
     def check_growth(self, device: LoopDevice) -> None:
         if not has_capability(CAP_SYS_RESOURCE):
@@ -198,6 +190,25 @@ class Ext4:
         return tuple(map(int, match.groups())) if match else ()
 
 
+class ThinExt4(Ext4):
+    """For a sparse image."""
+
+    # meta_bg keeps three copies of the group descriptors. The usual twenty would be most of an empty image.
+    _features = f"{_FEATURES},meta_bg"
+    # A journal comes to occupy its whole length, and never gives that back.
+    _largest_journal_mib = 16
+
+    def mount_options(self, spec: Spec) -> dict[str, str | None]:
+        options = super().mount_options(spec) | {"discard": None}
+        if spec.crash_safe:
+            # Deleted data goes back to the node at the next commit. Until then a rewritten file is there twice.
+            options["commit"] = "1"
+        if kernel_version() >= (5, 13):
+            # The kernel would otherwise read a bitmap for every group of the whole size into the page cache.
+            options["no_prefetch_block_bitmaps"] = None
+        return options
+
+
 def error_count(device: LoopDevice) -> int:
     return _counter(device, "errors_count")
 
@@ -218,7 +229,7 @@ def unwritten_bytes(device: LoopDevice) -> int:
     return _counter(device, "delayed_allocation_blocks") * BLOCK
 
 
-def _reserve(spec: Spec) -> int:
+def _least_withheld(spec: Spec) -> int:
     return min(spec.size // BLOCK // 50, 4096) + 32
 
 
@@ -237,5 +248,5 @@ def _counter(device: LoopDevice, name: str) -> int:
         return 0
 
 
-def _reserve_setting(device: LoopDevice) -> str:
+def _withheld_setting(device: LoopDevice) -> str:
     return f"/sys/fs/ext4/{device.name}/reserved_clusters"

@@ -53,8 +53,8 @@ class FileSystem(Protocol):
     def withhold(self, device: LoopDevice, root: int, blocks: int) -> None:
         """Set that number. It lasts until the unmount."""
 
-    def reserve(self, spec: Spec) -> int:
-        """How many must be withheld at least, for the file system's own use when it is full."""
+    def least_withheld(self, spec: Spec) -> int:
+        """How many blocks must be withheld at least, for the file system's own use when it is full."""
 
     def check_growth(self, device: LoopDevice) -> None:
         """Raise `NotPossible` if the kernel would refuse."""

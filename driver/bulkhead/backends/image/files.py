@@ -19,7 +19,7 @@ from bulkhead.linux.loop import LoopDevice
 from bulkhead.quantity import format_bytes
 
 _CHUNK = 64 * 1024
-_STRETCH = 32 * 2**20
+_RANGE = 32 * 2**20
 
 
 def reserves_space(directory: Path) -> bool:
@@ -27,13 +27,13 @@ def reserves_space(directory: Path) -> bool:
     return mount_table.entry_under(directory).fs_type in ("ext4", "xfs")
 
 
-def allocate(path: Path, size: int, *, sparse: bool = False) -> None:
+def allocate(path: Path, size: int, *, sparse: bool) -> None:
     with opened(path, os.O_RDWR | os.O_CREAT | os.O_EXCL) as image:
         if sparse or not _fallocate(image, size):
             os.ftruncate(image, size)
 
 
-def extend(image: int, size: int, *, sparse: bool = False) -> None:
+def extend(image: int, size: int, *, sparse: bool) -> None:
     """The new length is on disk when this returns, so no power cut leaves a file system longer than its image."""
     if sparse or not _fallocate(image, size, start=os.fstat(image).st_size):
         os.ftruncate(image, size)
@@ -84,7 +84,7 @@ def free_zeros_in_memory(image: int) -> None:
             raise
 
 
-def wipe(image: int, size: int, *, sparse: bool = False) -> None:
+def wipe(image: int, size: int, *, sparse: bool) -> None:
     """Make an image read as zeros again. Unless it is sparse, it keeps its space if possible."""
     if os.fstat(image).st_size > size:  # it had begun to grow
         os.ftruncate(image, size)
@@ -148,14 +148,14 @@ def occupied(path: Path) -> int:
         return 0
 
 
-def occupied_stretches(path: Path) -> Iterator[range]:
-    """Trimming all of a sparse image would take time and memory for its whole size."""
+def occupied_ranges(path: Path) -> Iterator[range]:
+    """The parts of a sparse image that hold any data, in pieces of 32 MiB."""
     with opened(path, os.O_RDONLY | os.O_NOFOLLOW) as image:
         start = 0
         try:
             while True:
-                start = os.lseek(image, start, os.SEEK_DATA) // _STRETCH * _STRETCH
-                yield range(start, start := start + _STRETCH)
+                start = os.lseek(image, start, os.SEEK_DATA) // _RANGE * _RANGE
+                yield range(start, start := start + _RANGE)
         except OSError as error:
             if error.errno != errno.ENXIO:  # no more data
                 raise

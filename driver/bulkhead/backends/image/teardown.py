@@ -28,16 +28,16 @@ def free_unreachable(image: Path) -> None:
 
 
 @contextlib.contextmanager
-def held_for_discard(root: int) -> Iterator[int | None]:
+def pinned_for_discard(root: int) -> Iterator[int | None]:
     """Keep the file system alive past its unmount, which would otherwise write out all that is unwritten."""
     device = loop.device_for(syscalls.placement(root).device)
     if device is None or ext4.unwritten_bytes(device) < _WORTH_DISCARDING:
         yield None
         return
-    with mounts.clone(root) as held:
-        yield held
+    with mounts.clone(root) as pinned:
+        yield pinned
 
 
-def discard_unwritten(held: int) -> None:
-    with contextlib.suppress(OSError), reopened_directory(held) as directory:  # failing costs only time
+def discard_unwritten(pinned: int) -> None:
+    with contextlib.suppress(OSError), reopened_directory(pinned) as directory:  # failing costs only time
         fs_control.shut_down(directory)

@@ -7,8 +7,8 @@ driver's next process.
 import os
 from contextlib import suppress
 from dataclasses import astuple
+from pathlib import Path
 
-from bulkhead.backends.interface import Home
 from bulkhead.linux.loop import LoopDevice
 from bulkhead.model import Traffic
 
@@ -20,9 +20,9 @@ def start_counting(image: int, device: LoopDevice) -> None:
         os.setxattr(image, _ATTRIBUTE, " ".join(map(str, device.counters())).encode())
 
 
-def counted(home: Home, device: LoopDevice) -> Traffic:
+def counted(image: Path, device: LoopDevice) -> Traffic:
     try:
-        start = Traffic(*map(int, os.getxattr(home.image, _ATTRIBUTE).split()))
+        start = Traffic(*map(int, os.getxattr(image, _ATTRIBUTE).split()))
     except (OSError, ValueError, TypeError):
         start = Traffic(0, 0, 0, 0)
     now = device.counters()

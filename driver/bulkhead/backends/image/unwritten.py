@@ -3,10 +3,11 @@
 import os
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from bulkhead.backends.image import ext4
 from bulkhead.backends.image.ext4_layout import INODE_SIZE
-from bulkhead.backends.interface import Home, Unwritten
+from bulkhead.backends.volume import Unwritten
 from bulkhead.linux.loop import LoopDevice
 from bulkhead.model import MIB, Usage
 
@@ -23,37 +24,37 @@ class _Figures:
 
 
 class UnwrittenData:
-    """Keeps two figures in an attribute of each image, because after a reboot they count before it is mounted."""
+    """Keeps two figures in an attribute of the image, because after a reboot they count before it is mounted."""
 
-    def __init__(self) -> None:
-        self._stored: dict[str, _Figures] = {}
+    def __init__(self, image: Path) -> None:
+        self._image = image
+        self._stored: _Figures | None = None
 
-    def of_unmounted(self, home: Home) -> Unwritten:
-        return Unwritten(0, self._load(home).preallocated * _STEP)
+    def of_unmounted(self) -> Unwritten:
+        return Unwritten(0, self._load().preallocated * _STEP)
 
-    def of_mounted(self, home: Home, usage: Usage, occupied: int, device: LoopDevice | None) -> Unwritten:
-        stored = self._load(home)
+    def of_mounted(self, usage: Usage, occupied: int, device: LoopDevice | None) -> Unwritten:
+        stored = self._load()
         buffered = ext4.unwritten_bytes(device) if device and usage.used >= MIB else 0
         tables = max(usage.inodes_used * INODE_SIZE, stored.inode_tables * _STEP)
         # The image's journal, and blocks that are about to be discarded, can hide a little of this.
         preallocated = max(0, usage.used + tables - occupied - buffered)
         if (figures := _Figures(preallocated // _STEP, tables // _STEP)) != stored:
-            self._stored[home.label] = figures
+            self._stored = figures
             with suppress(OSError):  # the data dir is full, or has no attributes
-                os.setxattr(home.image, _ATTRIBUTE, f"{figures.preallocated} {figures.inode_tables}".encode())
+                os.setxattr(self._image, _ATTRIBUTE, f"{figures.preallocated} {figures.inode_tables}".encode())
         return Unwritten(buffered, preallocated)
 
-    def forget(self, home: Home) -> None:
-        """For an image that is emptied or deleted."""
-        self._stored.pop(home.label, None)
+    def forget(self) -> None:
+        """For an image that is emptied."""
+        self._stored = None
         with suppress(OSError):
-            os.removexattr(home.image, _ATTRIBUTE)
+            os.removexattr(self._image, _ATTRIBUTE)
 
-    def _load(self, home: Home) -> _Figures:
-        if (figures := self._stored.get(home.label)) is None:
+    def _load(self) -> _Figures:
+        if self._stored is None:
             try:
-                figures = _Figures(*map(int, os.getxattr(home.image, _ATTRIBUTE).split()[:2]))
+                self._stored = _Figures(*map(int, os.getxattr(self._image, _ATTRIBUTE).split()[:2]))
             except (OSError, ValueError):
-                figures = _Figures()
-            self._stored[home.label] = figures
-        return figures
+                self._stored = _Figures()
+        return self._stored

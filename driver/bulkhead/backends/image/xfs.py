@@ -61,7 +61,7 @@ class Xfs:
     own_inodes = OWN_INODES
 
     def image_size(self, spec: Spec) -> int:
-        """A 64 MiB log, 32 MiB of reserve, and 2% for the trees that grow with the size."""
+        """A 64 MiB log, 32 MiB that XFS withholds for itself, and 2% for the trees that grow with the size."""
         return (spec.size + spec.size // 50 + 96 * MIB) // BLOCK * BLOCK
 
     def format(self, image: int, spec: Spec, timeout: float) -> programs.Outcome:
@@ -105,7 +105,7 @@ class Xfs:
     def withhold(self, device: LoopDevice, root: int, blocks: int) -> None:
         fs_control.set_xfs_reserve(root, blocks)
 
-    def reserve(self, spec: Spec) -> int:
+    def least_withheld(self, spec: Spec) -> int:
         """What it has from the start is enough at any size."""
         return 0
 

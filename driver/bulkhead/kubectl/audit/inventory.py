@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from bulkhead.kube.schema import Metadata, Named, Object, Pod
 from bulkhead.kubectl.adoption import Adoption, AdoptSettings, Verdict
 from bulkhead.kubectl.client.api import Forbidden, Resource
-from bulkhead.kubectl.client.schema import Metadata, Named, Object, Pod
 from bulkhead.kubectl.session import Session
 from bulkhead.kubectl.terminal import progress
 from bulkhead.quantity import quantity_bytes

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
+from bulkhead.kube.schema import Object
 from bulkhead.kubectl.audit.inventory import Inventory, State
 from bulkhead.kubectl.client.api import Forbidden, Resource
 from bulkhead.kubectl.client.nodes import ask_all, by_cause
-from bulkhead.kubectl.client.schema import Object
 from bulkhead.kubectl.installation import Release, driver_pods, node_reports
 from bulkhead.kubectl.session import Session
 

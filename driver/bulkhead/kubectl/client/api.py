@@ -11,7 +11,7 @@ import httpx2 as httpx
 from msgspec import Struct, field
 
 from bulkhead import __version__
-from bulkhead.cluster.client.api import ApiFailure, decode
+from bulkhead.kube.decoding import ApiFailure, decode
 
 T = TypeVar("T")
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import TypeVar
 
-from bulkhead.cluster.client.api import ApiFailure
+from bulkhead.kube.decoding import ApiFailure
 from bulkhead.kubectl.client.api import Forbidden
 from bulkhead.kubectl.terminal import progress
 

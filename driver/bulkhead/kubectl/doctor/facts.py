@@ -8,9 +8,9 @@ from functools import cached_property
 from msgspec import field
 
 from bulkhead.errors import NotFound
+from bulkhead.kube.schema import Csi, Named, Node, Object, Pod
 from bulkhead.kubectl import installation
 from bulkhead.kubectl.client.api import Resource
-from bulkhead.kubectl.client.schema import Csi, Named, Node, Object, Pod
 from bulkhead.kubectl.installation import DriverPod, Release
 from bulkhead.kubectl.session import Session
 from bulkhead.kubectl.terminal import progress

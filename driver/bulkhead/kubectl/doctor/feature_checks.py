@@ -1,8 +1,8 @@
 """Each optional feature: whether it is on, and whether the cluster expects otherwise."""
 
+from bulkhead.kube.schema import Named
 from bulkhead.kubectl.adoption import MODES
 from bulkhead.kubectl.client.api import Resource
-from bulkhead.kubectl.client.schema import Named
 from bulkhead.kubectl.doctor.facts import Facts, Use
 from bulkhead.kubectl.doctor.finding import Finding, Findings, Level
 from bulkhead.kubectl.installation import STORAGE_API

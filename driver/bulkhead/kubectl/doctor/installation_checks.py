@@ -5,11 +5,11 @@ from collections.abc import Callable
 from msgspec import field
 
 from bulkhead import __version__
-from bulkhead.cluster.client.api import ApiFailure
+from bulkhead.kube.decoding import ApiFailure
+from bulkhead.kube.schema import NameAndValue, Named, Node, Object
 from bulkhead.kubectl.adoption import MODES
 from bulkhead.kubectl.client.api import Resource
 from bulkhead.kubectl.client.nodes import by_cause
-from bulkhead.kubectl.client.schema import NameAndValue, Named, Node, Object
 from bulkhead.kubectl.doctor.facts import Facts, Use
 from bulkhead.kubectl.doctor.finding import Finding, Findings, Level
 from bulkhead.kubectl.installation import STORAGE_API

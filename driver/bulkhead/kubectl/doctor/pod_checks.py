@@ -6,12 +6,12 @@ from datetime import UTC, datetime
 from functools import cached_property
 
 from bulkhead.errors import NotFound
+from bulkhead.kube.schema import Event, Named, Node, Pod
 from bulkhead.kubectl import installation
 from bulkhead.kubectl.adoption import Adoption
 from bulkhead.kubectl.audit.inventory import names_its_node
 from bulkhead.kubectl.client.api import Resource
 from bulkhead.kubectl.client.pods import pod_events
-from bulkhead.kubectl.client.schema import Event, Named, Node, Pod
 from bulkhead.kubectl.doctor.facts import Facts
 from bulkhead.kubectl.doctor.finding import Finding, Findings, Level
 from bulkhead.kubectl.terminal import some

@@ -83,14 +83,14 @@ class Attributes:
     inodes: int | InodeRule | None
     mode: int
     noexec: bool
+    nosuid: bool
+    nodev: bool
     crash_safe: bool
     evict_at: int | Fraction | None  # bytes, or a share of the size
-    nosuid: bool = True
-    nodev: bool = True
-    owner: tuple[int, int] = (0, 0)
-    reserve: bool = True
-    max_bandwidth: int | None = None
-    max_iops: int | None = None
+    owner: tuple[int, int]
+    reserve: bool
+    max_bandwidth: int | None
+    max_iops: int | None
 
     def check_against(self, size: int) -> None:
         """Refuse what cannot hold for a volume of the size asked for."""

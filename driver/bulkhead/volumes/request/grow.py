@@ -3,11 +3,14 @@
 from bulkhead.errors import InvalidRequest
 from bulkhead.volumes.request.values import SPACE, parse_quantity, quote, round_up
 
+LONGEST_ANNOTATION = 4096
 MOST_ENTRIES = 64
 
 
 def parse_grow(text: str) -> dict[str, tuple[str, int]]:
     """The size of each volume, as typed and in bytes."""
+    if len(text) > LONGEST_ANNOTATION:
+        raise InvalidRequest(f"it is too long; write at most {LONGEST_ANNOTATION} characters")
     entries = [entry for entry in text.split(",") if entry.strip(SPACE)]
     if len(entries) > MOST_ENTRIES:
         raise InvalidRequest(f"{len(entries)} volumes are too many; name at most {MOST_ENTRIES}")

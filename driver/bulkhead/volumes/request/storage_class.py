@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from bulkhead.errors import InvalidRequest, OutOfRange
-from bulkhead.model import GIB, FsType, Volume
+from bulkhead.model import GIB, FsType, Record
 from bulkhead.quantity import MAX_BYTES
 from bulkhead.volumes.request.attributes import (
     SMALLEST_SIZE,
@@ -52,8 +52,8 @@ def size_in_range(required: int, limit: int, fs_type: FsType) -> int:
     return size
 
 
-def is_of_class(volume: Volume, parameters: Mapping[str, str]) -> bool:
-    fs_type = volume.spec.fs_type
+def is_of_class(record: Record, parameters: Mapping[str, str]) -> bool:
+    fs_type = record.spec.fs_type
     return (
-        parameters.get(_FS_TYPE, "") in ("", fs_type) and request_digest(parameters, fs_type) == volume.request_digest
+        parameters.get(_FS_TYPE, "") in ("", fs_type) and request_digest(parameters, fs_type) == record.request_digest
     )

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from bulkhead.model import Access, Asked, FsType, Growth, InodeRule, Kind, Publication, Spec, Volume
+from bulkhead.model import Access, Asked, FsType, Growth, InodeRule, Kind, Publication, Record, Spec
 
 FORMAT = 2  # the newest that this release reads
 
@@ -78,7 +78,7 @@ class _Publication(Struct):
     name: str = ""
 
 
-class Record(_Header, omit_defaults=True):
+class _Record(_Header, omit_defaults=True):
     id: str
     kind: Kind
     spec: _Spec
@@ -95,50 +95,50 @@ class Record(_Header, omit_defaults=True):
     growth: _Growth | None = None
 
 
-def encode(volume: Volume) -> bytes:
-    additions = msgspec.convert(volume.spec, _Additions, from_attributes=True)
+def encode(record: Record) -> bytes:
+    additions = msgspec.convert(record.spec, _Additions, from_attributes=True)
     needs_additions = additions != _Additions()
-    record = Record(
-        format=2 if needs_additions or volume.growth else 1,
-        id=volume.id,
-        kind=volume.kind,
-        spec=msgspec.convert(volume.spec, _Spec, from_attributes=True),
-        request_digest=volume.request_digest,
-        charge=volume.charge,
-        group=volume.group,
-        withheld_blocks=volume.withheld_blocks,
-        publications=msgspec.convert(volume.publications, tuple[_Publication, ...], from_attributes=True),
-        asked=_stored(volume.spec.asked) if volume.spec.asked else None,
-        image_size=volume.image_size,
-        sector_size=volume.sector_size,
-        additions=additions if needs_additions else None,
-        growth=msgspec.convert(volume.growth, _Growth, from_attributes=True) if volume.growth else None,
-    )
-    return msgspec.json.encode(record) + b"\n"
-
-
-def decode(data: bytes) -> Volume:
-    try:
-        if (found := msgspec.json.decode(data, type=_Header).format) > FORMAT:
-            raise Unreadable(f"has format {found}, which needs a newer Bulkhead")
-        record = msgspec.json.decode(data, type=Record)
-        asked = _loaded(record.asked) if record.asked else None
-    except (msgspec.DecodeError, UnicodeError, RecursionError, ZeroDivisionError):
-        raise Unreadable("is torn or malformed") from None
-    if record.spec.size <= 0 or (record.kind is Kind.INLINE and len(record.publications) != 1):
-        raise Unreadable("is torn or malformed")
-    return Volume(
+    stored = _Record(
+        format=2 if needs_additions or record.growth else 1,
         id=record.id,
         kind=record.kind,
-        spec=Spec(**asdict(record.spec), **asdict(record.additions or _Additions()), asked=asked),
+        spec=msgspec.convert(record.spec, _Spec, from_attributes=True),
         request_digest=record.request_digest,
         charge=record.charge,
         group=record.group,
         withheld_blocks=record.withheld_blocks,
-        publications=msgspec.convert(record.publications, tuple[Publication, ...], from_attributes=True),
+        publications=msgspec.convert(record.publications, tuple[_Publication, ...], from_attributes=True),
+        asked=_stored(record.spec.asked) if record.spec.asked else None,
         image_size=record.image_size,
         sector_size=record.sector_size,
-        growth=Growth(**asdict(record.growth)) if record.growth else None,
+        additions=additions if needs_additions else None,
+        growth=msgspec.convert(record.growth, _Growth, from_attributes=True) if record.growth else None,
+    )
+    return msgspec.json.encode(stored) + b"\n"
+
+
+def decode(data: bytes) -> Record:
+    try:
+        if (found := msgspec.json.decode(data, type=_Header).format) > FORMAT:
+            raise Unreadable(f"has format {found}, which needs a newer Bulkhead")
+        stored = msgspec.json.decode(data, type=_Record)
+        asked = _loaded(stored.asked) if stored.asked else None
+    except (msgspec.DecodeError, UnicodeError, RecursionError, ZeroDivisionError):
+        raise Unreadable("is torn or malformed") from None
+    if stored.spec.size <= 0 or (stored.kind is Kind.INLINE and len(stored.publications) != 1):
+        raise Unreadable("is torn or malformed")
+    return Record(
+        id=stored.id,
+        kind=stored.kind,
+        spec=Spec(**asdict(stored.spec), **asdict(stored.additions or _Additions()), asked=asked),
+        request_digest=stored.request_digest,
+        charge=stored.charge,
+        group=stored.group,
+        withheld_blocks=stored.withheld_blocks,
+        publications=msgspec.convert(stored.publications, tuple[Publication, ...], from_attributes=True),
+        image_size=stored.image_size,
+        sector_size=stored.sector_size,
+        growth=Growth(**asdict(stored.growth)) if stored.growth else None,
     )
 
 

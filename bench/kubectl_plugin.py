@@ -1,0 +1,104 @@
+"""`kubectl bulkhead` against a large cluster, which a stand-in server plays."""
+
+import json
+import os
+import random
+import re
+import shutil
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from bench.results import Row, Target
+from bulkhead.model import GIB, MIB
+from tests.support.chart import render
+from tests.support.stand_in import SILENT, StandIn, kubeconfig, volume_report
+from tests.support.terminal import terminal
+
+PODS_A_NODE = 40
+PLUGIN = Path(sys.executable).with_name("kubectl-bulkhead")
+# With these a pod is about 7 KB of JSON, and its part of kubelet's summary about 3 KB, as real ones are.
+ENVIRONMENT = [{"name": f"SETTING_{number}", "value": "x" * 30} for number in range(20)]
+MANAGED_FIELDS = [{"manager": "controller", "fieldsV1": {f"f:field{number}": {".": {}} for number in range(180)}}]
+OTHER_STATS = {f"figure{number}": {"time": "2026-01-01T00:00:00Z", "usageBytes": 10**9} for number in range(40)}
+
+
+def in_a_large_cluster(bench):
+    if not (shutil.which("kubectl") and shutil.which("helm")):
+        return [Row("All", missing="skipped: kubectl and helm are not on PATH")]
+    nodes, rounds, rows = bench.scale.nodes, bench.scale.plugin_rounds, []
+    config = bench.scratch / "stand-in.conf"
+
+    def measure(title, command, silent_nodes=0, targets=True):
+        with StandIn() as cluster:
+            _populate(cluster, nodes)
+            cluster.reports |= {f"bulkhead-node-{number}": SILENT for number in range(0, silent_nodes * 10, 10)}
+            cluster.freeze()
+            config.write_text(json.dumps(kubeconfig(f"http://127.0.0.1:{cluster.server_address[1]}")))
+            expected = (nodes - silent_nodes) * PODS_A_NODE
+            _, *runs = (_run(bench.scratch, config, command, expected) for _ in range(1 + rounds))
+        seconds, memory = map(list, zip(*runs, strict=True))
+        rows.append(Row(f"{title}: time", "s", seconds, target=Target("under", 10, "max") if targets else None))
+        rows.append(Row(f"{title}: memory", "MiB", memory, target=Target("under", 300, "max") if targets else None))
+
+    measure("`volumes -A`", "volumes")
+    measure("`audit -A`", "audit")
+    measure("`volumes -A`, a tenth of the nodes silent", "volumes", silent_nodes=nodes // 10, targets=False)
+    return rows
+
+
+def _populate(cluster, nodes):
+    """Each pod has one volume of the driver's and one emptyDir, and is a workload of its own, so it gives a row."""
+    manifests, chance = render({}), random.Random(17)
+    cluster.add(*manifests)
+    cluster.add(*({"kind": "Namespace", "metadata": {"name": f"team-{number}"}} for number in range(200)))
+    for node in (f"node-{number}" for number in range(nodes)):
+        names = [(f"team-{chance.randrange(200)}", f"build-{chance.getrandbits(64):x}") for _ in range(PODS_A_NODE)]
+        volumes = [volume_report(pod, chance.randrange(GIB), namespace=namespace) for namespace, pod in names]
+        cluster.add_node(node, manifests.one("DaemonSet"), volumes)
+        cluster.add(*(_pod(node, *name) for name in names))
+        cluster.summaries[node] = {"pods": [_pod_stats(*name, chance.randrange(GIB)) for name in names]}
+
+
+def _pod(node, namespace, name):
+    volumes = [{"name": "tmp", "emptyDir": {}}, {"name": "scratch", "csi": {"driver": "bulkhead.csi"}}]
+    mounts = [{"name": volume["name"], "mountPath": f"/{volume['name']}"} for volume in volumes]
+    container = {"name": "main", "env": ENVIRONMENT, "volumeMounts": mounts}
+    return {
+        "kind": "Pod",
+        "metadata": {"namespace": namespace, "name": name, "labels": {"app": name}, "managedFields": MANAGED_FIELDS},
+        "spec": {"nodeName": node, "containers": [container], "volumes": volumes},
+        "status": {"phase": "Running"},
+    }
+
+
+def _pod_stats(namespace, name, used):
+    return {
+        "podRef": {"namespace": namespace, "name": name},
+        "volume": [{"name": "tmp", "usedBytes": used}],
+    } | OTHER_STATS
+
+
+def _run(scratch, config, command, expected_rows):
+    """Seconds, and the MiB of the plugin and its kubectl together, each at its own highest."""
+    argv, peaks = [PLUGIN, command, "-A", f"--kubeconfig={config}"], {}
+    with terminal() as (errors, shown), (scratch / "table").open("w+") as table:
+        began = time.monotonic()
+        with subprocess.Popen(argv, stdout=table, stderr=errors, env=os.environ | {"HOME": str(scratch)}) as plugin:
+            while plugin.poll() is None:
+                with suppress(psutil.NoSuchProcess, OSError):
+                    for process in (it := psutil.Process(plugin.pid), *it.children()):
+                        found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
+                        peaks[process.pid] = max(peaks.get(process.pid, 0), int(found[1]) * 1024 if found else 0)
+                time.sleep(0.05)
+        seconds = time.monotonic() - began
+        table.seek(0)
+        rows = [line for line in table if line.startswith("team-")]
+    assert len(rows) == expected_rows, shown[-2000:]
+    assert all(row.split()[4] != "-" for row in rows), "some usage is missing"
+    assert re.search(rb"Asking the \w+: \d+/\d+ nodes", shown), "no progress was shown"
+    return seconds, sum(peaks.values()) / MIB

@@ -1,0 +1,62 @@
+"""The parts of the driver that need the API. Loading them costs time and memory, so it is imported only then."""
+
+from bulkhead.capacity.owner import Capacity
+from bulkhead.cli.settings import Settings
+from bulkhead.concurrency.loops import Loops
+from bulkhead.kube.client.api import Api
+from bulkhead.kube.client.connection import api_client, kubelet_client, load_config
+from bulkhead.kube.client.node_cache import NodeCache
+from bulkhead.kube.client.pod_cache import PodCache
+from bulkhead.kube.cluster import ApiCluster
+from bulkhead.kube.events import ApiRecorder
+from bulkhead.kube.eviction.evictor import Evictor
+from bulkhead.kube.eviction.monitor import Monitor
+from bulkhead.kube.extended_resource.advertiser import CapacityAdvertiser
+from bulkhead.kube.resize_requests import ResizeRequests
+from bulkhead.kube.summary import KubeletSummary
+from bulkhead.usage.alerter import FullnessAlerter, HealthAlerter
+from bulkhead.usage.sampler import Sampler
+from bulkhead.volumes.service import VolumeService
+from bulkhead.volumes.store.index import Store
+
+
+class KubeParts:
+    """Making them does no network I/O. They know of no volume, so the volumes' parts can be given them."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        config, name, node_name = load_config(settings.kubeconfig), settings.driver_name, settings.node_id
+        self.server: str = config.cluster.server
+        self.api = Api(api_client(config))
+        kubelet = Api(kubelet_client(config, settings.kubelet_ca_file, insecure=settings.kubelet_insecure_tls))
+        self.pods = PodCache(self.api, node_name, name)
+        self.node = NodeCache(self.api, node_name, name)
+        self.cluster = ApiCluster(self.pods, self.node)
+        self.events = ApiRecorder(self.api, self.pods, name, node_name)
+        self.summary = KubeletSummary(kubelet, self.node, self.pods, watch_empty_dirs=settings.watch_emptydirs)
+        self.evictor = Evictor(self.api, self.events, enforce=settings.eviction == "enforce")
+
+    def start(self, loops: Loops, store: Store, service: VolumeService, capacity: Capacity, sampler: Sampler) -> None:
+        """Start the loops that the settings call for."""
+        settings, events = self._settings, self.events
+        loops.start("follow this node's pods", self.pods.follow)
+        loops.start("read this node", self._read_node)
+        loops.start("send events", events.send_queued)
+        loops.start("tell the owners of ended pods", events.find_owners)
+        loops.start("check the volumes' health", HealthAlerter(sampler, events).step)
+        if settings.reads_kubelets_summary:
+            loops.start("read kubelet's summary", self.summary.poll, longest_retry=30)
+        if settings.eviction != "off":
+            grows = settings.driver_name if settings.limits.allow_growth else None
+            loops.start("check how full the volumes are", FullnessAlerter(sampler, events, grows).step)
+            monitor = Monitor(store, sampler, self.pods, self.summary, self.evictor, events)
+            loops.start("check the pods' limits", monitor.step)
+        if settings.advertise_capacity:
+            loops.start("advertise capacity", CapacityAdvertiser(self.node, self.pods, store, capacity).step)
+        if settings.limits.allow_growth:
+            loops.start("grow volumes", ResizeRequests(store, service, self.pods, self.cluster, events).step)
+
+    def _read_node(self) -> float:
+        self.node.refresh()
+        # Kubelet may zero the extended resource when it starts. Nothing else that is read changes often.
+        return 10 if self._settings.advertise_capacity else 60

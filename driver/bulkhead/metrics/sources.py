@@ -1,0 +1,42 @@
+"""What the series and the node's report are read from."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from bulkhead.backends.routine import Failures
+from bulkhead.backends.volume import DamagedVolume, VolumeIndex
+from bulkhead.capacity.owner import Capacity
+from bulkhead.capacity.thin_limiter import ThinLimiter
+from bulkhead.model import PodRef, Publication, Record
+from bulkhead.usage.sampler import Sampler
+from bulkhead.volumes.lifecycle import is_held
+
+if TYPE_CHECKING:  # a driver with no API access does not load the client
+    from bulkhead.kube.eviction.evictor import Evictor
+    from bulkhead.kube.summary import KubeletSummary
+
+_NO_POD = PodRef("", "", "")
+
+
+@dataclass(frozen=True, slots=True)
+class Sources:
+    index: VolumeIndex
+    sampler: Sampler
+    capacity: Capacity
+    limiter: ThinLimiter
+    failures: Failures
+    evictor: "Evictor | None"  # both None without API access
+    summary: "KubeletSummary | None"
+
+    def damaged_volumes(self) -> int:
+        return sum(isinstance(each, DamagedVolume) and not each.pending for each in self.index.all())
+
+    def held_volumes(self) -> int:
+        return sum(map(is_held, self.index.all()))
+
+
+def uses(record: Record) -> Iterator[tuple[PodRef, str, str]]:
+    """Each pod of a volume, with the name that it is reported under and its target. One with none is reported once."""
+    for each in record.publications or [Publication("")]:
+        yield each.pod or _NO_POD, each.name if each.pod and each.name else record.id, each.target

@@ -1,0 +1,122 @@
+"""Which events a volume's pods get about its usage and health. Pure functions of samples."""
+
+from collections.abc import Iterator, Set
+from enum import StrEnum
+
+from bulkhead.events import Event
+from bulkhead.model import DEFAULT_DRIVER_NAME, MIB, Kind, Medium, PodRef, Publication, Record, Spec, Usage
+from bulkhead.quantity import format_bytes
+from bulkhead.usage.snapshot import NOT_MOUNTED, Sample, Snapshot
+
+_NEARLY = 0.9
+
+Use = tuple[str, PodRef]  # a volume's id, and one of its pods
+
+
+class Alarm(StrEnum):
+    """The values are the reasons of events."""
+
+    NEARLY_FULL = "VolumeNearlyFull"
+    FULL = "VolumeFull"
+    OUT_OF_INODES = "VolumeOutOfInodes"
+
+
+def full_mark(spec: Spec) -> int:
+    """The usage at which writes may start to fail. ext4 and XFS refuse a large one with up to 4 MiB free."""
+    return spec.size - (min(spec.size // 50, 5 * MIB) if spec.medium is Medium.DISK else 0)
+
+
+def alarms(spec: Spec, usage: Usage, before: frozenset[Alarm]) -> frozenset[Alarm]:
+    """Hysteresis: an alarm stays on until usage is 5% below its mark, so that hovering there gives one event."""
+    levels = (
+        (Alarm.NEARLY_FULL, usage.used, spec.size * _NEARLY),
+        (Alarm.NEARLY_FULL, usage.inodes_used, usage.inodes * _NEARLY),
+        (Alarm.FULL, usage.used, full_mark(spec)),
+        (Alarm.OUT_OF_INODES, usage.inodes_used, usage.inodes),
+    )
+    return frozenset(alarm for alarm, used, mark in levels if used >= mark * (0.95 if alarm in before else 1) > 0)
+
+
+def alarm_events(record: Record, usage: Usage, new: Set[Alarm], driver_name: str | None) -> Iterator[Event]:
+    """With a `driver_name`, growth is allowed, and each event says how to ask that driver for it."""
+    for alarm in sorted(new, reverse=True):
+        for use in record.publications:
+            if use.pod:
+                advice = f" {how_to_grow(record, use, driver_name)}" if driver_name else ""
+                yield Event(use.pod, alarm, f'Volume "{use.name}" {_describe(alarm, record.spec, usage)}{advice}')
+
+
+def how_to_grow(record: Record, use: Publication, driver_name: str) -> str:
+    if record.kind is Kind.CLAIM or use.pod is None:
+        return "It grows when its claim's storage request is raised."
+    # Not `kubectl annotate`, which would erase the requests for the pod's other volumes.
+    size = format_bytes(2 * record.spec.size)
+    command = f"kubectl bulkhead grow {use.pod.name} {use.name} {size} -n {use.pod.namespace}"
+    flag = "" if driver_name == DEFAULT_DRIVER_NAME else f" --driver-name={driver_name}"
+    return f"To grow it: `{command}{flag}`"
+
+
+def event_at_pod_end(sample: Sample, use: Publication) -> Event | None:
+    """From the last reading. None for a volume that was never seen above half full.
+
+    A job can fill its volume and end between two readings, and its pod is often deleted soon after. So a full volume
+    is reported to the pod's owner too.
+    """
+    if (pod := use.pod) is None:
+        return None
+    spec, usage, peak = sample.record.spec, sample.usage, sample.peak
+    inodes = usage.inodes if usage else spec.inodes or 0
+    figures = (
+        f"Its sampled peak was {format_bytes(peak.used)} of {format_bytes(spec.size)} ({peak.used * 100 // spec.size}%)"
+    ) + (f" and {peak.inodes_used} of {inodes} inodes." if inodes else ".")
+    raised = alarms(spec, usage, frozenset()) if usage else frozenset()
+    for alarm, state, setting in (
+        (Alarm.FULL, "full", "size"),
+        (Alarm.OUT_OF_INODES, "out of inodes", _inode_setting(spec)),
+    ):
+        if alarm in raised:
+            message = f'Volume "{use.name}" was {state} when pod {pod.name} ended. {figures} Raise its {setting}.'
+            return Event(pod, alarm, message, also_on_owner=True, at_pod_end=True)
+    if peak.used * 2 > spec.size or peak.inodes_used * 2 > inodes > 0:
+        message = f'Volume "{use.name}" was over half full before pod {pod.name} ended. {figures}'
+        return Event(pod, "VolumePeakUsage", message, warning=False, at_pod_end=True)
+    return None
+
+
+def abnormal_events(snapshot: Snapshot) -> dict[Use, Event]:
+    """One for each pod that uses a volume with a fault."""
+    return {
+        (record.id, pod): Event(pod, "VolumeAbnormal", f'Volume "{name}" is abnormal: {fault}.')
+        for record, pod, name, fault in _faults(snapshot)
+    }
+
+
+def unmounted(snapshot: Snapshot) -> set[Use]:
+    return {(record.id, pod) for record, pod, _, fault in _faults(snapshot) if fault == NOT_MOUNTED}
+
+
+def _faults(snapshot: Snapshot) -> Iterator[tuple[Record, PodRef, str, str]]:
+    for sample in snapshot:
+        for use in sample.record.publications:
+            if use.pod and (fault := sample.health.faults.get(use.target)):
+                yield sample.record, use.pod, use.name, fault
+
+
+def _describe(alarm: Alarm, spec: Spec, usage: Usage) -> str:
+    amount = f"{format_bytes(usage.used)} of {format_bytes(spec.size)}"
+    match alarm:
+        case Alarm.NEARLY_FULL if usage.used < spec.size * _NEARLY:
+            return (
+                f"is at least 90% full: it has used {usage.inodes_used} of its {usage.inodes} inodes. "
+                f"Delete files or raise its {_inode_setting(spec)}."
+            )
+        case Alarm.NEARLY_FULL:
+            return f"is at least 90% full: it holds {amount}."
+        case Alarm.FULL:
+            return f"is full, so writes fail: it holds {amount}. Delete files or raise its size."
+        case Alarm.OUT_OF_INODES:
+            return f"has used all its {usage.inodes} inodes. Delete files or raise its {_inode_setting(spec)}."
+
+
+def _inode_setting(spec: Spec) -> str:
+    return "size" if spec.inodes is None else "inodes attribute"

@@ -1,0 +1,73 @@
+"""The readings that kubelet's calls take. They are always fresh."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from bulkhead.backends.routine import Operation
+from bulkhead.backends.volume import StoredVolume, Volume
+from bulkhead.concurrency.timeouts import Timeouts
+from bulkhead.errors import NotFound, Unavailable
+from bulkhead.events import EventRecorder
+from bulkhead.model import Kind, Publication, Usage
+from bulkhead.usage import alerts
+from bulkhead.usage.sampler import READ_TIMEOUT, Sampler
+from bulkhead.usage.snapshot import Sample
+from bulkhead.volumes.store.index import Store
+from bulkhead.volumes.store.keys import key_for
+
+
+@dataclass(frozen=True, slots=True)
+class Stats:
+    usage: Usage
+    fault: str | None
+
+
+class KubeletCalls:
+    def __init__(self, store: Store, sampler: Sampler, events: EventRecorder) -> None:
+        self._store = store
+        self._sampler = sampler
+        self._events = events
+        self._timeouts = Timeouts(READ_TIMEOUT)
+
+    def stats(self, volume_id: str, path: str) -> Stats:
+        key, target = key_for(volume_id), os.path.normpath(path)
+        volume = self._store.finished(key)
+        if volume and any(each.target == target for each in volume.record.publications):
+            for sample in self._sampler.snapshot(0, Operation.USAGE, Operation.HEALTH, only=[volume_id]):
+                fault = sample.health.faults.get(target) or (None if sample.usage else "its usage cannot be read")
+                return Stats(sample.usage or Usage(volume.spec.size, 0, 0, volume.spec.inodes or 0, 0), fault)
+        # The mount may be there although the record is lost, or lacks a claim's target for want of disk space.
+        elif not (volume and volume.kind is Kind.INLINE) and path.startswith("/") and "\0" not in path:
+            mounted = volume or self._store.unrecorded(Kind.INLINE, key)
+            with contextlib.suppress(Unavailable, OSError):
+                if stats := self._timeouts.run(path, lambda: _stats_at(mounted, path), "the volume"):
+                    return stats
+        raise NotFound("no such volume is published at that path; check the id and the path")
+
+    @contextlib.contextmanager
+    def last_reading(self, volume_id: str, target: Path) -> Iterator[tuple[Publication, Sample] | None]:
+        """Wraps an unpublish. It reads the volume before, and records the event for the pod's end after.
+
+        Yields None if the volume is not published there.
+        """
+        volume = self._store.finished(key_for(volume_id))
+        use = next((it for it in volume.record.publications if Path(it.target) == target), None) if volume else None
+        if not (volume and use and (sample := self._sampler.last_sample(volume))):
+            yield None
+            return
+        yield use, sample
+        if event := alerts.event_at_pod_end(sample, use):
+            self._events.record(event)
+
+
+def _stats_at(volume: StoredVolume, path: str) -> Stats | None:
+    with volume.root_at(path) as root:
+        if root is None:
+            return None
+        usage, fault = volume.measure(os.fstatvfs(root)), volume.image.fault(root) if volume.image else None
+    if fault is None and not isinstance(volume, Volume):
+        fault = "the volume works, but its record is lost; it will not survive a reboot"
+    return Stats(usage, fault)

@@ -1,0 +1,156 @@
+"""The one reader of the volumes. It takes no volume's lock and changes nothing, so it also works beside a driver."""
+
+import contextlib
+import math
+import os
+import threading
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from bulkhead.backends.routine import Failures, Operation, Runner
+from bulkhead.backends.volume import DiskVolume, Volume
+from bulkhead.model import Peak, Record, Traffic, Usage
+from bulkhead.usage.peaks import NO_PEAK, PeaksFile
+from bulkhead.usage.snapshot import NOT_MOUNTED, Health, Sample, Snapshot
+from bulkhead.volumes.store.index import Store
+from bulkhead.volumes.store.keys import key_for
+
+READ_TIMEOUT = 2
+SAMPLE_PERIOD = 10.0
+
+_VOLUMES_A_PERIOD = 250  # with more the period grows, since pods choose how many there are
+_HEALTHY = Health({})
+
+
+@dataclass(slots=True)
+class _History:
+    record: Record
+    peak: Peak = NO_PEAK
+    usage: Usage | None = None
+    last_known_usage: Usage | None = None
+    health: Health = _HEALTHY
+    traffic: Traffic | None = None
+    read_at: dict[Operation, float] = field(default_factory=dict)  # when each reading began
+
+    def take(self, reading: Operation, began: float, result: object) -> None:
+        """`result` may be an exception. Every reading of usage counts toward the peak, whoever asked for it."""
+        if isinstance(result, Usage):
+            self.peak = Peak(max(self.peak.used, result.used), max(self.peak.inodes_used, result.inodes_used))
+        if began < self.read_at.get(reading, began):
+            return  # a later reading has overtaken it
+        self.read_at[reading] = began
+        if reading is Operation.USAGE:
+            self.usage = result if isinstance(result, Usage) else None
+            self.last_known_usage = self.usage or self.last_known_usage
+        elif reading is Operation.HEALTH:
+            failed = Health(dict.fromkeys(_targets(self.record), str(result)))
+            self.health = result if isinstance(result, Health) else failed
+        else:
+            self.traffic = result if isinstance(result, Traffic) else None
+
+    def age(self, reading: Operation, now: float) -> float:
+        return max(0, now - self.read_at.get(reading, -math.inf))
+
+    def sample(self, record: Record) -> Sample:
+        return Sample(record, self.usage, self.last_known_usage, self.peak, self.health, self.traffic)
+
+
+class Sampler:
+    """Any thread can ask for a snapshot. A volume that hangs holds up a caller for `READ_TIMEOUT` at most."""
+
+    def __init__(
+        self, store: Store, failures: Failures, peaks: PeaksFile, clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        self._store = store
+        self._peaks = peaks
+        self._clock = clock
+        self._runners = {reading: Runner(reading, failures, READ_TIMEOUT) for reading in _READERS}
+        self._lock = threading.Lock()
+        saved = peaks.load()
+        # By each volume's identity, so that a later volume of the same id has a peak of its own.
+        self._histories = {
+            each.identity: _History(each.record, saved.get(each.record.id, NO_PEAK)) for each in store.all_finished()
+        }
+
+    def snapshot(self, max_age: float, *readings: Operation, only: Iterable[str] | None = None) -> Snapshot:
+        """Every finished volume, or `only` those with these ids. Readings as old as `max_age` are taken anew first.
+
+        That applies to the `readings` named, of `USAGE`, `HEALTH` and `TRAFFIC`, and by default to the first alone.
+        Usage costs one system call, and the others several.
+        """
+        if only is None:
+            volumes = self._store.all_finished()
+        else:
+            volumes = [volume for volume_id in only if (volume := self._store.finished(key_for(volume_id)))]
+        with self._lock:
+            histories = {volume: self._history(volume) for volume in volumes}
+        for reading in readings or [Operation.USAGE]:
+            now = self._clock()
+            due = [each for each in volumes if histories[each].age(reading, now) >= max_age]
+            results = self._runners[reading].run_all(due, _READERS[reading])
+            with self._lock:
+                for volume, result in results.items():
+                    histories[volume].take(reading, now, result)
+        return [history.sample(volume.record) for volume, history in histories.items()]
+
+    def last_sample(self, volume: Volume) -> Sample | None:
+        """The usage of a volume that is about to be unpublished. None if it is gone."""
+        if volume.image:
+            return next(iter(self.snapshot(0, only=[volume.record.id])), None)
+        # A tmpfs cannot hang. So this spares the hand-over to another thread, which costs more than the reading.
+        now, usage = self._clock(), None
+        with contextlib.suppress(OSError):
+            usage = volume.read_usage()
+        with self._lock:
+            history = self._history(volume)
+            history.take(Operation.USAGE, now, usage)
+            return history.sample(volume.record)
+
+    def step(self) -> float:
+        """Read the volumes that nobody else has just read, so that peaks do not depend on anybody's asking."""
+        count = len(self.snapshot(max_age=SAMPLE_PERIOD / 10))
+        self.save_peaks()
+        return SAMPLE_PERIOD * max(1, count / _VOLUMES_A_PERIOD)
+
+    def save_peaks(self) -> None:
+        """It also forgets the volumes that are gone."""
+        with self._lock:
+            present = {volume.identity for volume in self._store.all_finished()}
+            self._histories = {identity: each for identity, each in self._histories.items() if identity in present}
+            peaks = {each.record.id: each.peak for each in self._histories.values() if each.peak != NO_PEAK}
+        self._peaks.save(peaks)
+
+    def _history(self, volume: Volume) -> _History:
+        if (history := self._histories.get(volume.identity)) is None:
+            history = self._histories[volume.identity] = _History(volume.record)
+        elif history.record is not volume.record:  # it has grown, or has other pods, so no reading is recent enough
+            history.record, history.read_at = volume.record, {}
+        return history
+
+
+def _read_health(volume: Volume) -> Health:
+    faults, unsafe_journal = {}, False
+    for target in _targets(volume.record):
+        with volume.root_at(target or volume.mount_path) as root:
+            if root is None:
+                if target:  # a claim with no pod need not be mounted, as after a reboot
+                    faults[target] = NOT_MOUNTED
+                continue
+            volume.measure(os.fstatvfs(root))  # raises for one that gives no reading, which is a fault
+            if isinstance(volume, DiskVolume):
+                if fault := volume.fault(root):
+                    faults[target] = fault
+                unsafe_journal |= bool(target) and volume.has_unsafe_journal(root)
+    return Health(faults, unsafe_journal)
+
+
+def _targets(record: Record) -> list[str]:
+    return [each.target for each in record.publications] or [""]
+
+
+_READERS: dict[Operation, Callable[[Volume], object]] = {
+    Operation.USAGE: lambda volume: volume.read_usage(),
+    Operation.HEALTH: _read_health,
+    Operation.TRAFFIC: lambda volume: volume.image.traffic() if volume.image else None,
+}

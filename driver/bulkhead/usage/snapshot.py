@@ -1,0 +1,27 @@
+"""What the sampler knows of the node's volumes at one moment."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from bulkhead.model import Peak, Record, Traffic, Usage
+
+NOT_MOUNTED = "the volume is no longer mounted there; replace the pod, unless the node has just restarted"
+
+
+class Health(NamedTuple):
+    faults: Mapping[str, str]  # what is wrong, by target; the target of a claim with no pod is empty
+    unsafe_journal: bool = False  # a pod uses it, and a crash could damage its fsynced files
+
+
+class Sample(NamedTuple):
+    """One volume. Each figure is as it was last read."""
+
+    record: Record
+    usage: Usage | None  # None if it was not mounted, or did not answer
+    last_known_usage: Usage | None  # a volume that gives no reading has not become empty
+    peak: Peak
+    health: Health
+    traffic: Traffic | None
+
+
+Snapshot = Sequence[Sample]
