@@ -40,12 +40,15 @@ def right_in(review):
 
 
 class Server(ThreadingHTTPServer):
-    def __init__(self, certificate=None):
+    def __init__(self, certificate=None, client_ca=None):
         super().__init__(("127.0.0.1", 0), _Handler)
         if certificate:
             tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             tls.set_ciphers("DEFAULT:@SECLEVEL=1")
             tls.load_cert_chain(certificate, certificate.with_suffix(".key"))
+            if client_ca:
+                tls.load_verify_locations(client_ca)
+                tls.verify_mode = ssl.CERT_REQUIRED
             self.socket = tls.wrap_socket(self.socket, server_side=True, do_handshake_on_connect=False)
         self.token = "first"
         self.calls = []

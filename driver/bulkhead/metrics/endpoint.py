@@ -1,7 +1,7 @@
 """/metrics, JSON documents and the probes. Any pod can reach the port, so threads, requests and scrapes are bounded.
 
-No library's server keeps these bounds. That of prometheus_client starts a thread for every connection. Waitress and
-uvicorn have a limit, but at it they turn new clients away, so idle connections could fail the liveness probe.
+No library's server keeps these bounds. That of prometheus_client starts a thread for every connection. Waitress,
+cheroot and uvicorn have a limit, but at it they keep new clients out, so idle connections would fail the probes.
 """
 
 import contextlib

@@ -34,7 +34,7 @@ def by_driver(case, default_disk_size=None, largest=None, *, allow_unreserved=Tr
         return str(error)
     if attributes.fs_type.medium is Medium.MEMORY:
         return 0
-    return min(charge(attributes.fs_type, size, reserve=attributes.reserve), LARGEST_REQUEST)
+    return min(charge(attributes.fs_type, size), LARGEST_REQUEST) if attributes.reserve else 0
 
 
 def by_policies(namespace, case, driver_name=DEFAULT_DRIVER_NAME):

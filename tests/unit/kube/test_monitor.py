@@ -237,14 +237,14 @@ def test_a_volume_that_is_nearly_out_of_inodes_is_nearly_full(start, server, vol
     assert "910 of its 1000 inodes. Delete files or raise its inodes attribute" in event["message"]
 
 
-@pytest.mark.parametrize(("limit", "events"), [("99Mi", 1), ("100Mi", 0), (None, 0)])
-def test_a_volume_larger_than_the_limit_is_reported_once_its_pod_is_known(start, server, volumes, limit, events):
+@pytest.mark.parametrize(("limit", "count"), [("99Mi", 1), ("100Mi", 0), (None, 0)])
+def test_a_volume_larger_than_the_limit_is_reported_once_its_pod_is_known(start, server, volumes, limit, count):
     rig = start()
     volumes.hold(PLAIN, 0)
     rig.run(30)
     rig.hear_of(pod(storage=limit))
     rig.run(30)
-    assert ["100Mi" in each["message"] and "99Mi" in each["message"] for each in server.events()] == [True] * events
+    assert ["100Mi" in each["message"] and "99Mi" in each["message"] for each in server.events()] == [True] * count
 
 
 def test_unreserved_volumes_may_add_up_to_more_than_the_limit_in_silence(start, server, volumes):

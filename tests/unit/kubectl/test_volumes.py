@@ -169,12 +169,6 @@ def test_the_plugin_loads_nothing_that_needs_linux_and_the_driver_nothing_that_d
         script = f"import sys, {module}; print(*sys.modules)"
         return set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
 
-    assert not loaded("bulkhead.kubectl.main") & {
-        "bulkhead.linux",
-        "bulkhead.backends",
-        "grpc",
-        "lightkube",
-        "psutil",
-        "resource",
-    }
+    drivers_own = {"bulkhead.linux", "bulkhead.backends", "grpc", "lightkube", "psutil", "resource"}
+    assert not loaded("bulkhead.kubectl.main") & drivers_own
     assert not loaded("bulkhead.cli.serve, bulkhead.cli.kube_parts") & {"bulkhead.kubectl", "prettytable", "tqdm"}

@@ -55,7 +55,7 @@ def on_both(reason):
 
 
 @pytest.mark.parametrize(
-    ("end", "events", "phrase"),
+    ("end", "sent", "phrase"),
     [
         (ending(100), on_both("VolumeFull"), "was full when pod app ended. Its sampled peak was 100Mi of 100Mi (100%)"),
         (ending(99), on_both("VolumeFull"), "Raise its size"),
@@ -68,9 +68,9 @@ def on_both(reason):
         (ending(100, of=None), [], ""),
     ],
 )
-def test_the_last_reading_and_the_peak_decide_the_event(rig, server, end, events, phrase):
+def test_the_last_reading_and_the_peak_decide_the_event(rig, server, end, sent, phrase):
     rig.watch(OWNED)
-    assert rig.sent(end) == events
+    assert rig.sent(end) == sent
     assert all(phrase in event["message"] for event in server.events())
 
 

@@ -20,7 +20,8 @@ def spec(attributes, fs_type=""):
 
 
 def test_the_defaults_are_those_of_a_disk_empty_dir():
-    assert spec({}) == spec(dict.fromkeys(KEYS[2:], " ")) == Spec(FsType.EXT4, GIB, 262144, 0o777, False, True, None)
+    defaults = Spec(FsType.EXT4, GIB, 262144, mode=0o777, noexec=False, crash_safe=True, evict_at=None)
+    assert spec({}) == spec(dict.fromkeys(KEYS[2:], " ")) == defaults
 
 
 @pytest.mark.parametrize(
