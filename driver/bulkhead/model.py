@@ -61,8 +61,8 @@ class InodeRule(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Asked:
-    """The limits that depend on a volume's size, as they were asked for. They give its figures at any other size."""
+class ScalingRules:
+    """The attributes `inodes` and `evictAt` as they were asked for. They give a volume's figures at any size."""
 
     inodes: int | InodeRule = InodeRule.DEFAULT
     evict_at: int | Fraction | None = None  # bytes, or a share
@@ -86,7 +86,7 @@ class Spec:
     evict_at: int | None = None
     max_bandwidth: int | None = None  # bytes a second
     max_iops: int | None = None
-    asked: Asked | None = field(default=None, compare=False)  # None for a volume of 0.1.0, whose figures stay
+    asked: ScalingRules | None = field(default=None, compare=False)  # None for a volume of 0.1.0, whose figures stay
 
     @property
     def medium(self) -> Medium:

@@ -38,7 +38,7 @@ _WRAPPED = [
 ]
 _OPERATIONS = ("publish", "unpublish", "create_claim", "delete_claim", "grow")
 _ROUTINES = {
-    ImageVolume: ("measure", "fault", "grow", "undo_growth"),
+    ImageVolume: ("usage_from", "fault", "grow", "undo_growth"),
     ThinImageVolume: ("unwritten", "set_limit", "trim"),
     LoopImage: ("traffic",),
 }

@@ -13,7 +13,7 @@ from tests.support.waiting import wait_until
 QUICK = GROWING | {
     "bulkhead.usage.alerter.HEALTH_PERIOD": 0.1,
     "bulkhead.usage.alerter.FULLNESS_PERIOD": 0.1,
-    "bulkhead.usage.alerter.OLDEST_USAGE": 0.1,
+    "bulkhead.usage.alerter.RECENT": 0.1,
     "bulkhead.kube.eviction.monitor._PERIOD": 0.1,
 }
 

@@ -17,7 +17,7 @@ QUICK = {
     "bulkhead.capacity.trimmer._LONGEST_TRIM": 0.1,
 }
 ROUTINES = {
-    "measure": ("usage", "read the usage of"),
+    "usage_from": ("usage", "read the usage of"),
     "fault": ("health", "check the health of"),
     "traffic": ("traffic", "count the I/O of"),
     "unwritten": ("allowance_reading", "work out the allowance of"),

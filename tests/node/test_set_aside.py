@@ -22,7 +22,7 @@ LESS_ASIDE = 128 * MIB  # for tests that write all of it, which is slow on an em
 @pytest.fixture
 def make_node(on_own_disk):
     def make(*flags, aside=ASIDE, **options):
-        constants = {"bulkhead.capacity.owner.SETTLE_PERIOD": 0.02}
+        constants = {"bulkhead.capacity.accounts.SETTLE_PERIOD": 0.02}
         settings = ("--allow-unreserved", f"--min-free={FLOOR}", f"--set-aside={aside}")
         node = on_own_disk(1024 * MIB, *settings, *flags, constants=constants, **options)
         if not flags:

@@ -13,7 +13,7 @@ from bulkhead.kube.client.pod_info import pod_info
 from bulkhead.kube.decoding import decode
 from bulkhead.kube.schema import Pod
 from bulkhead.linux.files import opened
-from bulkhead.model import GIB, MIB, Asked, FsType, Kind, PodRef, Publication, Record, Spec, Traffic, Usage
+from bulkhead.model import GIB, MIB, FsType, Kind, PodRef, Publication, Record, ScalingRules, Spec, Traffic, Usage
 from bulkhead.usage.snapshot import NOT_MOUNTED
 from bulkhead.volumes.store.keys import key_for
 
@@ -47,7 +47,7 @@ def info(*args, **kwargs):
 
 def volume(name="scratch", size=100 * MIB, *, of="app", fs_type=FsType.EXT4, evict_at=None, kind=Kind.INLINE):
     mark = int(size * evict_at) if isinstance(evict_at, Fraction) else evict_at
-    spec = Spec(fs_type, size, inodes=1000, evict_at=mark, asked=Asked(evict_at=evict_at))
+    spec = Spec(fs_type, size, inodes=1000, evict_at=mark, asked=ScalingRules(evict_at=evict_at))
     return Record(
         f"{of}-{name}", kind, spec, "", size, publications=(Publication("/t", pod=of and ref(of), name=name),)
     )
@@ -79,7 +79,7 @@ class FakeVolume:
             raise Unavailable(fault)
         return nullcontext() if fault else opened("/", os.O_PATH)
 
-    def measure(self, counters):
+    def usage_from(self, counters):
         return self._node.usage[self.record.id]
 
     def traffic(self):

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from bulkhead.backends.routine import Failures
+from bulkhead.backends.runner import Failures
 from bulkhead.cli.kube_parts import KubeParts
 from bulkhead.concurrency.loops import Loops
 from bulkhead.kube.client.api import Api

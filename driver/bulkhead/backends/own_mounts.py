@@ -51,8 +51,8 @@ class OwnMounts:
         with _directory(path) as fd:
             yield fd if fd is not None and self._is_ours(label, fd) else None
 
-    def counters(self, label: str, path: Path | str) -> os.statvfs_result | None:
-        """Those of the volume's mount at `path`. This is read often, so the usual case is one system call."""
+    def statvfs(self, label: str, path: Path | str) -> os.statvfs_result | None:
+        """That of the volume's mount at `path`. This is read often, so the usual case is one system call."""
         if (seen := self._seen.get(label)) and seen[1]:
             try:
                 counters = os.statvfs(path)

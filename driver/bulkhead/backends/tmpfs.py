@@ -35,7 +35,7 @@ class TmpfsVolume(Volume):
 
     reopen = create
 
-    def measure(self, counters: os.statvfs_result) -> Usage:
+    def usage_from(self, counters: os.statvfs_result) -> Usage:
         return statfs.usage(counters, size=self.spec.size, own_inodes=OWN_INODES)
 
     def grow(self, root: int) -> None:

@@ -114,7 +114,7 @@ class StoredVolume(ABC):
         return self.mounts.unmount(self.directory.label, path)
 
     @abstractmethod
-    def measure(self, counters: os.statvfs_result) -> Usage: ...
+    def usage_from(self, counters: os.statvfs_result) -> Usage: ...
 
     @abstractmethod
     def in_use(self) -> bool:
@@ -143,7 +143,7 @@ class DamagedVolume(StoredVolume):
     def has_data(self) -> bool:
         return os.path.lexists(self.directory.image) or is_tmpfs_anywhere(self.directory.label)
 
-    def measure(self, counters: os.statvfs_result) -> Usage:
+    def usage_from(self, counters: os.statvfs_result) -> Usage:
         return statfs.usage(counters, size=statfs.own_size(counters), own_inodes=0)
 
     def in_use(self) -> bool:
@@ -185,8 +185,8 @@ class Volume(StoredVolume):
         """None if it is not mounted. A claim's pods can still use it when its own mount is gone."""
         targets = (each.target for each in self.record.publications) if self.kind is Kind.CLAIM else ()
         for path in (self.mount_path, *targets):
-            if counters := self.mounts.counters(self.directory.label, path):
-                return self.measure(counters)
+            if counters := self.mounts.statvfs(self.directory.label, path):
+                return self.usage_from(counters)
         return None
 
     @abstractmethod
@@ -226,8 +226,11 @@ class DiskVolume(Volume):
         return max(0, self.footprint - self.occupied)
 
     @abstractmethod
-    def plan_growth(self, root: int) -> Self:
-        """Fill in the image's figures in `record.growth`, or raise if it cannot grow. Changes nothing."""
+    def plan_growth(self, root: int) -> tuple[Self, int]:
+        """Fill in the image's figures in `record.growth`, and give the bytes of the node's disk that it will take.
+
+        It changes nothing, and raises if the volume cannot grow.
+        """
 
     @abstractmethod
     def fault(self, root: int) -> str | None:

@@ -47,13 +47,12 @@ def check_whole_budget(record: Record, budget: Budget, refusal: type[BulkheadErr
         )
 
 
-def check_budget(record: Record, others: Budget) -> None:
-    """`others` leaves out what this volume is charged already."""
-    if record.charge > others.left:
+def check_budget(record: Record, budget: Budget, already_charged: int) -> None:
+    if record.charge > (left := budget.left + already_charged):
         raise NoRoom(
             f"no room in the node's budget for {format_bytes(record.spec.size)}: "
             f"it is charged {format_bytes(record.charge)}, and "
-            f"{format_bytes(max(0, others.left))} of {format_bytes(others.total)} is left; "
+            f"{format_bytes(max(0, left))} of {format_bytes(budget.total)} is left; "
             f"ask for less, wait for other pods to end, or have {_BUDGET_SETTINGS[record.spec.medium]} raised"
         )
 

@@ -38,7 +38,7 @@ class Room:
 
     @property
     def balance(self) -> int:
-        """`available`, but negative by the space that must come back before there is any."""
+        """Like `available`, but -2Gi on a disk that is 2Gi below the floor. What is set aside counts even there."""
         return self.set_aside + max(0, self.above(self.floor)) if self.set_aside else self.above(self.floor)
 
     @property
@@ -53,7 +53,7 @@ class Room:
 
     @cached_property
     def for_first_bytes(self) -> int:
-        """For new thin volumes, and for the first bytes of each."""
+        """For new thin volumes, and for the first bytes of each. No thin volume is ever allowed more than this."""
         return max(0, self._above_lowest_floor) + (self.set_aside if self.shared else 0)
 
     @cached_property
@@ -87,7 +87,10 @@ class Room:
 
     @property
     def _above_lowest_floor(self) -> int:
-        """Preallocation counts only down to the shared floor, or two calls of `fallocate` would starve every volume."""
+        """Preallocated files do not eat into the room between the shared floor and the lowest.
+
+        Two pods that each preallocate all the room would otherwise leave no volume its first bytes.
+        """
         above = self.above(self.shared_floor)
         return max(above, min(0, above + self.preallocated)) + self.shared_floor - self.lowest_floor
 

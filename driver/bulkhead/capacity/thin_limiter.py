@@ -11,10 +11,10 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from bulkhead.backends.routine import Failures, Operation, Runner
+from bulkhead.backends.runner import Failures, Operation, Runner
 from bulkhead.backends.volume import ThinVolume, VolumeIndex
 from bulkhead.capacity import thin_rules
-from bulkhead.capacity.owner import Capacity
+from bulkhead.capacity.accounts import Capacity
 from bulkhead.capacity.room import Room
 from bulkhead.capacity.thin_rules import ThinUse
 from bulkhead.events import EventRecorder, volume_events
@@ -66,9 +66,9 @@ class ThinLimiter:
         self._free_and_unwritten = (0, 0)  # of the whole node
         self._reading_due = self._rest_until = self._moving_until = 0.0
 
-    def set_first_limit(self, volume: ThinVolume, root: int) -> None:
+    def set_limit_now(self, volume: ThinVolume, root: int) -> None:
         """For a mount that nobody can see yet, or a volume that has just grown."""
-        usage = volume.measure(os.fstatvfs(root))
+        usage = volume.usage_from(os.fstatvfs(root))
         room = self._capacity.update_thin_use({volume: _use(volume, usage, volume.occupied)})
         volume.set_limit(root, thin_rules.limit(usage, room))
         if thin_rules.is_divided(room):

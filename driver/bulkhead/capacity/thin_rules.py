@@ -50,7 +50,10 @@ def is_divided(room: Room) -> bool:
 
 
 def limit(usage: Usage, room: Room, bands: int = 1) -> int:
-    """The most that a volume may hold: what it holds, and the room less that many narrow `bands`."""
+    """The most that a volume may hold: what it holds, plus the room.
+
+    Each of the `bands` takes 1/128 of the room off that, but at most 64 MiB.
+    """
     most = room.for_first_bytes // room.thin_volumes if is_divided(room) else room.for_first_bytes
     shared = min(room.shared, most)
     shared -= bands * min(shared // 128, 64 * MIB)

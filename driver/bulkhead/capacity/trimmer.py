@@ -8,9 +8,9 @@ A crash drops the queue too.
 import time
 from dataclasses import dataclass
 
-from bulkhead.backends.routine import Failures, Operation, Runner
+from bulkhead.backends.runner import Failures, Operation, Runner
 from bulkhead.backends.volume import ThinVolume, VolumeIndex
-from bulkhead.capacity.owner import Capacity
+from bulkhead.capacity.accounts import Capacity
 from bulkhead.model import MIB
 
 PERIOD = 3.0

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from bulkhead.backends.builtin import BuiltinBackends
 from bulkhead.backends.own_mounts import OwnMounts
-from bulkhead.backends.routine import Failures
-from bulkhead.capacity.owner import Capacity
+from bulkhead.backends.runner import Failures
+from bulkhead.capacity.accounts import Capacity
 from bulkhead.capacity.set_aside import ObservedSetAside
 from bulkhead.cli.settings import Settings
 from bulkhead.linux.cgroup import PodsCgroup

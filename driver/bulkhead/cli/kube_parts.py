@@ -1,6 +1,6 @@
 """The parts of the driver that need the API. Loading them costs time and memory, so it is imported only then."""
 
-from bulkhead.capacity.owner import Capacity
+from bulkhead.capacity.accounts import Capacity
 from bulkhead.cli.settings import Settings
 from bulkhead.concurrency.loops import Loops
 from bulkhead.kube.client.api import Api

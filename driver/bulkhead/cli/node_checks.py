@@ -14,7 +14,7 @@ from bulkhead.backends.directory import VolumeDir
 from bulkhead.backends.image import files
 from bulkhead.backends.image.volume import ImageVolume, ReservedImageVolume
 from bulkhead.backends.own_mounts import OwnMounts
-from bulkhead.backends.routine import Operation
+from bulkhead.backends.runner import Operation
 from bulkhead.backends.volume import DiskVolume, Volume
 from bulkhead.capacity import set_aside
 from bulkhead.capacity.admission import room_hint
@@ -185,7 +185,7 @@ class _Node:
                 volume = volume.with_record(
                     replace(volume.record, growth=Growth(spec.size + MIB, spec.inodes, None, 0))
                 )
-                (volume.plan_growth(mount) if isinstance(volume, DiskVolume) else volume).grow(mount)
+                (volume.plan_growth(mount)[0] if isinstance(volume, DiskVolume) else volume).grow(mount)
                 return f"grew a volume from {format_bytes(spec.size)} to {format_bytes(_available(mount))}"
         except NotPossible as error:
             raise CheckWarning(str(error)) from None

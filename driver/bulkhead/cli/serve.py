@@ -13,9 +13,9 @@ from bulkhead import __version__
 from bulkhead.backends.builtin import BuiltinBackends
 from bulkhead.backends.image.files import reserves_space
 from bulkhead.backends.own_mounts import OwnMounts
-from bulkhead.backends.routine import Failures
+from bulkhead.backends.runner import Failures
 from bulkhead.capacity import set_aside
-from bulkhead.capacity.owner import Capacity
+from bulkhead.capacity.accounts import Capacity
 from bulkhead.capacity.thin_limiter import ThinLimiter
 from bulkhead.capacity.trimmer import Trimmer
 from bulkhead.cli.settings import WITHOUT_API, Settings
@@ -38,9 +38,9 @@ from bulkhead.rpc.identity import Identity
 from bulkhead.rpc.node import Node
 from bulkhead.rpc.plugin import Plugin
 from bulkhead.rpc.server import serve_csi
-from bulkhead.usage.kubelet_calls import KubeletCalls
 from bulkhead.usage.peaks import PeaksFile
 from bulkhead.usage.sampler import Sampler
+from bulkhead.usage.volume_stats import VolumeStats
 from bulkhead.volumes.claim_mounts import ClaimMounts
 from bulkhead.volumes.claim_resize import ResizeRefusals
 from bulkhead.volumes.claims import Claims
@@ -150,7 +150,7 @@ class _Driver:
         server = serve_csi(
             settings.endpoint,
             Identity(plugin, health),
-            Node(plugin, self.service, KubeletCalls(self.store, self.sampler, self.events)),
+            Node(plugin, self.service, VolumeStats(self.store, self.sampler, self.events)),
             Controller(plugin, self.service) if settings.controller else None,
             series.observe_call,
         )

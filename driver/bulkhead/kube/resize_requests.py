@@ -1,11 +1,13 @@
 """Grows the volumes that a pod's annotation names, and says on the pod why one has not grown.
 
-Admission has checked who wrote the annotation, and the namespace's largest size. This checks what needs the pod, and
-`volumes.resize` the rest. That also records the event for a growth that succeeds.
+The chart's admission policy has checked who wrote the annotation, and the namespace's largest size. This checks what
+needs the pod, and `volumes.resize` the rest. That also records the event for a growth that succeeds.
 """
 
 import functools
 import json
+import math
+import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -56,18 +58,17 @@ class ResizeRequests:
         self._events = events
         self._timeouts = Timeouts(_PATIENCE)
         self._pods_version = -1
-        self._steps_to_retry = 0  # 0 while nothing waits
+        self._retry_at = math.inf
         self._failing: Backoff[_Request] = Backoff(RETRY_STEPS * PERIOD, LONGEST_PAUSE)
         self._answers: dict[_Request, str] = {}  # the reason of the last event
 
     def step(self) -> float:
         """Requests are looked at when a pod changes, and every few steps while one is unmet."""
-        self._steps_to_retry -= self._steps_to_retry > 1
-        version = self._pods.version
-        if (version != self._pods_version or self._steps_to_retry == 1) and (pods := self._pods.all()) is not None:
+        version, now = self._pods.version, time.monotonic()
+        if (version != self._pods_version or now >= self._retry_at) and (pods := self._pods.all()) is not None:
             self._pods_version = version
             unmet = self._unmet({pod.ref: (pod, pod.grow) for pod in pods if pod.grow and not pod.has_ended})
-            self._steps_to_retry = RETRY_STEPS if unmet else 0
+            self._retry_at = now + RETRY_STEPS * PERIOD if unmet else math.inf
             self._failing.keep_only(unmet)
             due = {f"{it.pod.uid}/{it.volume}": attempt for it, attempt in unmet.items() if self._failing.is_due(it)}
             for error in self._timeouts.run_all(due).values():
@@ -110,7 +111,7 @@ class ResizeRequests:
                 self._check(pod, record, size, list(own.values()))
                 self._service.grow(record.id, size, None if record.spec.asked else asked_in(attributes))
         except (InProgress, NotFound):
-            pass
+            pass  # it is busy or has just been deleted, and the next pass decides
         except (NoRoom, Unavailable, OSError) as error:
             if not isinstance(error, NoRoom | WaitingForCluster):  # those are found before the volume is touched
                 self._failing.failed(request)

@@ -5,17 +5,17 @@ from collections.abc import Iterator
 import msgspec
 
 from bulkhead import __version__
-from bulkhead.backends.routine import Operation
+from bulkhead.backends.runner import Operation
 from bulkhead.errors import BulkheadError
 from bulkhead.metrics.sources import Sources, uses
 from bulkhead.report import DiskReport, NodeReport, VolumeReport
 from bulkhead.usage.sampler import Sampler
 
 
-def node_report(name: str, node: Sources) -> bytes:
-    report = NodeReport(node=name, version=__version__, volumes=list(_volumes(node.sampler)), disk=_disk(node))
-    if node.summary:
-        report.empty_dirs, report.kubelet_summary_available = node.summary.empty_dirs(), node.summary.available
+def node_report(name: str, sources: Sources) -> bytes:
+    report = NodeReport(node=name, version=__version__, volumes=list(_volumes(sources.sampler)), disk=_disk(sources))
+    if sources.summary:
+        report.empty_dirs, report.kubelet_summary_available = sources.summary.empty_dirs(), sources.summary.available
     return msgspec.json.encode(report)
 
 
@@ -44,19 +44,19 @@ def _volumes(sampler: Sampler) -> Iterator[VolumeReport]:
             yield report
 
 
-def _disk(node: Sources) -> DiskReport | None:
+def _disk(sources: Sources) -> DiskReport | None:
     """A failed data disk must not hide the volumes."""
     try:
-        disk = node.capacity.disk()
+        disk = sources.capacity.disk()
         return DiskReport(
             usable=disk.usable,
             budget_bytes=disk.budget.total,
             reserved_bytes=disk.budget.charged,
             room_bytes=disk.room.available,
             set_aside_bytes=disk.room.set_aside,
-            held_volumes=node.held_volumes(),
-            damaged_volumes=node.damaged_volumes(),
-            volumes_short_of_room=node.limiter.totals().short_of_room,
+            held_volumes=sources.held_volumes(),
+            damaged_volumes=sources.damaged_volumes(),
+            volumes_short_of_room=sources.limiter.totals().short_of_room,
             min_free_too_low=disk.room.floor_is_too_low,
         )
     except (BulkheadError, OSError):

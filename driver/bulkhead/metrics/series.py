@@ -7,7 +7,7 @@ from prometheus_client import CollectorRegistry, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from bulkhead.backends.routine import Operation
+from bulkhead.backends.runner import Operation
 from bulkhead.errors import BulkheadError
 from bulkhead.metrics.sources import Sources, uses
 from bulkhead.usage.snapshot import Sample
@@ -42,8 +42,8 @@ _TRAFFIC_SERIES = {
 class Series(Collector):
     """Series are read in groups, each of which can fail alone: a failed data disk must not hide the volumes."""
 
-    def __init__(self, node: Sources) -> None:
-        self._node = node
+    def __init__(self, sources: Sources) -> None:
+        self._sources = sources
         self._failures: dict[str, str] = {}  # as last logged, for each group of series
         self.registry = CollectorRegistry()
         self.registry.register(self)
@@ -85,7 +85,7 @@ class Series(Collector):
         return families
 
     def _usage(self) -> Iterator[Metric]:
-        snapshot = self._node.sampler.snapshot(max_age=0)
+        snapshot = self._sources.sampler.snapshot(max_age=0)
         rows = _rows(sample for sample in snapshot if sample.usage)
         for name, (field, meaning) in _VOLUME_SERIES.items():
             yield _by_volume(name, meaning, {labels: getattr(it.usage, field) for labels, (it, _) in rows.items()})
@@ -96,16 +96,16 @@ class Series(Collector):
         yield GaugeMetricFamily(
             "bulkhead_volumes_unreadable",
             "Volumes that are missing from the other series: unmounted, hung, or without a readable record.",
-            value=unread + self._node.damaged_volumes(),
+            value=unread + self._sources.damaged_volumes(),
         )
 
     def _health(self) -> Iterator[Metric]:
-        rows = _rows(self._node.sampler.snapshot(0, Operation.HEALTH))
+        rows = _rows(self._sources.sampler.snapshot(0, Operation.HEALTH))
         meaning = "1 if the volume is broken, does not answer, or is no longer mounted for its pod."
         yield _by_volume("abnormal", meaning, {labels: at in it.health.faults for labels, (it, at) in rows.items()})
 
     def _traffic(self) -> Iterator[Metric]:
-        rows = _rows(sample for sample in self._node.sampler.snapshot(0, Operation.TRAFFIC) if sample.traffic)
+        rows = _rows(sample for sample in self._sources.sampler.snapshot(0, Operation.TRAFFIC) if sample.traffic)
         for name, meaning in _TRAFFIC_SERIES.items():
             family = CounterMetricFamily(f"bulkhead_volume_{name}", meaning, labels=_VOLUME_LABELS)
             for labels, (sample, _) in rows.items():
@@ -115,12 +115,12 @@ class Series(Collector):
     def _failed_operations(self) -> Iterator[Metric]:
         meaning = "Routine operations on a volume that failed or hung. The driver's log names the volume."
         family = CounterMetricFamily("bulkhead_volume_operation_failures", meaning, labels=["operation"])
-        for operation, count in self._node.failures.counts().items():
+        for operation, count in self._sources.failures.counts().items():
             family.add_metric([operation], count)
         yield family
 
     def _disk(self) -> Iterator[Metric]:
-        disk, thin = self._node.capacity.disk(), self._node.limiter.totals()
+        disk, thin = self._sources.capacity.disk(), self._sources.limiter.totals()
         room = disk.room
         yield _bytes("disk_budget", "The most that all Disk volumes may be charged together.", disk.budget.total)
         yield _bytes("disk_reserved", "What the Disk volumes are charged.", disk.budget.charged)
@@ -134,28 +134,28 @@ class Series(Collector):
         meaning = "Unreserved volumes whose writes fail because the node's disk is low."
         yield GaugeMetricFamily("bulkhead_volumes_short_of_room", meaning, value=thin.short_of_room)
         meaning = "Volumes whose pod has ended, and which something else on the node still uses."
-        yield GaugeMetricFamily("bulkhead_volumes_held", meaning, value=self._node.held_volumes())
+        yield GaugeMetricFamily("bulkhead_volumes_held", meaning, value=self._sources.held_volumes())
 
     def _memory(self) -> Iterator[Metric]:
-        budget = self._node.capacity.memory()
+        budget = self._sources.capacity.memory()
         yield _bytes("memory_budget", "The most that all Memory claims may hold together.", budget.total)
         yield _bytes("memory_reserved", "The sizes of the Memory claims.", budget.charged)
 
     def _eviction(self) -> Iterator[Metric]:
-        if not (self._node.evictor and self._node.summary):
+        if not (self._sources.evictor and self._sources.summary):
             return
         evictions = CounterMetricFamily("bulkhead_evictions", "Pods that the driver evicted.", labels=["reason"])
-        for reason, count in self._node.evictor.counts().items():
+        for reason, count in self._sources.evictor.counts().items():
             evictions.add_metric([reason], count)
         yield evictions
         yield GaugeMetricFamily(
             "bulkhead_kubelet_summary_available",
             "0 while eviction counts the volumes alone, for want of kubelet's figures.",
-            value=self._node.summary.available,
+            value=self._sources.summary.available,
         )
 
     def _empty_dirs(self) -> Iterator[Metric]:
-        if not self._node.summary or (empty_dirs := self._node.summary.empty_dirs()) is None:
+        if not self._sources.summary or (empty_dirs := self._sources.summary.empty_dirs()) is None:
             return
         rows = {(each.namespace, each.pod, each.volume, each.medium): each for each in empty_dirs}
         for name, meaning in _EMPTY_DIR_SERIES.items():

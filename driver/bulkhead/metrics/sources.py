@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from bulkhead.backends.routine import Failures
+from bulkhead.backends.runner import Failures
 from bulkhead.backends.volume import DamagedVolume, VolumeIndex
-from bulkhead.capacity.owner import Capacity
+from bulkhead.capacity.accounts import Capacity
 from bulkhead.capacity.thin_limiter import ThinLimiter
 from bulkhead.model import PodRef, Publication, Record
 from bulkhead.usage.sampler import Sampler

@@ -13,8 +13,8 @@ from bulkhead.rpc.generated import csi_pb2 as csi
 from bulkhead.rpc.generated.csi_pb2_grpc import NodeServicer
 from bulkhead.rpc.plugin import Plugin
 from bulkhead.rpc.status import one_line
-from bulkhead.usage.kubelet_calls import KubeletCalls
 from bulkhead.usage.snapshot import Sample
+from bulkhead.usage.volume_stats import VolumeStats
 from bulkhead.volumes.request.attributes import check_bulk
 from bulkhead.volumes.request.values import SIZE, SIZE_IN_BYTES
 from bulkhead.volumes.service import VolumeService
@@ -25,9 +25,9 @@ _KUBELET = "csi.storage.k8s.io/"
 
 
 class Node(NodeServicer):
-    def __init__(self, plugin: Plugin, volumes: VolumeService, usage: KubeletCalls) -> None:
+    def __init__(self, plugin: Plugin, volumes: VolumeService, stats: VolumeStats) -> None:
         self._plugin = plugin
-        self._usage = usage
+        self._stats = stats
         self._volumes = volumes
         served: tuple[_Rpc.Type.ValueType, ...] = (
             (*_CAPABILITIES, _Rpc.SINGLE_NODE_MULTI_WRITER) if plugin.controller else _CAPABILITIES
@@ -60,7 +60,7 @@ class Node(NodeServicer):
         self, request: csi.NodeUnpublishVolumeRequest, context: grpc.ServicerContext
     ) -> csi.NodeUnpublishVolumeResponse:
         volume_id, target = fields.required("volume_id", request.volume_id), fields.target_path(request.target_path)
-        with self._usage.last_reading(volume_id, target) as last:
+        with self._stats.last_reading(volume_id, target) as last:
             self._volumes.unpublish(volume_id, target)
         if last:
             context.set_details(_describe(*last))  # for the call's log line, since the request names no pod
@@ -69,7 +69,7 @@ class Node(NodeServicer):
     def NodeGetVolumeStats(
         self, request: csi.NodeGetVolumeStatsRequest, context: object
     ) -> csi.NodeGetVolumeStatsResponse:
-        stats = self._usage.stats(
+        stats = self._stats.stats(
             fields.required("volume_id", request.volume_id), fields.required("volume_path", request.volume_path)
         )
         usage = stats.usage
@@ -109,8 +109,9 @@ class Node(NodeServicer):
         return csi.NodeGetInfoResponse(node_id=self._plugin.node_id, accessible_topology=topology)
 
 
-def _describe(use: Publication, sample: Sample) -> str:
-    names = one_line(f"pod={use.pod.namespace}/{use.pod.name} name={use.name} ", 600) if use.pod else ""
+def _describe(publication: Publication, sample: Sample) -> str:
+    pod = publication.pod
+    names = one_line(f"pod={pod.namespace}/{pod.name} name={publication.name} ", 600) if pod else ""
     size, peak = sample.record.spec.size, sample.peak
     return f"{names}size={format_bytes(size)} peak={format_bytes(peak.used)} peak_inodes={peak.inodes_used}"
 

@@ -1,5 +1,5 @@
 """What the volumes hold, and whether they are sound.
 
-`sampler.Sampler` alone reads them. Eviction, scrapes, kubelet's calls and `alerter` each ask it for a snapshot of the
+`sampler.Sampler` reads them. Eviction, scrapes, kubelet's calls and `alerter` each ask it for a snapshot of the
 age that they can accept. `alerts` has the pure rules that turn a snapshot into events.
 """

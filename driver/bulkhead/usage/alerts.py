@@ -10,7 +10,7 @@ from bulkhead.usage.snapshot import NOT_MOUNTED, Sample, Snapshot
 
 _NEARLY = 0.9
 
-Use = tuple[str, PodRef]  # a volume's id, and one of its pods
+VolumeAndPod = tuple[str, PodRef]  # the volume's id comes first
 
 
 class Alarm(StrEnum):
@@ -40,29 +40,33 @@ def alarms(spec: Spec, usage: Usage, before: frozenset[Alarm]) -> frozenset[Alar
 def alarm_events(record: Record, usage: Usage, new: Set[Alarm], driver_name: str | None) -> Iterator[Event]:
     """With a `driver_name`, growth is allowed, and each event says how to ask that driver for it."""
     for alarm in sorted(new, reverse=True):
-        for use in record.publications:
-            if use.pod:
-                advice = f" {how_to_grow(record, use, driver_name)}" if driver_name else ""
-                yield Event(use.pod, alarm, f'Volume "{use.name}" {_describe(alarm, record.spec, usage)}{advice}')
+        for publication in record.publications:
+            if publication.pod:
+                advice = f" {how_to_grow(record, publication, driver_name)}" if driver_name else ""
+                yield Event(
+                    publication.pod,
+                    alarm,
+                    f'Volume "{publication.name}" {_describe(alarm, record.spec, usage)}{advice}',
+                )
 
 
-def how_to_grow(record: Record, use: Publication, driver_name: str) -> str:
-    if record.kind is Kind.CLAIM or use.pod is None:
+def how_to_grow(record: Record, publication: Publication, driver_name: str) -> str:
+    if record.kind is Kind.CLAIM or publication.pod is None:
         return "It grows when its claim's storage request is raised."
     # Not `kubectl annotate`, which would erase the requests for the pod's other volumes.
     size = format_bytes(2 * record.spec.size)
-    command = f"kubectl bulkhead grow {use.pod.name} {use.name} {size} -n {use.pod.namespace}"
+    command = f"kubectl bulkhead grow {publication.pod.name} {publication.name} {size} -n {publication.pod.namespace}"
     flag = "" if driver_name == DEFAULT_DRIVER_NAME else f" --driver-name={driver_name}"
     return f"To grow it: `{command}{flag}`"
 
 
-def event_at_pod_end(sample: Sample, use: Publication) -> Event | None:
+def event_at_pod_end(sample: Sample, publication: Publication) -> Event | None:
     """From the last reading. None for a volume that was never seen above half full.
 
     A job can fill its volume and end between two readings, and its pod is often deleted soon after. So a full volume
     is reported to the pod's owner too.
     """
-    if (pod := use.pod) is None:
+    if (pod := publication.pod) is None:
         return None
     spec, usage, peak = sample.record.spec, sample.usage, sample.peak
     inodes = usage.inodes if usage else spec.inodes or 0
@@ -75,15 +79,17 @@ def event_at_pod_end(sample: Sample, use: Publication) -> Event | None:
         (Alarm.OUT_OF_INODES, "out of inodes", _inode_setting(spec)),
     ):
         if alarm in raised:
-            message = f'Volume "{use.name}" was {state} when pod {pod.name} ended. {figures} Raise its {setting}.'
+            message = (
+                f'Volume "{publication.name}" was {state} when pod {pod.name} ended. {figures} Raise its {setting}.'
+            )
             return Event(pod, alarm, message, also_on_owner=True, at_pod_end=True)
     if peak.used * 2 > spec.size or peak.inodes_used * 2 > inodes > 0:
-        message = f'Volume "{use.name}" was over half full before pod {pod.name} ended. {figures}'
+        message = f'Volume "{publication.name}" was over half full before pod {pod.name} ended. {figures}'
         return Event(pod, "VolumePeakUsage", message, warning=False, at_pod_end=True)
     return None
 
 
-def abnormal_events(snapshot: Snapshot) -> dict[Use, Event]:
+def abnormal_events(snapshot: Snapshot) -> dict[VolumeAndPod, Event]:
     """One for each pod that uses a volume with a fault."""
     return {
         (record.id, pod): Event(pod, "VolumeAbnormal", f'Volume "{name}" is abnormal: {fault}.')
@@ -91,15 +97,15 @@ def abnormal_events(snapshot: Snapshot) -> dict[Use, Event]:
     }
 
 
-def unmounted(snapshot: Snapshot) -> set[Use]:
+def unmounted(snapshot: Snapshot) -> set[VolumeAndPod]:
     return {(record.id, pod) for record, pod, _, fault in _faults(snapshot) if fault == NOT_MOUNTED}
 
 
 def _faults(snapshot: Snapshot) -> Iterator[tuple[Record, PodRef, str, str]]:
     for sample in snapshot:
-        for use in sample.record.publications:
-            if use.pod and (fault := sample.health.faults.get(use.target)):
-                yield sample.record, use.pod, use.name, fault
+        for publication in sample.record.publications:
+            if publication.pod and (fault := sample.health.faults.get(publication.target)):
+                yield sample.record, publication.pod, publication.name, fault
 
 
 def _describe(alarm: Alarm, spec: Spec, usage: Usage) -> str:

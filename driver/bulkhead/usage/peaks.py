@@ -19,8 +19,6 @@ from bulkhead.model import Peak
 
 log = logging.getLogger(__name__)
 
-NO_PEAK = Peak(0, 0)
-
 _FILE, _DRAFT = "peaks.json", "peaks.draft"
 _WRITE_TIMEOUT = 2
 

@@ -1,4 +1,7 @@
-"""The one reader of the volumes. It takes no volume's lock and changes nothing, so it also works beside a driver."""
+"""Reads the volumes for everybody but the thin limiter, whose loop is too quick to share.
+
+It takes no volume's lock and changes nothing, so it also works beside a driver.
+"""
 
 import contextlib
 import math
@@ -8,52 +11,52 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from bulkhead.backends.routine import Failures, Operation, Runner
+from bulkhead.backends.runner import Failures, Operation, Runner
 from bulkhead.backends.volume import DiskVolume, Volume
 from bulkhead.model import Peak, Record, Traffic, Usage
-from bulkhead.usage.peaks import NO_PEAK, PeaksFile
-from bulkhead.usage.snapshot import NOT_MOUNTED, Health, Sample, Snapshot
+from bulkhead.usage.peaks import PeaksFile
+from bulkhead.usage.snapshot import NO_PEAK, NOT_MOUNTED, Health, Sample, Snapshot
 from bulkhead.volumes.store.index import Store
 from bulkhead.volumes.store.keys import key_for
 
 READ_TIMEOUT = 2
 SAMPLE_PERIOD = 10.0
+RECENT = 11.0  # a `max_age` just above that period, so that asking with it seldom causes a reading
 
 _VOLUMES_A_PERIOD = 250  # with more the period grows, since pods choose how many there are
-_HEALTHY = Health({})
 
 
 @dataclass(slots=True)
 class _History:
-    record: Record
-    peak: Peak = NO_PEAK
-    usage: Usage | None = None
-    last_known_usage: Usage | None = None
-    health: Health = _HEALTHY
-    traffic: Traffic | None = None
+    sample: Sample
     read_at: dict[Operation, float] = field(default_factory=dict)  # when each reading began
-
-    def take(self, reading: Operation, began: float, result: object) -> None:
-        """`result` may be an exception. Every reading of usage counts toward the peak, whoever asked for it."""
-        if isinstance(result, Usage):
-            self.peak = Peak(max(self.peak.used, result.used), max(self.peak.inodes_used, result.inodes_used))
-        if began < self.read_at.get(reading, began):
-            return  # a later reading has overtaken it
-        self.read_at[reading] = began
-        if reading is Operation.USAGE:
-            self.usage = result if isinstance(result, Usage) else None
-            self.last_known_usage = self.usage or self.last_known_usage
-        elif reading is Operation.HEALTH:
-            failed = Health(dict.fromkeys(_targets(self.record), str(result)))
-            self.health = result if isinstance(result, Health) else failed
-        else:
-            self.traffic = result if isinstance(result, Traffic) else None
 
     def age(self, reading: Operation, now: float) -> float:
         return max(0, now - self.read_at.get(reading, -math.inf))
 
-    def sample(self, record: Record) -> Sample:
-        return Sample(record, self.usage, self.last_known_usage, self.peak, self.health, self.traffic)
+    def take(self, reading: Operation, began: float, result: object) -> None:
+        """`result` may be an exception."""
+        sample = self.with_peak_of(result)
+        if began < self.read_at.get(reading, began):
+            return  # a later reading has overtaken it
+        self.read_at[reading] = began
+        if reading is Operation.USAGE:
+            usage = result if isinstance(result, Usage) else None
+            self.sample = sample._replace(usage=usage, last_known_usage=usage or sample.last_known_usage)
+        elif reading is Operation.TRAFFIC:
+            self.sample = sample._replace(traffic=result if isinstance(result, Traffic) else None)
+        elif isinstance(result, Health):
+            self.sample = sample._replace(health=result)
+        else:
+            self.sample = sample._replace(health=Health(dict.fromkeys(_targets(sample.record), str(result))))
+
+    def with_peak_of(self, result: object) -> Sample:
+        """Every reading of usage counts toward the peak, whoever asked for it."""
+        peak = self.sample.peak
+        if isinstance(result, Usage) and (result.used > peak.used or result.inodes_used > peak.inodes_used):
+            peak = Peak(max(peak.used, result.used), max(peak.inodes_used, result.inodes_used))
+            self.sample = self.sample._replace(peak=peak)
+        return self.sample
 
 
 class Sampler:
@@ -70,7 +73,8 @@ class Sampler:
         saved = peaks.load()
         # By each volume's identity, so that a later volume of the same id has a peak of its own.
         self._histories = {
-            each.identity: _History(each.record, saved.get(each.record.id, NO_PEAK)) for each in store.all_finished()
+            each.identity: _History(Sample(each.record, peak=saved.get(each.record.id, NO_PEAK)))
+            for each in store.all_finished()
         }
 
     def snapshot(self, max_age: float, *readings: Operation, only: Iterable[str] | None = None) -> Snapshot:
@@ -92,20 +96,19 @@ class Sampler:
             with self._lock:
                 for volume, result in results.items():
                     histories[volume].take(reading, now, result)
-        return [history.sample(volume.record) for volume, history in histories.items()]
+        return [history.sample for history in histories.values()]
 
-    def last_sample(self, volume: Volume) -> Sample | None:
-        """The usage of a volume that is about to be unpublished. None if it is gone."""
+    def last_sample(self, volume: Volume) -> Sample:
+        """A fresh reading of a volume that is about to be unpublished. Only its peak is kept, so it raises no alarm."""
+        result: object = None
         if volume.image:
-            return next(iter(self.snapshot(0, only=[volume.record.id])), None)
-        # A tmpfs cannot hang. So this spares the hand-over to another thread, which costs more than the reading.
-        now, usage = self._clock(), None
-        with contextlib.suppress(OSError):
-            usage = volume.read_usage()
+            result = self._runners[Operation.USAGE].run_all([volume], _READERS[Operation.USAGE])[volume]
+        else:  # a tmpfs cannot hang, and the hand-over to another thread would cost more than the reading
+            with contextlib.suppress(OSError):
+                result = volume.read_usage()
         with self._lock:
-            history = self._history(volume)
-            history.take(Operation.USAGE, now, usage)
-            return history.sample(volume.record)
+            sample = self._history(volume).with_peak_of(result)
+        return sample._replace(usage=result if isinstance(result, Usage) else None)
 
     def step(self) -> float:
         """Read the volumes that nobody else has just read, so that peaks do not depend on anybody's asking."""
@@ -118,14 +121,14 @@ class Sampler:
         with self._lock:
             present = {volume.identity for volume in self._store.all_finished()}
             self._histories = {identity: each for identity, each in self._histories.items() if identity in present}
-            peaks = {each.record.id: each.peak for each in self._histories.values() if each.peak != NO_PEAK}
-        self._peaks.save(peaks)
+            samples = [each.sample for each in self._histories.values()]
+        self._peaks.save({each.record.id: each.peak for each in samples if each.peak != NO_PEAK})
 
     def _history(self, volume: Volume) -> _History:
         if (history := self._histories.get(volume.identity)) is None:
-            history = self._histories[volume.identity] = _History(volume.record)
-        elif history.record is not volume.record:  # it has grown, or has other pods, so no reading is recent enough
-            history.record, history.read_at = volume.record, {}
+            history = self._histories[volume.identity] = _History(Sample(volume.record))
+        elif history.sample.record is not volume.record:  # it has grown or has other pods, so every reading is too old
+            history.sample, history.read_at = history.sample._replace(record=volume.record), {}
         return history
 
 
@@ -137,7 +140,7 @@ def _read_health(volume: Volume) -> Health:
                 if target:  # a claim with no pod need not be mounted, as after a reboot
                     faults[target] = NOT_MOUNTED
                 continue
-            volume.measure(os.fstatvfs(root))  # raises for one that gives no reading, which is a fault
+            volume.usage_from(os.fstatvfs(root))  # raises for one that gives no reading, which is a fault
             if isinstance(volume, DiskVolume):
                 if fault := volume.fault(root):
                     faults[target] = fault

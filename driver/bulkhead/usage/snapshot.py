@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from bulkhead.model import Peak, Record, Traffic, Usage
 
+NO_PEAK = Peak(0, 0)
 NOT_MOUNTED = "the volume is no longer mounted there; replace the pod, unless the node has just restarted"
 
 
@@ -17,11 +18,11 @@ class Sample(NamedTuple):
     """One volume. Each figure is as it was last read."""
 
     record: Record
-    usage: Usage | None  # None if it was not mounted, or did not answer
-    last_known_usage: Usage | None  # a volume that gives no reading has not become empty
-    peak: Peak
-    health: Health
-    traffic: Traffic | None
+    usage: Usage | None = None  # None if it was not mounted, or did not answer
+    last_known_usage: Usage | None = None  # a volume that gives no reading has not become empty
+    peak: Peak = NO_PEAK
+    health: Health = Health({})
+    traffic: Traffic | None = None
 
 
 Snapshot = Sequence[Sample]

@@ -1,6 +1,6 @@
-"""Answering a request to grow a claim so that kubelet and the resizer can recover from a refusal.
+"""Answering a request to grow a claim so that kubelet and external-resizer can recover from a refusal.
 
-Only after OUT_OF_RANGE does the resizer look at the claim's request again, and pass on a lower one. After
+Only after OUT_OF_RANGE does external-resizer read the claim's request again, and pass on a lower one. After
 RESOURCE_EXHAUSTED or UNAVAILABLE kubelet repeats the old one for ever. After FAILED_PRECONDITION it stops trying, and
 sends no event.
 """

@@ -6,8 +6,8 @@ from pathlib import Path
 from bulkhead.backends.own_mounts import places_of
 from bulkhead.backends.volume import Backends, DamagedVolume, StoredVolume, Volume
 from bulkhead.capacity import charges
+from bulkhead.capacity.accounts import Capacity
 from bulkhead.capacity.limits import Limits
-from bulkhead.capacity.owner import Capacity
 from bulkhead.errors import Conflict, NoRoom, NotFound, NotPossible, Unavailable
 from bulkhead.model import ClaimRequest, Kind, Medium, Publication, Record
 from bulkhead.volumes.lifecycle import Lifecycle

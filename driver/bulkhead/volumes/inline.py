@@ -4,8 +4,8 @@ from pathlib import Path
 
 from bulkhead.backends.volume import DamagedVolume, Volume
 from bulkhead.capacity import charges
+from bulkhead.capacity.accounts import physical_memory
 from bulkhead.capacity.limits import Limits
-from bulkhead.capacity.owner import physical_memory
 from bulkhead.errors import Conflict, InvalidRequest, NotPossible, Unavailable
 from bulkhead.events import EventRecorder, volume_events
 from bulkhead.model import Kind, Medium, PodRef, PublishRequest, Record
@@ -62,11 +62,12 @@ class InlineVolumes:
         asked = size_asked(attributes, self._limits.default_disk_size, self._limits.max_volume_size)
         with self._lifecycle.throttled(attributes.fs_type.medium):
             self._targets.check(Path(request.publication.target))
-            if asked and attributes.fs_type.medium is Medium.DISK:
-                charge = charges.charge(attributes.fs_type, asked) if attributes.reserve else 0
-                self._create(request, attributes, asked, charge)
-            else:
+            if attributes.fs_type.medium is Medium.MEMORY:
                 self._create_in_memory(request, attributes, asked)
+                return
+            assert asked  # only Memory can do without a size
+            charge = charges.charge(attributes.fs_type, asked) if attributes.reserve else 0
+            self._create(request, attributes, asked, charge)
 
     def unpublish(self, key: str, target: Path) -> None:
         found = self._store.get(key)

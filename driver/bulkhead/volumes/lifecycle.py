@@ -11,7 +11,7 @@ from pathlib import Path
 
 from bulkhead.backends.own_mounts import device_of, places_of_device
 from bulkhead.backends.volume import Backends, StoredVolume, ThinVolume, Volume
-from bulkhead.capacity.owner import Capacity
+from bulkhead.capacity.accounts import Capacity
 from bulkhead.capacity.thin_limiter import ThinLimiter
 from bulkhead.concurrency.throttle import Throttle
 from bulkhead.errors import BulkheadError, NoRoom, StillInUse, Unavailable
@@ -71,7 +71,7 @@ class Lifecycle:
         """Make a volume and mount it, or leave nothing."""
         if record.spec.limits_io:
             self._backends.check_io_limits()
-        volume = self._store.new(record)
+        volume = self._store.new(record)  # its class follows from the spec: tmpfs, reserved or thin
         with ExitStack() as stack:
             try:
                 with self._capacity.admit(volume):
@@ -131,7 +131,7 @@ class Lifecycle:
         """Put the last limits on a detached mount, and make it appear at the volume's path."""
         path = Path(volume.mount_path)
         if isinstance(volume, ThinVolume):
-            self._limiter.set_first_limit(volume, mount)
+            self._limiter.set_limit_now(volume, mount)
         volume.mounts.remember(volume.directory.label, mount)
         if volume.kind is Kind.CLAIM:  # it gets its limits on I/O and its flags with each pod
             mounts.attach(mount, path)

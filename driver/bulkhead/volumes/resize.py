@@ -12,13 +12,13 @@ from dataclasses import replace
 
 from bulkhead.backends.volume import DiskVolume, ThinVolume, Volume
 from bulkhead.capacity import charges
+from bulkhead.capacity.accounts import Capacity
 from bulkhead.capacity.limits import Limits
-from bulkhead.capacity.owner import Capacity
 from bulkhead.capacity.thin_limiter import ThinLimiter
 from bulkhead.errors import BulkheadError, NotPossible, Unavailable
 from bulkhead.events import EventRecorder, GrowthReason, growth_events
 from bulkhead.linux import fs_control
-from bulkhead.model import Asked, Growth, Medium, Record
+from bulkhead.model import Growth, Medium, Record, ScalingRules
 from bulkhead.quantity import format_bytes
 from bulkhead.volumes.cluster import Cluster
 from bulkhead.volumes.request.attributes import figures_at
@@ -48,8 +48,8 @@ class Resizer:
         self._cluster = cluster
         self._events = events
 
-    def grow(self, volume: Volume, size: int, asked: Asked | None) -> Volume:
-        """To at least `size`. `asked` stands in for what the record of a volume of 0.1.0 lacks."""
+    def grow(self, volume: Volume, size: int, asked: ScalingRules | None) -> Volume:
+        """To at least `size`. Records of 0.1.0 lack the rules for inodes and `evictAt`, so `asked` can give them."""
         volume = self.resume(volume)
         if size <= volume.spec.size:
             return volume
@@ -59,9 +59,8 @@ class Resizer:
         volume = volume.with_record(_with_growth(volume.record, size, asked))
         requested_by_pods = self._requested_by_pods(volume)
         with _mounted_root(volume) as root:
-            if isinstance(volume, DiskVolume):
-                volume = volume.plan_growth(root)
-            with self._capacity.admit_growth(volume, requested_by_pods):
+            volume, needed = volume.plan_growth(root) if isinstance(volume, DiskVolume) else (volume, 0)
+            with self._capacity.admit_growth(volume, needed, requested_by_pods):
                 volume = self._store.commit(volume)
             return self.finish(volume, root)
 
@@ -84,7 +83,7 @@ class Resizer:
             raise
         grown = volume.with_record(volume.record.grown())
         if isinstance(grown, ThinVolume):
-            self._limiter.set_first_limit(grown, root)
+            self._limiter.set_limit_now(grown, root)
         grown = self._store.commit_or_defer(grown)
         change = f"grew from {format_bytes(volume.spec.size)} to {format_bytes(grown.spec.size)}"
         log.info("the volume in %s %s", volume.directory.path, change)
@@ -104,7 +103,7 @@ def thaw_if_growing(volume: Volume) -> None:
             fs_control.thaw_if_possible(root)
 
 
-def _with_growth(record: Record, size: int, asked: Asked | None) -> Record:
+def _with_growth(record: Record, size: int, asked: ScalingRules | None) -> Record:
     spec = replace(record.spec, asked=record.spec.asked or asked)
     charge = charges.charge(spec.fs_type, size) if record.charge else 0
     return replace(record, spec=spec, growth=Growth(size, *figures_at(spec, size), charge))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from bulkhead.concurrency.keyed_lock import KeyedLock
 from bulkhead.errors import InvalidRequest, NotFound, OutOfRange
-from bulkhead.model import Asked, ClaimRequest, Kind, PublishRequest, Record
+from bulkhead.model import ClaimRequest, Kind, PublishRequest, Record, ScalingRules
 from bulkhead.volumes.claim_mounts import ClaimMounts
 from bulkhead.volumes.claim_resize import ResizeRefusals
 from bulkhead.volumes.claims import Claims, usable_claim
@@ -54,7 +54,7 @@ class VolumeService:
             else:
                 self._inline.unpublish(key, target)
 
-    def grow(self, volume_id: str, size: int, asked: Asked | None = None) -> Record:
+    def grow(self, volume_id: str, size: int, asked: ScalingRules | None = None) -> Record:
         key = key_for(volume_id)
         with self._locks.hold(key):
             if (volume := self._store.finished(key)) is None:

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from bulkhead.backends.routine import Operation
+from bulkhead.backends.runner import Operation
 from bulkhead.capacity.room import Budget
 from bulkhead.capacity.thin_limiter import ThinTotals
 from bulkhead.metrics.series import Series

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from bulkhead.backends.routine import Operation
+from bulkhead.backends.runner import Operation
 from bulkhead.model import MIB, Peak
 from tests.support.samples import volume
 
@@ -50,3 +50,12 @@ def test_a_new_volume_of_the_same_id_inherits_nothing(sampler, volumes):
     volumes.unreadable = {FIRST.id}
     [sample] = sampler.snapshot(max_age=10)
     assert (sample.last_known_usage, sample.peak) == (None, Peak(0, 0))
+
+
+def test_the_last_reading_counts_toward_the_peak_and_raises_no_alarm(sampler, volumes):
+    volumes.hold(FIRST, MIB)
+    sampler.snapshot(max_age=10)
+    volumes.hold(FIRST, 100 * MIB)
+    last = sampler.last_sample(volumes.all()[0])
+    assert (used([last]), last.peak.used) == ([100], 100 * MIB)
+    assert used(sampler.snapshot(max_age=10)) == [1]

@@ -5,7 +5,7 @@ from fractions import Fraction
 
 import pytest
 
-from bulkhead.model import GIB, MIB, Asked, InodeRule, Kind, PodRef, Publication, Record
+from bulkhead.model import GIB, MIB, InodeRule, Kind, PodRef, Publication, Record, ScalingRules
 from bulkhead.volumes.request.attributes import parse_attributes
 from bulkhead.volumes.store import record
 
@@ -19,11 +19,11 @@ def volume(**attributes):
 @pytest.mark.parametrize(
     ("attributes", "asked"),
     [
-        ({}, Asked()),
-        ({"inodes": "max", "nodev": "true", "owner": "0"}, Asked(InodeRule.MOST)),
-        ({"evictAt": "87.5%"}, Asked(evict_at=Fraction(7, 8))),
-        ({"evictAt": "100%"}, Asked(evict_at=Fraction(1))),
-        ({"evictAt": "896Mi", "inodes": "1000"}, Asked(1000, 896 * MIB)),
+        ({}, ScalingRules()),
+        ({"inodes": "max", "nodev": "true", "owner": "0"}, ScalingRules(InodeRule.MOST)),
+        ({"evictAt": "87.5%"}, ScalingRules(evict_at=Fraction(7, 8))),
+        ({"evictAt": "100%"}, ScalingRules(evict_at=Fraction(1))),
+        ({"evictAt": "896Mi", "inodes": "1000"}, ScalingRules(1000, 896 * MIB)),
     ],
 )
 def test_a_record_keeps_what_was_asked_and_is_in_the_first_format(attributes, asked):

@@ -26,9 +26,9 @@ class ThinImageVolume(ImageVolume, ThinVolume):
     def footprint(self) -> int:
         return MIB + self.fs.image_size(self.record.grown().spec) // _SIZE_PER_EMPTY_BYTE
 
-    def measure(self, counters: os.statvfs_result) -> Usage:
+    def usage_from(self, counters: os.statvfs_result) -> Usage:
         """The blocks that its limit withholds are neither available nor used."""
-        usage = super().measure(counters)
+        usage = super().usage_from(counters)
         used = self.spec.size - (counters.f_bfree - self.record.withheld_blocks) * counters.f_frsize
         return replace(usage, used=min(max(0, used), usage.used))
 

@@ -80,7 +80,7 @@ class ImageVolume(DiskVolume):
                 final = stack.enter_context(self._mounted(device, flags))
             yield ReadyMount(final, self.record)
 
-    def measure(self, counters: os.statvfs_result) -> Usage:
+    def usage_from(self, counters: os.statvfs_result) -> Usage:
         return statfs.usage(counters, size=self.spec.size, own_inodes=self.fs.own_inodes)
 
     def fault(self, root: int) -> str | None:
@@ -101,13 +101,14 @@ class ImageVolume(DiskVolume):
             return "the data dir cannot take back what an unreserved volume deletes; set --data-dir to ext4 or XFS"
         return TRIM_WARNING
 
-    def plan_growth(self, root: int) -> Self:
+    def plan_growth(self, root: int) -> tuple[Self, int]:
         if error := fs_control.shutdown_error(root):
             raise NotPossible(f"its file system has shut down ({error.strerror}); replace the pod")
         if not os.path.exists(self.image.path):
             raise NotPossible(f"{self.image.path} was deleted; replace the pod")
         with reopened_directory(root) as directory:
-            return self.with_record(self._growth(directory).plan())
+            planned = self.with_record(self._growth(directory).plan())
+        return planned, planned.footprint - self.with_record(replace(planned.record, growth=None)).footprint
 
     def grow(self, root: int) -> None:
         with self._resizable(root) as directory:

@@ -11,8 +11,7 @@ from bulkhead.kube.eviction import rules
 from bulkhead.kube.eviction.evictor import Evictor
 from bulkhead.kube.summary import KubeletSummary
 from bulkhead.model import PodRef, Record, Usage
-from bulkhead.usage.alerter import OLDEST_USAGE
-from bulkhead.usage.sampler import Sampler
+from bulkhead.usage.sampler import RECENT, Sampler
 from bulkhead.volumes.store.index import Store
 
 _PERIOD = 1.0
@@ -22,7 +21,7 @@ _PodVolumes = list[tuple[PodInfo, list[Record]]]
 
 
 class Monitor:
-    """Has the volumes that can get their pod evicted read afresh at every step. One thread calls `step`."""
+    """At every step it rereads the volumes that can get their pod evicted. One thread calls `step`."""
 
     def __init__(
         self,
@@ -43,7 +42,7 @@ class Monitor:
         self._clock = clock
         self._versions: tuple[int, int] | None = None  # of the store and the pod cache, when `_limited` was made
         self._limited: _PodVolumes = []  # the live pods that have a limit of some kind, with their inline volumes
-        self._size_checked = {record.id for record in store.records()}  # an earlier driver has seen to these
+        self._size_checked = {record.id for record in store.records()}  # these were checked before this start
         self._verdicts: dict[PodRef, rules.Verdict] = {}  # only those that are not clear
 
     def step(self) -> float:
@@ -55,7 +54,7 @@ class Monitor:
         ]
         self._judge(at_risk, self._usage(at_risk, max_age=0))
         # Kubelet's figure can matter only for a pod that has a limit, and data in a Disk volume.
-        recent = self._usage(self._limited, OLDEST_USAGE)
+        recent = self._usage(self._limited, RECENT)
         with_data = (pod for pod, own in self._limited if rules.disk_used(own, recent))
         self._summary.want({pod.ref.uid: pod for pod in with_data if pod.storage_limit is not None})
         return _PERIOD * (2 if sum(len(own) for _, own in at_risk) > _MANY_VOLUMES else 1)

@@ -3,7 +3,7 @@
 import logging
 from collections import deque
 
-from bulkhead.capacity.owner import Capacity
+from bulkhead.capacity.accounts import Capacity
 from bulkhead.kube.client.node_cache import NodeCache
 from bulkhead.kube.client.pod_cache import PodCache
 from bulkhead.kube.extended_resource.offer import capacity_to_advertise, without_a_pod

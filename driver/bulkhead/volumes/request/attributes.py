@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from bulkhead.errors import InvalidRequest
-from bulkhead.model import BLOCK, GIB, KIB, MIB, Asked, FsType, InodeRule, Medium, Spec
+from bulkhead.model import BLOCK, GIB, KIB, MIB, FsType, InodeRule, Medium, ScalingRules, Spec
 from bulkhead.quantity import format_bytes
 from bulkhead.volumes.request.values import (
     SIZE,
@@ -107,7 +107,7 @@ class Attributes:
 
     def spec(self, size: int) -> Spec:
         """The volume at its final size. Where that is less than was asked for, its other limits shrink with it."""
-        asked = Asked(self.inodes or InodeRule.DEFAULT, self.evict_at)
+        asked = ScalingRules(self.inodes or InodeRule.DEFAULT, self.evict_at)
         inodes, evict_at = _figures(asked, self.fs_type, size, reserve=self.reserve)
         return Spec(
             fs_type=self.fs_type,
@@ -139,13 +139,13 @@ def figures_at(spec: Spec, size: int) -> tuple[int | None, int | None]:
     return _figures(spec.asked, spec.fs_type, size, reserve=spec.reserve)
 
 
-def asked_in(attributes: Mapping[str, str]) -> Asked:
+def asked_in(attributes: Mapping[str, str]) -> ScalingRules:
     """From the attributes with which a volume was made."""
     inodes = _inodes(attributes.get("inodes", ""), FsType.EXT4)
-    return Asked(inodes or InodeRule.DEFAULT, _evict_at(attributes.get("evictAt", "")))
+    return ScalingRules(inodes or InodeRule.DEFAULT, _evict_at(attributes.get("evictAt", "")))
 
 
-def _figures(asked: Asked, fs_type: FsType, size: int, *, reserve: bool) -> tuple[int | None, int | None]:
+def _figures(asked: ScalingRules, fs_type: FsType, size: int, *, reserve: bool) -> tuple[int | None, int | None]:
     each = BYTES_PER_INODE if asked.inodes is InodeRule.DEFAULT else _least_bytes_per_inode(fs_type, reserve=reserve)
     inodes = min(most_inodes(size, each), asked.inodes if isinstance(asked.inodes, int) else MAX_INODES)
     evict_at = math.ceil(asked.evict_at * size) if isinstance(asked.evict_at, Fraction) else asked.evict_at

@@ -126,6 +126,7 @@ class Store:
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                 raise
+            log.warning("cannot write the record in %s yet: %s", volume.directory.path, error)
             return self._keep(replace(_measured(volume), unsaved=True))
 
     def needs_commit(self, volume: Volume) -> bool:
@@ -204,7 +205,8 @@ class Store:
 
 
 def _measured(volume: _V) -> _V:
-    return replace(volume, allocated=volume.image.occupied()) if volume.image else volume
+    """An image that is gone keeps its last figure: it was deleted by hand, and its loop device still has its blocks."""
+    return replace(volume, allocated=volume.image.occupied() or volume.allocated) if volume.image else volume
 
 
 def _acquire(root: Path) -> None:

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from bulkhead.model import Access, Asked, FsType, Growth, InodeRule, Kind, Publication, Record, Spec
+from bulkhead.model import Access, FsType, Growth, InodeRule, Kind, Publication, Record, ScalingRules, Spec
 
 FORMAT = 2  # the newest that this release reads
 
@@ -142,11 +142,11 @@ def decode(data: bytes) -> Record:
     )
 
 
-def _stored(asked: Asked) -> _Asked:
+def _stored(asked: ScalingRules) -> _Asked:
     if isinstance(asked.evict_at, Fraction):
         return _Asked(asked.inodes, None, asked.evict_at.as_integer_ratio())
     return _Asked(asked.inodes, asked.evict_at, None)
 
 
-def _loaded(asked: _Asked) -> Asked:
-    return Asked(asked.inodes, Fraction(*asked.evict_at_share) if asked.evict_at_share else asked.evict_at_bytes)
+def _loaded(asked: _Asked) -> ScalingRules:
+    return ScalingRules(asked.inodes, Fraction(*asked.evict_at_share) if asked.evict_at_share else asked.evict_at_bytes)

@@ -1,10 +1,12 @@
+import shutil
+
 import psutil
 import pytest
 
 from bulkhead.backends.builtin import BuiltinBackends
 from bulkhead.backends.own_mounts import OwnMounts
 from bulkhead.backends.volume import Unwritten
-from bulkhead.capacity.owner import Capacity
+from bulkhead.capacity.accounts import Capacity
 from bulkhead.capacity.thin_rules import ThinUse
 from bulkhead.errors import NoRoom, NotPossible
 from bulkhead.linux import loop
@@ -90,3 +92,11 @@ def test_data_that_reaches_the_disk_between_a_reading_and_its_use_counts_once(ca
         volume.directory.image.write_bytes(b"x" * landed * MIB)
         owed.append(round(capacity.update_thin_use({volume: reading}).owed / MIB))
     assert owed == [8, 4, 1, 0]
+
+
+def test_a_mounted_image_that_somebody_deleted_keeps_its_blocks_and_is_owed_none(capacity, store):
+    volume = stored(store, reserved("volume"), b"x" * MIB)
+    shutil.rmtree(volume.directory.path)
+    assert store.needs_commit(volume)
+    store.commit(volume)
+    assert capacity.room().owed == 0

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeGuard
 
 import psutil
 
@@ -17,7 +18,7 @@ from bulkhead.capacity.limits import Limits
 from bulkhead.capacity.room import Budget, DiskCapacity, Room
 from bulkhead.capacity.set_aside import SetAside
 from bulkhead.capacity.thin_rules import ThinUse
-from bulkhead.errors import NoRoom, NotPossible, OutOfRange, Unavailable
+from bulkhead.errors import BulkheadError, NoRoom, NotPossible, OutOfRange, Unavailable
 from bulkhead.linux.reaper import Reaper
 from bulkhead.model import MIB, FsType, Kind, Medium, resolve
 
@@ -79,11 +80,12 @@ class Capacity:
             self._admitted.pop(volume.key, None)
 
     @contextmanager
-    def admit_growth(self, volume: Volume, requested_by_pods: int) -> Iterator[None]:
+    def admit_growth(self, volume: Volume, needed: int, requested_by_pods: int) -> Iterator[None]:
         """The same for a volume whose record has a `growth`, which the block stores."""
         try:
             with self._locked(volume.medium):
-                self._check_growth(volume, requested_by_pods)
+                charged = volume.record.charge  # that of its old size
+                self._check(volume, needed, already_charged=charged, never_fits=OutOfRange, requested=requested_by_pods)
                 self._count_in(volume)
             yield
         finally:
@@ -92,8 +94,7 @@ class Capacity:
     def room(self) -> Room:
         thin, set_aside_before = self.thin_use().values(), self._set_aside_size()
         admitted = self._admitted.copy()
-        reserved = (each for each in self._index.all() if _is_reserved(each) and not each.pending)
-        owing = {each.key: each for each in reserved} | admitted
+        owing = {each.key: each for each in self._index.all() if _has_a_reservation(each)} | admitted
         owed = sum(each.shortfall for each in owing.values() if isinstance(each, DiskVolume))
         disk = psutil.disk_usage(str(self._data_dir))
         return Room(
@@ -134,7 +135,7 @@ class Capacity:
             # On a busy node the readings are old by now. Data that counted twice would cost a writer its room.
             present = {each.key: use.at(each.occupied) if use.owed else use for each, use in readings.items()}
             self._thin = self.thin_use() | present
-            return self._settle()
+            return self._resize_set_aside()
 
     def keep_set_aside(self) -> float:
         """A loop's step. It resizes the file now and then, and at once when the node needs some of it."""
@@ -142,54 +143,44 @@ class Capacity:
         room = replace(self._settled, free=disk.f_bavail * disk.f_frsize)
         if room.set_aside_to_release or time.monotonic() >= self._settling_due:
             with self._locked(Medium.DISK):
-                room = self._settle()
+                room = self._resize_set_aside()
             self._settling_due = time.monotonic() + SETTLE_PERIOD
         return min(set_aside.seconds_to_next_look(room), SETTLE_PERIOD)
 
     def _admit_new(self, volume: Volume) -> None:
-        record = volume.record
         with self._locked(volume.medium):
             if len(self._index.all()) + len(self._admitted) >= admission.MOST_VOLUMES:  # quicker than a count by medium
                 admission.check_count(volume.medium, len(self._volumes(volume.medium)))
-            if isinstance(volume, ThinVolume):
-                admission.check_thin(record.spec.size, volume.footprint, self._settle(), self._other_thin_sizes(volume))
-            elif isinstance(volume, DiskVolume):
-                budget = self._disk_budget(room := self._settle())
-                # One that can never fit here gets NoRoom too, since it may fit another node.
-                admission.check_whole_budget(record, budget, NoRoom)
-                admission.check_budget(record, budget)
-                admission.check_whole_disk(record, volume.footprint, room, NoRoom)
-                admission.check_room(record, volume.footprint, room, self._limits)
-            elif record.charge:
-                admission.check_whole_budget(record, budget := self.memory(), NoRoom)
-                admission.check_budget(record, budget)
+            needed = volume.footprint if isinstance(volume, DiskVolume) else 0
+            self._check(volume, needed, already_charged=0, never_fits=NoRoom)  # it may fit another node
             self._count_in(volume)
 
-    def _check_growth(self, volume: Volume, requested_by_pods: int) -> None:
-        """A volume cannot move to another node, so a size that can never fit is out of range."""
-        old, grown = volume.record, volume.record.grown()
-        if not isinstance(volume, DiskVolume):
-            if grown.charge:
-                admission.check_whole_budget(grown, budget := self.memory(), OutOfRange)
-                admission.check_budget(grown, replace(budget, charged=budget.charged - old.charge))
-            return
-        room, more = self._settle(), volume.footprint - volume.with_record(replace(old, growth=None)).footprint
+    def _check(
+        self, volume: Volume, needed: int, *, already_charged: int, never_fits: type[BulkheadError], requested: int = 0
+    ) -> None:
+        """`needed` is what it would newly take of the disk. The charges `requested` by pods must fit after that."""
+        record = volume.record.grown()
         if isinstance(volume, ThinVolume):
-            admission.check_thin(grown.spec.size, more, room, self._other_thin_sizes(volume))
-            return
-        budget = self._disk_budget(room)
-        admission.check_whole_budget(grown, budget, OutOfRange)
-        admission.check_whole_disk(grown, volume.footprint, room, OutOfRange)
-        admission.check_budget(grown, replace(budget, charged=budget.charged - old.charge))
-        admission.check_room(grown, more, room, self._limits)
-        admission.check_starting_pods(requested_by_pods, budget.left + old.charge - grown.charge, room.available - more)
+            admission.check_thin(record.spec.size, needed, self._resize_set_aside(), self._other_thin_sizes(volume))
+        elif isinstance(volume, DiskVolume):
+            room = self._resize_set_aside()
+            budget = self._disk_budget(room)
+            admission.check_whole_budget(record, budget, never_fits)
+            admission.check_whole_disk(record, volume.footprint, room, never_fits)
+            admission.check_budget(record, budget, already_charged)
+            admission.check_room(record, needed, room, self._limits)
+            budget_left = budget.left + already_charged - record.charge
+            admission.check_starting_pods(requested, budget_left, room.available - needed)
+        elif record.charge:
+            admission.check_whole_budget(record, budget := self.memory(), never_fits)
+            admission.check_budget(record, budget, already_charged)
 
     def _count_in(self, volume: Volume) -> None:
         self._admitted[volume.key] = volume
         if volume.medium is Medium.DISK and self._set_aside:
-            self._settle()  # hands the volume's space over to it
+            self._resize_set_aside()  # hands the volume's space over to it
 
-    def _settle(self) -> Room:
+    def _resize_set_aside(self) -> Room:
         """Bring the set-aside file in line with what volumes have taken, and return the room. Hold the disk's lock."""
         room = self.room()
         if self._set_aside is None:
@@ -252,11 +243,9 @@ def physical_memory() -> int:
     return total
 
 
-def _is_reserved(volume: StoredVolume) -> bool:
-    return isinstance(volume, DiskVolume) and not isinstance(volume, ThinVolume)
+def _has_a_reservation(volume: StoredVolume) -> TypeGuard[DiskVolume]:
+    return isinstance(volume, DiskVolume) and not isinstance(volume, ThinVolume) and not volume.pending
 
 
 def _occupied_or_reserved(volume: StoredVolume) -> int:
-    if isinstance(volume, DiskVolume) and _is_reserved(volume) and not volume.pending:
-        return max(volume.occupied, volume.footprint)
-    return volume.occupied
+    return max(volume.occupied, volume.footprint) if _has_a_reservation(volume) else volume.occupied

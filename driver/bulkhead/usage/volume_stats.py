@@ -1,4 +1,4 @@
-"""The readings that kubelet's calls take. They are always fresh."""
+"""The readings for NodeGetVolumeStats and NodeUnpublishVolume. They are always fresh."""
 
 import contextlib
 import os
@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from bulkhead.backends.routine import Operation
-from bulkhead.backends.volume import StoredVolume, Volume
+from bulkhead.backends.runner import Operation
+from bulkhead.backends.volume import DiskVolume, StoredVolume, Volume
 from bulkhead.concurrency.timeouts import Timeouts
 from bulkhead.errors import NotFound, Unavailable
 from bulkhead.events import EventRecorder
@@ -25,7 +25,7 @@ class Stats:
     fault: str | None
 
 
-class KubeletCalls:
+class VolumeStats:
     def __init__(self, store: Store, sampler: Sampler, events: EventRecorder) -> None:
         self._store = store
         self._sampler = sampler
@@ -54,12 +54,13 @@ class KubeletCalls:
         Yields None if the volume is not published there.
         """
         volume = self._store.finished(key_for(volume_id))
-        use = next((it for it in volume.record.publications if Path(it.target) == target), None) if volume else None
-        if not (volume and use and (sample := self._sampler.last_sample(volume))):
+        publications = volume.record.publications if volume else ()
+        if not volume or not (publication := next((it for it in publications if Path(it.target) == target), None)):
             yield None
             return
-        yield use, sample
-        if event := alerts.event_at_pod_end(sample, use):
+        sample = self._sampler.last_sample(volume)
+        yield publication, sample
+        if event := alerts.event_at_pod_end(sample, publication):
             self._events.record(event)
 
 
@@ -67,7 +68,8 @@ def _stats_at(volume: StoredVolume, path: str) -> Stats | None:
     with volume.root_at(path) as root:
         if root is None:
             return None
-        usage, fault = volume.measure(os.fstatvfs(root)), volume.image.fault(root) if volume.image else None
+        usage, to_ask = volume.usage_from(os.fstatvfs(root)), volume if isinstance(volume, DiskVolume) else volume.image
+        fault = to_ask.fault(root) if to_ask else None
     if fault is None and not isinstance(volume, Volume):
         fault = "the volume works, but its record is lost; it will not survive a reboot"
     return Stats(usage, fault)
