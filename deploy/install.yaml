@@ -346,11 +346,11 @@ spec:
         .map(v, 'volume "' + v.name + '": ' +
           'crashSafe: "' + v.typed.crashSafe + '" applies only to Disk with ext4, not to ' + v.fs + '; remove it')[0]
     - expression: |-
-        !variables.volumes.exists(v, v.typed.reserve != '' && v.fs != 'ext4')
+        !variables.volumes.exists(v, v.typed.reserve != '' && v.fs == 'tmpfs')
       messageExpression: |-
-        [variables.volumes.filter(v, v.typed.reserve != '' && v.fs != 'ext4')[0]]
+        [variables.volumes.filter(v, v.typed.reserve != '' && v.fs == 'tmpfs')[0]]
         .map(v, 'volume "' + v.name + '": ' +
-          'reserve: "' + v.typed.reserve + '" applies only to Disk with ext4, not to ' + v.fs + '; remove it')[0]
+          'reserve: ' + strings.quote(size(v.typed.reserve) > 40 ? v.typed.reserve.substring(0, 37) + '...' : v.typed.reserve) + ' applies only to Disk, not to Memory; remove it')[0]
     - expression: |-
         !variables.volumes.exists(v, v.typed.maxBandwidth != '' && v.fs == 'tmpfs')
       messageExpression: |-

@@ -16,7 +16,8 @@ import grpc
 
 from bulkhead.backends.image.ext4 import Ext4
 from bulkhead.backends.image.loop_image import LoopImage
-from bulkhead.backends.image.thin import ThinImageVolume
+from bulkhead.backends.image.thin.volume import ThinImageVolume
+from bulkhead.backends.image.thin.xfs_volume import ThinXfsVolume
 from bulkhead.backends.image.volume import ImageVolume
 from bulkhead.concurrency.timeouts import Timeouts
 from bulkhead.linux import programs, syscalls
@@ -39,7 +40,8 @@ _WRAPPED = [
 _OPERATIONS = ("publish", "unpublish", "create_claim", "delete_claim", "grow")
 _ROUTINES = {
     ImageVolume: ("usage_from", "fault", "grow", "undo_growth"),
-    ThinImageVolume: ("unwritten", "set_limit", "trim"),
+    ThinImageVolume: ("unwritten", "set_limit", "write_out", "back"),
+    ThinXfsVolume: ("trim",),
     LoopImage: ("traffic",),
 }
 

@@ -92,8 +92,9 @@ def inline(driver, fs_type="ext4", size=None, *, read_only=False, group="", **at
     return PodVolume(driver, attributes=attributes, fs_type=fs_type, read_only=read_only, group=group)
 
 
-def unreserved(driver, size=50 * GIB, **attributes):
-    return inline(driver, size=size, reserve="false", **attributes)
+def unreserved(driver, size=50 * GIB, fs_type="", **attributes):
+    """With no `fs_type` the driver chooses, as it does for an adopted volume."""
+    return inline(driver, fs_type, size, reserve="false", **attributes)
 
 
 class Claim:

@@ -12,13 +12,14 @@ import pytest
 from tests.node import faults
 from tests.node.history import CELL, File, History
 from tests.node.kubelet import MIB, Claim, inline, unreserved
-from tests.node.workload import cut_power
+from tests.node.workload import shut_down
 
 HISTORIES = 1000 if os.environ.get("BULKHEAD_TEST_SOAK") else 60
 # The reserved ext4 ones are small, so that freed blocks are soon used again.
 KINDS = {
     "ext4": lambda driver: inline(driver, size=4 * MIB),
-    "unreserved": unreserved,
+    "unreserved ext4": lambda driver: unreserved(driver, fs_type="ext4"),
+    "unreserved xfs": unreserved,
     "xfs": lambda driver: inline(driver, "xfs"),
     "ext4 claim": lambda driver: Claim(driver, size=4 * MIB).create().in_pod(),
     "xfs claim": lambda driver: Claim(driver, "xfs").create().in_pod(),
@@ -30,7 +31,7 @@ def objections(driver, kind, histories=HISTORIES):
     volume = KINDS[kind](driver.start("--controller", "--allow-unreserved")).publish()
     for number in range(histories):
         history = History(volume.target / str(number), f"{kind} {number}").play()
-        cut_power(volume.target)
+        shut_down(volume.target)
         driver.drop_mounts()
         faults.past_recovery(volume.publish)
         assert volume.stats().volume_condition.message == "healthy"
@@ -45,7 +46,7 @@ def test_each_file_is_in_a_state_that_its_history_allows(make_driver, kind):
     assert list(objections(make_driver(), kind)) == []
 
 
-@pytest.mark.parametrize("kind", ["ext4", "unreserved"])
+@pytest.mark.parametrize("kind", ["ext4", "unreserved ext4"])
 def test_in_writeback_mode_one_is_not(make_driver, kind):
     faults.mount_ext4_in_writeback_mode(driver := make_driver())
     assert any(" holds b'" in objection for objection in objections(driver, kind, 600))

@@ -160,6 +160,7 @@ every_scenario = pytest.mark.parametrize(
         *((each, fs_type) for each in SCENARIOS for fs_type in ("tmpfs", "ext4")),
         *(pytest.param(each, "xfs", marks=pytest.mark.xfs) for each in SCENARIOS),
         *((each, "ext4") for each in UNRESERVED),
+        *(pytest.param(each, "xfs", marks=pytest.mark.xfs) for each in UNRESERVED),
     ],
 )
 

@@ -10,7 +10,7 @@ import pytest
 from bulkhead.rpc.generated import csi_pb2 as csi
 from tests.node import faults
 from tests.node.commands import doctor
-from tests.node.kubelet import DISK_FS_TYPES, FS_TYPES, GIB, MIB, SMALL, Claim, inline, refused
+from tests.node.kubelet import DISK_FS_TYPES, FS_TYPES, GIB, MIB, SMALL, Claim, inline, refused, unreserved
 from tests.node.workload import available, fill, is_allocated, run, save
 from tests.support.waiting import wait_until
 
@@ -113,6 +113,18 @@ def test_the_holes_of_a_copied_image_go_to_no_new_volume_and_if_taken_are_report
     run("fallocate", "--length", 80 * MIB, driver.data_dir / "filler")
     assert (volume.publish().target / "file").read_bytes() == b"kept"
     assert "no longer reserved" in volume.stats().volume_condition.message
+
+
+@pytest.mark.parametrize("fs_type", DISK_FS_TYPES)
+def test_on_a_tmpfs_an_unreserved_volume_gives_deleted_data_back(make_driver, fs_type):
+    driver = make_driver("--allow-unreserved")
+    driver.data_dir.mkdir()
+    run("mount", "-t", "tmpfs", "-o", "size=1g", "tmpfs", driver.data_dir)
+    volume = unreserved(driver.start(), fs_type=fs_type).publish()
+    save(volume.target / "file", b"x" * 100 * MIB)
+    assert available(driver.data_dir) < GIB - 100 * MIB
+    (volume.target / "file").unlink()
+    wait_until(lambda: available(driver.data_dir) > GIB - 32 * MIB, "the node has it back")
 
 
 @pytest.mark.parametrize("fs_type", DISK_FS_TYPES)

@@ -92,6 +92,9 @@ KINDS = [
         "ext4", with_attributes(nosuid="false", nodev="false"), {"setuid_programs", "device_nodes"}, id="suid"
     ),
     pytest.param("ext4", with_attributes(reserve="false"), set(), id="unreserved"),
+    pytest.param(
+        "xfs", with_attributes(reserve="false"), {"timestamps_after_2038"}, id="unreserved xfs", marks=pytest.mark.xfs
+    ),
     pytest.param("xfs", inline, set(), id="xfs", marks=pytest.mark.xfs),
     pytest.param("ext4", in_a_claim, set(), id="claim"),
 ]

@@ -25,7 +25,8 @@ KINDS = [
     pytest.param("tmpfs", {}, id="tmpfs"),
     pytest.param("xfs", {}, id="xfs", marks=pytest.mark.xfs),
     pytest.param("ext4", {}, id="ext4", marks=needs_ext4_growth),
-    pytest.param("ext4", {"reserve": "false", "inodes": "max"}, id="adopted", marks=needs_ext4_growth),
+    pytest.param("ext4", {"reserve": "false", "inodes": "max"}, id="unreserved ext4", marks=needs_ext4_growth),
+    pytest.param("xfs", {"reserve": "false"}, id="unreserved xfs", marks=pytest.mark.xfs),
 ]
 NOT_CRASH_SAFE = pytest.param("ext4", {"crashSafe": "false"}, id="not crash-safe", marks=needs_ext4_growth)
 DATA = bytes(range(256)) * 16
@@ -294,11 +295,11 @@ def test_it_takes_no_room_that_a_scheduled_pod_has_requested(make_driver, api):
 
 
 @pytest.mark.kernel
-@needs_ext4_growth
-def test_an_unreserved_volume_that_has_grown_still_stops_at_the_floor(on_own_disk, api):
+@pytest.mark.parametrize("fs_type", ["", pytest.param("ext4", marks=needs_ext4_growth)])
+def test_an_unreserved_volume_that_has_grown_still_stops_at_the_floor(on_own_disk, api, fs_type):
     driver = on_own_disk(256 * MIB, "--min-free=128Mi", "--allow-unreserved", constants=GROWING)
     driver.kill()
-    volume = unreserved(api.serve(driver), 16 * MIB).publish()
+    volume = unreserved(api.serve(driver), 16 * MIB, fs_type).publish()
     api.grow(volume, "10Gi")
     assert 64 * MIB < fill(volume.target / "file") < 128 * MIB
     assert (volume.stats().usage[0].total, volume.stats().volume_condition.abnormal) == (10 * GIB, False)

@@ -81,11 +81,18 @@ def test_a_claim_has_its_old_size_or_its_new(make_driver, fs_type, fault):
 
 @pytest.mark.dealt
 @pytest.mark.kernel
-@needs_ext4_growth
-@pytest.mark.parametrize("step", [("ioctl", 1), ("ioctl", 2), ("rename", 1)], ids=str)
-def test_an_unreserved_volume_rolls_forward_after_a_kill_and_a_reboot(make_driver, api, step):
+@pytest.mark.parametrize(
+    ("size", "step"),
+    [
+        *(pytest.param(8 * MIB, step, marks=needs_ext4_growth) for step in [("ioctl", 1), ("ioctl", 2), ("rename", 1)]),
+        *((16 * MIB, step) for step in [("ftruncate", 0), ("ioctl", 4), ("ioctl", 7), ("ioctl", 12), ("rename", 1)]),
+    ],
+    ids=str,
+)
+def test_an_unreserved_volume_rolls_forward_after_a_kill_and_a_reboot(make_driver, api, size, step):
+    """The smaller is ext4, and the larger XFS."""
     driver = api.serve(make_driver("--allow-unreserved", constants=GROWING))
-    save((volume := unreserved(driver, 8 * MIB).publish()).target / "file", DATA)
+    save((volume := unreserved(driver, size).publish()).target / "file", DATA)
     faults.plan(driver, step, faults.KILL)
     api.annotate(volume, "scratch=300Mi")
     assert driver.process.wait(60) == -signal.SIGKILL

@@ -64,7 +64,7 @@ class Node(RuleBasedStateMachine):
     def publish(self, fs_type, blocks, crash_safe, reserve):
         size = SMALL["xfs"] if fs_type == "xfs" else blocks * 4096
         attributes = {"crashSafe": "false"} if fs_type == "ext4" and not crash_safe else {}
-        reserve |= fs_type != "ext4"
+        reserve |= fs_type == "tmpfs"
         volume = inline(self.driver, fs_type, size, **attributes, reserve="" if reserve else "false")
         expected = Expected(volume, fs_type, size, fs_type != "tmpfs" and not attributes, reserve)
         if sum(each.charge for each in [*self.volumes, expected]) > BUDGET:

@@ -18,12 +18,12 @@ FILES = {f"directory-{number}/file": f"{number:8}".encode() * 600 for number in 
 def crash(driver, size=50 * GIB, reserve="false"):
     """Leaves a volume whose files are in its journal alone, and whose image has holes where they belong."""
     volume = inline(driver, size=size, reserve=reserve).publish()
+    driver.kill()  # or it would write the files out
     save(volume.target / "deleted", b"puts the superblock in the journal")
     (volume.target / "deleted").unlink()
     for name, content in FILES.items():
         (volume.target / name).parent.mkdir()
         save(volume.target / name, content)
-    driver.kill()
     run("cp", "--sparse=always", volume.image, driver.root / "at-the-crash")
     driver.drop_mounts()
     run("cp", "--sparse=always", driver.root / "at-the-crash", volume.image)

@@ -14,7 +14,7 @@ from bulkhead.linux import loop
 from bulkhead.linux.loop_pool import LoopPool
 from tests.node import faults
 from tests.node.kubelet import DISK_FS_TYPES, FS_TYPES, MIB, SMALL, Claim, inline, refused
-from tests.node.workload import available, container, cut_power, is_allocated, run, save, takes, write_back
+from tests.node.workload import available, container, is_allocated, run, save, shut_down, takes, write_back
 from tests.support.waiting import wait_until
 
 DAMAGES = {
@@ -125,7 +125,8 @@ def test_after_a_reboot_a_volume_is_mounted_again_and_charged_once(driver, fs_ty
 
 @pytest.mark.dealt
 @pytest.mark.parametrize(
-    ("fs_type", "reserve"), [("ext4", ""), ("ext4", "false"), pytest.param("xfs", "", marks=pytest.mark.xfs)]
+    ("fs_type", "reserve"),
+    [("ext4", ""), ("ext4", "false"), *(pytest.param("xfs", each, marks=pytest.mark.xfs) for each in ("", "false"))],
 )
 @pytest.mark.kernel
 def test_fsynced_data_survives_a_power_loss_in_the_middle_of_writing(driver, fs_type, reserve):
@@ -181,7 +182,7 @@ def test_a_file_that_is_replaced_just_before_a_crash_is_one_of_its_two_versions(
     (volume.target / "new").rename(volume.target / "state")
     (volume.target / "other").write_bytes(b"else" * 2**18)
     write_back(volume.target / "other")
-    cut_power(volume.target)
+    shut_down(volume.target)
     driver.reboot()
     assert (volume.publish().target / "state").read_bytes() in versions
 

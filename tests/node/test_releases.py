@@ -82,7 +82,7 @@ def test_so_do_volumes_of_the_second_format_and_their_peaks(make_driver, environ
     grown.expand(400 * MIB)
     volumes = [
         grown,
-        unreserved(driver, 64 * MIB, nosuid="false", nodev="false", inodes="max").publish(),
+        unreserved(driver, 64 * MIB, "ext4", nosuid="false", nodev="false", inodes="max").publish(),
         inline(driver, owner="1000:2000", mode="0750").publish(),
     ]
     for volume in volumes:
@@ -102,6 +102,23 @@ def test_so_do_volumes_of_the_second_format_and_their_peaks(make_driver, environ
         assert sorted(map(str, driver.samples("bulkhead_volume_peak_used_bytes"))) == sorted(map(str, peaks))
     assert [available(volume.target) for volume in volumes] == [399 * MIB, 63 * MIB, 7 * MIB]
     assert "WARNING" not in driver.log
+
+
+@pytest.mark.parametrize("released", ["0.2.0"], indirect=True)
+def test_an_unreserved_xfs_outlasts_a_rollback_that_cannot_read_it_and_its_pod_can_end(make_driver, environments):
+    driver = make_driver("--allow-unreserved", spawn=start_command).start()
+    kept, ending = unreserved(driver, 64 * MIB).publish(), unreserved(driver, 64 * MIB).publish()
+    driver.stop()
+    driver.environment = environments["released"]
+    driver.start()
+    save(kept.publish().target / "file", DATA)
+    assert "needs a newer Bulkhead" in driver.log
+    ending.unpublish()
+    driver.environment = environments["this"]
+    driver.reboot()
+    assert ((kept.publish().target / "file").read_bytes(), available(kept.target)) == (DATA, 63 * MIB)
+    kept.unpublish()
+    assert not driver.leftovers()
 
 
 def test_every_route_series_and_json_field_of_the_release_is_still_there(make_driver, released, environments):

@@ -13,8 +13,9 @@ from tests.support.waiting import wait_until
 QUICK = {
     "bulkhead.usage.sampler.READ_TIMEOUT": 0.5,
     "bulkhead.capacity.thin_limiter._LONGEST_CALL": 0.1,
-    "bulkhead.capacity.trimmer.PERIOD": 0.05,
-    "bulkhead.capacity.trimmer._LONGEST_TRIM": 0.1,
+    "bulkhead.capacity.thin_upkeep.PERIOD": 0.05,
+    "bulkhead.capacity.thin_upkeep._LONGEST_CALL": 0.1,
+    "bulkhead.capacity.thin_upkeep._PAUSE_AFTER_FAILURE": 0.05,
 }
 ROUTINES = {
     "usage_from": ("usage", "read the usage of"),
@@ -22,6 +23,8 @@ ROUTINES = {
     "traffic": ("traffic", "count the I/O of"),
     "unwritten": ("allowance_reading", "work out the allowance of"),
     "set_limit": ("allowance", "set the allowance of"),
+    "write_out": ("write_out", "write out the data of"),
+    "back": ("backing", "allocate the blocks of"),
     "trim": ("trim", "trim"),
 }
 
@@ -40,7 +43,6 @@ def test_a_failure_is_counted_each_time_and_logged_once(on_own_disk, routine, fa
     driver, (operation, words) = on_own_disk(512 * MIB, "--allow-unreserved", constants=QUICK), ROUTINES[routine]
     volume = unreserved(driver).publish()
     save(volume.target / "file", b"\xa5" * 40 * MIB)
-    run("mount", "-o", "remount,nodiscard", volume.target)
     assert failures(driver)[operation] == 0
     faults.break_routine(driver, routine, fault)
     (volume.target / "file").unlink()  # calls for a trim

@@ -97,12 +97,12 @@ def test_an_unreserved_volume_can_take_all_of_it_and_gives_it_back(make_node, ho
     node = make_node(fs_type=host, aside=LESS_ASIDE)
     image_cache_grows(node)
     volume = unreserved(node).publish()
-    assert available(volume.target) == pytest.approx(LESS_ASIDE, abs=8 * MIB)
+    assert available(volume.target) + occupied(volume.image) == pytest.approx(LESS_ASIDE, abs=8 * MIB)
     assert fill(volume.target / "file") == pytest.approx(LESS_ASIDE, abs=16 * MIB)
     wait_until(lambda: abs(available(node.data_dir) - FLOOR) < 16 * MIB, "the node is at its floor")
     assert not volume.stats().volume_condition.abnormal
     (volume.target / "file").unlink()
-    wait_until_held(node, LESS_ASIDE - 2 * MIB)
+    wait_until_held(node, LESS_ASIDE - 11 * MIB)  # its log stays
 
 
 @pytest.mark.kernel

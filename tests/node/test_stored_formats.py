@@ -31,9 +31,14 @@ ATTRIBUTES = {
         ("inline", "tmpfs"): {EPHEMERAL: "true", SIZE: "8388608", "owner": "1000:2000", "mode": "0750"},
         ("claim", "xfs"): {},
     },
+    "format-3": {("inline", "xfs"): {EPHEMERAL: "true", SIZE: "314572800", "reserve": "false"}},
 }
 # The MiB that are reserved, the sector size, and the mode and owner of the Memory volume's root.
-FIGURES = {"format-1": (16 + 396 + 16, 4096, 0o1777, 0), "format-2": (496, 512, 0o750, 1000)}
+FIGURES = {
+    "format-1": (16 + 396 + 16, 4096, 0o1777, 0),
+    "format-2": (496, 512, 0o750, 1000),
+    "format-3": (0, 512, 0, 0),
+}
 
 
 def unpack(sample, driver):

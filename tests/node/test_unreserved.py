@@ -3,6 +3,7 @@
 import errno
 import os
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -14,10 +15,11 @@ from tests.node.kubelet import GIB, MIB, Claim, inline, refused, unreserved
 from tests.node.workload import available, fill, is_allocated, make_files, occupied, run, save, take, takes, use_up
 from tests.support.waiting import wait_until
 
-pytestmark = pytest.mark.kernel
+pytestmark = [pytest.mark.kernel, pytest.mark.xfs]
 
 DISK, FLOOR = 1024 * MIB, 512 * MIB
-KINDS = [pytest.param({}, id="crash-safe"), pytest.param({"crashSafe": "false"}, id="not crash-safe")]
+EXT4_KINDS = [pytest.param({"fs_type": "ext4"}, id="ext4"), pytest.param({"crashSafe": "false"}, id="not crash-safe")]
+KINDS = [pytest.param({}, id="xfs"), *EXT4_KINDS]
 
 
 @pytest.fixture
@@ -31,6 +33,12 @@ def room(driver):
 
 def wait_until_available(volume, expected):
     wait_until(lambda: abs(available(volume.target) - expected) < 8 * MIB, f"{expected // MIB} MiB is available")
+
+
+def is_empty(volume):
+    """Whether its image occupies little more than its log or journal."""
+    is_xfs, has_journal = volume.mount().fs_type == "xfs", "crashSafe" not in volume.request.volume_context
+    return occupied(volume.image) < (12 if is_xfs else 24 if has_journal else 8) * MIB
 
 
 def assert_sound(volume):
@@ -51,13 +59,24 @@ def test_it_is_refused_unless_the_admin_allows_it_and_never_for_a_claim(driver):
 @pytest.mark.dealt
 @pytest.mark.parametrize("size", [MIB, 64 * MIB, 121 * MIB])
 @pytest.mark.parametrize("inodes", ["", "max"])
-def test_the_size_binds_exactly_also_after_a_reboot(node, size, inodes):
-    volume = unreserved(node, size, inodes=inodes).publish()
+def test_the_size_of_an_ext4_binds_exactly_also_after_a_reboot(node, size, inodes):
+    volume = unreserved(node, size, "ext4", inodes=inodes).publish()
     assert available(volume.target) == size
     assert takes(volume.target / "file", size)
     node.reboot()
     assert takes(volume.publish().target / "file", size)
     assert volume.stats().usage[0].used >= size - 8192
+    assert "short of room" not in node.log
+
+
+@pytest.mark.dealt
+@pytest.mark.parametrize("size", [9 * MIB, 64 * MIB, 121 * MIB])
+def test_the_size_of_an_xfs_binds_also_after_a_reboot(node, size):
+    volume = unreserved(node, size).publish()
+    assert available(volume.target) == size
+    assert 0.99 * size <= fill(volume.target / "file") <= size
+    node.reboot()
+    assert 0.99 * size <= fill(volume.publish().target / "file") <= volume.stats().usage[0].used <= size
     assert "short of room" not in node.log
 
 
@@ -68,15 +87,17 @@ def test_the_inode_cap_binds(node, inodes, cap):
     assert make_files(volume.target) == volume.stats().usage[1].total == cap
 
 
-@pytest.mark.parametrize("inodes", ["", "max"])
-def test_an_empty_one_may_exceed_the_disk_occupies_little_and_has_no_charge(node, inodes):
-    volume = unreserved(node.restart("--disk-budget=0"), inodes=inodes).publish()
-    assert occupied(volume.image) < 8 * MIB
+@pytest.mark.parametrize(
+    ("fs_type", "inodes", "bytes_each"), [("", "", 512), ("ext4", "", 4096), ("ext4", "max", 1024)]
+)
+def test_an_empty_one_may_exceed_the_disk_occupies_little_and_has_no_charge(node, fs_type, inodes, bytes_each):
+    volume = unreserved(node.restart("--disk-budget=0"), fs_type=fs_type, inodes=inodes).publish()
+    assert is_empty(volume)
     assert node.metric("bulkhead_disk_reserved_bytes") == 0
     space, files = volume.stats().usage
     assert (space.total, space.used) == (50 * GIB, 0)
     assert room(node) - 16 * MIB < space.available == available(volume.target) <= room(node) + MIB
-    assert 0 <= files.total - 50 * GIB // (1024 if inodes else 4096) < files.total // 100
+    assert 0 <= files.total - 50 * GIB // bytes_each < files.total // 100
 
 
 @pytest.mark.parametrize("attributes", KINDS)
@@ -86,7 +107,7 @@ def test_deleted_data_goes_back_to_the_node_whoever_had_the_loop_device_before(n
     save(volume.target / "file", bytes(100 * MIB))
     assert occupied(volume.image) > 100 * MIB
     (volume.target / "file").unlink()
-    wait_until(lambda: occupied(volume.image) < 8 * MIB, "the node has it back")
+    wait_until(lambda: is_empty(volume), "the node has it back")
     volume.unpublish()
     after = inline(node).publish()
     assert subprocess.run(["fstrim", after.target], capture_output=True).returncode != 0
@@ -111,7 +132,7 @@ def test_one_writer_stops_at_the_floor_deletes_its_file_and_carries_on(node, att
     wait_until(lambda: node.metric("bulkhead_volumes_short_of_room") == 1, "it is known to be short")
     assert node.log.count("the node, not the volume, is short of room") == 1
     (volume.target / "runaway").unlink()
-    wait_until(lambda: occupied(volume.image) < 8 * MIB and available(volume.target) > 0.9 * before, "room returns")
+    wait_until(lambda: is_empty(volume) and available(volume.target) > 0.9 * before, "room returns")
     save(volume.target / "next", bytes(100 * MIB))
     wait_until(lambda: node.metric("bulkhead_volumes_short_of_room") == 0, "it is no longer short")
 
@@ -174,7 +195,7 @@ def test_volumes_that_each_preallocate_all_the_room_starve_no_neighbour(node):
     neighbour, greedy = unreserved(node).publish(), [unreserved(node).publish() for _ in range(3)]
     node.kill()  # so that all come between two readings
     for volume in greedy:
-        take(volume.target / "file", 400 * MIB)
+        take(volume.target / "file", 360 * MIB)
     node.start()
     wait_until(lambda: available(neighbour.target) < 33 * MIB, "the room is known to be gone")
     for volume in (neighbour, unreserved(node).publish()):
@@ -186,27 +207,27 @@ def test_volumes_that_each_preallocate_all_the_room_starve_no_neighbour(node):
 def test_preallocated_space_goes_to_nobody_else_between_a_reboot_and_the_mount(node):
     volume, before = unreserved(node).publish(), room(node)
     take(volume.target / "file", 300 * MIB)
-    wait_until(lambda: node.metric("bulkhead_disk_room_bytes") < before - 290 * MIB, "it is counted")
+    wait_until(lambda: room(node) < before - 290 * MIB, "it is backed")
     node.reboot()
-    with refused("RESOURCE_EXHAUSTED", "promised to other volumes"):
+    with refused("RESOURCE_EXHAUSTED", "no room on the node's disk"):
         inline(node, size=250 * MIB).publish()
     assert available(volume.publish().target) == pytest.approx(before - 300 * MIB, abs=8 * MIB)
 
 
 @pytest.mark.any_kernel
 def test_the_tables_of_deleted_inodes_hide_no_preallocation(node):
-    volume = unreserved(node, 256 * MIB).publish()
+    volume = unreserved(node, 256 * MIB, "ext4").publish()
     make_files(volume.target)
     run("sync", "--file-system", volume.target)
-    wait_until(lambda: node.metric("bulkhead_disk_unreserved_bytes") > 16 * MIB, "the tables are seen")
+    wait_until(lambda: node.metric("bulkhead_disk_unreserved_bytes") > 20 * MIB, "the tables are seen")
     run("find", volume.target, "-type", "f", "-delete")
     take(volume.target / "file", 100 * MIB)
-    journal = 4 * MIB
-    wait_until(lambda: node.metric("bulkhead_disk_room_bytes") <= room(node) - 95 * MIB + journal, "all is counted")
+    wait_until(lambda: occupied(volume.image) >= (4 + 16 + 100) * MIB, "it is backed beside journal and tables")
 
 
 def test_the_allowance_follows_another_program_down_to_half_the_floor_and_back(node):
     volume, before = unreserved(node).publish(), room(node)
+    (volume.target / "file").touch()
     take(node.data_dir / "filler", 200 * MIB)
     wait_until_available(volume, before - 200 * MIB)
     take(node.data_dir / "more", room(node) + FLOOR // 2 - 48 * MIB)
@@ -220,7 +241,7 @@ def test_the_allowance_follows_another_program_down_to_half_the_floor_and_back(n
         unreserved(node).publish()
     for name in ("filler", "more", "last"):
         (node.data_dir / name).unlink()
-    wait_until_available(volume, before - 32 * MIB)
+    wait_until_available(volume, before - 42 * MIB)  # the other's first bytes, and its log
 
 
 def test_what_it_occupies_lowers_the_offer_and_a_new_reservation_lowers_its_allowance(node):
@@ -265,27 +286,34 @@ def test_the_allowance_is_in_place_when_the_mount_appears(node, attributes, rebo
         run("umount", node.root / "early")
         faults.release(node)
     call.result()
-    kept = reboot and not attributes
-    assert early == pytest.approx(room(node) - 100 * MIB * kept, abs=8 * MIB)
+    kept = reboot and "crashSafe" not in attributes
+    wait_until(lambda: occupied(volume.image) > 100 * MIB if kept else is_empty(volume), "only that is backed")
+    assert early == pytest.approx(room(node), abs=8 * MIB)
     assert sorted(os.listdir(volume.target)) == (["file", "preallocated"] if kept else [])
     assert not kept or (volume.target / "file").read_bytes() == b"fsynced"
-    assert occupied(volume.image) < 8 * MIB
 
 
-def test_what_a_crash_kept_from_being_discarded_goes_back_after_the_next_mount(node):
-    volume = unreserved(node).publish()
+def test_what_was_deleted_while_the_driver_was_down_goes_back_after_the_next_mount(node):
+    volume = unreserved(node, fs_type="ext4").publish()
     save(volume.target / "file", b"\xa5" * 64 * MIB)
-    run("mount", "-o", "remount,nodiscard", volume.target)
+    node.kill()
     (volume.target / "file").unlink()
-    node.reboot()
+    node.drop_mounts()
+    node.start()
     assert occupied(volume.image) > 64 * MIB
-    volume.publish()
-    wait_until(lambda: occupied(volume.image) < 8 * MIB, "the node has it back")
+    faults.plan(node, "move_mount", faults.HANG)
+    with ThreadPoolExecutor() as threads:
+        call = threads.submit(volume.publish)
+        wait_until(lambda: faults.is_hanging(node), "it is about to be attached")
+        time.sleep(1.5)  # the driver looks at it meanwhile, and finds it unmounted
+        faults.release(node)
+    call.result()
+    wait_until(lambda: is_empty(volume), "the node has it back")
 
 
 @pytest.mark.dealt
-@pytest.mark.parametrize("attributes", KINDS)
-def test_on_a_disk_that_something_else_filled_a_damaged_volume_is_abnormal_and_its_pod_can_end(node, attributes):
+@pytest.mark.parametrize("attributes", EXT4_KINDS)
+def test_on_a_disk_that_something_else_filled_a_damaged_ext4_is_abnormal_and_its_pod_can_end(node, attributes):
     volume = unreserved(node, **attributes).publish()
     node.kill()
     use_up(node.data_dir / "filler")
@@ -344,10 +372,10 @@ def test_the_commands_and_the_series_tell_the_two_kinds_apart(node):
     save(sparse.target / "file", bytes(20 * MIB))
     rows = {row["id"]: (row["kind"], row["reserved"], row["chargeBytes"], row["occupiedBytes"]) for row in listed(node)}
     assert rows[whole.id] == ("inline", True, 16 * MIB, occupied(whole.image))
-    assert rows[sparse.id] == ("inline", False, 0, pytest.approx(20 * MIB, abs=2 * MIB))
+    assert rows[sparse.id] == ("inline", False, 0, pytest.approx(30 * MIB, abs=2 * MIB))
     table = bulkhead("volumes", "--data-dir", node.data_dir).stdout.splitlines()
     assert sorted(line.split()[3] for line in table[1:]) == ["inline", "unreserved"]
-    wait_until(lambda: 20 * MIB < node.metric("bulkhead_disk_unreserved_bytes") < 22 * MIB, "the series has it")
+    wait_until(lambda: 30 * MIB < node.metric("bulkhead_disk_unreserved_bytes") < 32 * MIB, "the series has it")
     assert node.metric("bulkhead_volumes_unreserved") == 1
     assert doctor(node, "--allow-unreserved")[1]["unreserved"][0] == "ok"
 

@@ -5,7 +5,7 @@ import errno
 import os
 import subprocess
 
-from bulkhead.linux import fs_control, mount_table, mounts, syscalls
+from bulkhead.linux import fs_control, syscalls
 from bulkhead.linux.files import opened
 
 _CHUNK = b"\xa5" * 2**20
@@ -88,15 +88,8 @@ def is_allocated(image):
 
 
 def shut_down(path):
+    """Nothing more reaches the disk, as after a power cut."""
     with opened(path, os.O_RDONLY) as root:
-        fs_control.shut_down(root)
-
-
-def cut_power(path):
-    """Nothing more reaches the disk. After a shutdown alone, ext4 in Linux 6.1 discards what it has not committed."""
-    with opened(path, os.O_RDONLY) as root:
-        if mount_table.entry_of(root).fs_type == "ext4":
-            mounts.reconfigure(root, {"nodiscard": None})
         fs_control.shut_down(root)
 
 

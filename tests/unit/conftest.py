@@ -119,7 +119,8 @@ def start_kube(make_kube, volumes, tmp_path):
 
         def start(**changes):
             kube = make_kube(**changes)
-            kube.start(loops, volumes, None, volumes, Sampler(volumes, Failures(volumes), PeaksFile(tmp_path)))
+            failures = Failures(volumes)
+            kube.start(loops, volumes, None, volumes, Sampler(volumes, failures, PeaksFile(tmp_path)), failures)
             return kube
 
         yield start

@@ -81,12 +81,10 @@ strings.quote(size({{ . }}) > 40 ? {{ . }}.substring(0, 37) + '...' : {{ . }})
   message: |-
     {{ include "bulkhead.cel.about" . }} + ' is not a boolean; write "true" or "false"'
 {{- end }}
-{{- range list "crashSafe" "reserve" }}
-- refuse: v.typed.{{ . }} != '' && v.fs != 'ext4'
+- refuse: v.typed.crashSafe != '' && v.fs != 'ext4'
   message: |-
-    '{{ . }}: "' + v.typed.{{ . }} + '" applies only to Disk with ext4, not to ' + v.fs + '; remove it'
-{{- end }}
-{{- range list "maxBandwidth" "maxIOPS" }}
+    'crashSafe: "' + v.typed.crashSafe + '" applies only to Disk with ext4, not to ' + v.fs + '; remove it'
+{{- range list "reserve" "maxBandwidth" "maxIOPS" }}
 - refuse: v.typed.{{ . }} != '' && v.fs == 'tmpfs'
   message: |-
     {{ include "bulkhead.cel.about" . }} + ' applies only to Disk, not to Memory; remove it'

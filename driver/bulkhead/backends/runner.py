@@ -26,7 +26,10 @@ class Operation(StrEnum):
     TRAFFIC = "traffic"
     THIN_READING = "allowance_reading"
     THIN_LIMIT = "allowance"  # the manual's word for a thin volume's limit
+    WRITE_OUT = "write_out"
+    BACKING = "backing"
     TRIM = "trim"
+    END_WAIT = "end_wait"
 
 
 _WORDS = {
@@ -35,7 +38,10 @@ _WORDS = {
     Operation.TRAFFIC: "count the I/O of",
     Operation.THIN_READING: "work out the allowance of",
     Operation.THIN_LIMIT: "set the allowance of",
+    Operation.WRITE_OUT: "write out the data of",
+    Operation.BACKING: "allocate the blocks of",
     Operation.TRIM: "trim",
+    Operation.END_WAIT: "end the wait for room in",
 }
 
 

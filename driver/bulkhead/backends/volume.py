@@ -11,6 +11,7 @@ always a descriptor of one of the volume's mounts.
 """
 
 import os
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
@@ -42,7 +43,7 @@ class Unwritten:
     """What a thin volume has accepted, and has not yet taken from the node's disk."""
 
     buffered: int  # will be written within seconds
-    preallocated: int  # may never be
+    preallocated: int  # not backed yet, and may never be written
 
 
 class Image(Protocol):
@@ -241,28 +242,61 @@ class DiskVolume(Volume):
         """Whether it was mounted in a way that lets a crash damage fsynced files. A new mount cures that."""
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
 class ThinVolume(DiskVolume):
-    """A mount from `reopen` has no bound until `set_limit` is called."""
+    """A mount from `reopen` has no bound until `set_limit` is called.
+
+    `write_out`, `back` and `trim` can take long, and do nothing while it is not mounted.
+    """
+
+    limit_lock: "threading.RLock" = field(default_factory=threading.RLock)  # a growth holds it too
 
     @property
     def occupied(self) -> int:
         return self.image.occupied()
 
+    @property
+    def is_allocated(self) -> bool:
+        """Whether it is too small to gain from being sparse. It can then always have its whole size."""
+        return False
+
     @abstractmethod
-    def unwritten(self, usage: Usage | None, occupied: int) -> Unwritten:
-        """One that is not mounted has no `usage`, and gives what was last known."""
+    def usage_at(self, root: int) -> Usage: ...
+
+    @abstractmethod
+    def unwritten(self, usage: Usage, occupied: int) -> Unwritten: ...
+
+    @abstractmethod
+    def is_broken(self) -> bool:
+        """Whether its file system has given up, so that what it has not written will never be."""
 
     @abstractmethod
     def set_limit(self, root: int, limit: int) -> None:
-        """Let it hold only that many bytes, until the next call or its unmount."""
+        """Let it hold only that many bytes, until the next call or its unmount. Hold `limit_lock`."""
 
     @abstractmethod
-    def trim(self) -> None:
-        """Give back to the node whatever is free in it."""
+    def activity(self) -> object:
+        """A value that changes when its files do, or None if it is not mounted. This never waits for the volume."""
+
+    @abstractmethod
+    def write_out(self) -> bool:
+        """Write the data that it has accepted, and commit its deletions. Returns False if it is not mounted."""
+
+    @abstractmethod
+    def back(self, floor: int) -> bool:
+        """Give real blocks to all that its file system has allocated. False if the disk's `floor` prevents that."""
+
+    @abstractmethod
+    def trim(self) -> bool:
+        """Give back to the node what is free in it. False if there may be more."""
+
+    @abstractmethod
+    def stop_waiting(self) -> None:
+        """From now on a full disk shuts it down, and keeps no process waiting. For a volume whose pod must end."""
 
 
 class Backends(Protocol):
-    """Makes the objects. That does no I/O."""
+    """Makes the objects, which does no I/O, and knows what the node can do."""
 
     def volume(self, directory: VolumeDir, record: Record) -> Volume: ...
 
@@ -270,6 +304,9 @@ class Backends(Protocol):
 
     def check_node(self, fs_type: FsType) -> None:
         """Raise `NotPossible` if this node cannot make such volumes at all."""
+
+    def best_for_thin(self, size: int) -> FsType:
+        """The file system for a thin volume whose request leaves that open."""
 
     def check_io_limits(self) -> None:
         """Raise `NotPossible` if this node cannot limit a volume's I/O."""

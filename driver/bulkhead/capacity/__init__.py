@@ -1,7 +1,8 @@
 """The node's disk and memory, shared between reserved volumes, thin ones and everything else on the node.
 
 `accounts.Capacity` alone keeps the accounts. It gives them out as a `room.Room`, and admits volumes by the pure checks
-in `admission`. `thin_limiter` keeps each thin volume within the room, by the pure functions in `thin_rules`.
+in `admission`. `thin_limiter` keeps each thin volume within the room, by the pure functions in `thin_rules` and
+`reuse`. `thin_upkeep` gives it real blocks for what it was promised.
 
 The words for a volume's bytes:
 

@@ -56,12 +56,7 @@ class Capacity:
         self._on_kubelets_disk = on_kubelets_disk
         self._locks = {medium: threading.Lock() for medium in Medium}  # so that a hung disk holds up no Memory volume
         self._admitted: dict[str, Volume] = {}  # by key
-        # By key. One that is not mounted, as after a reboot, is still owed what it had preallocated.
-        self._thin: Mapping[str, ThinUse] = {
-            each.key: ThinUse(each.allocated, each.unwritten(None, each.allocated))
-            for each in index.all()
-            if isinstance(each, ThinVolume) and not each.pending
-        }
+        self._thin: Mapping[str, ThinUse] = {}  # by key
         self._settled = Room(0, 0, 0)
         self._settling_due = 0.0
         self._taken_when_settled: int | None = None

@@ -5,6 +5,7 @@ itself gets ENOSPC. The kernel enforces it, also while the driver is down. The m
 """
 
 import logging
+import math
 import os
 import threading
 import time
@@ -12,11 +13,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bulkhead.backends.runner import Failures, Operation, Runner
-from bulkhead.backends.volume import ThinVolume, VolumeIndex
+from bulkhead.backends.volume import ThinVolume, Unwritten, VolumeIndex
 from bulkhead.capacity import thin_rules
 from bulkhead.capacity.accounts import Capacity
+from bulkhead.capacity.reuse import Reuse
 from bulkhead.capacity.room import Room
 from bulkhead.capacity.thin_rules import ThinUse
+from bulkhead.concurrency.timeouts import Timeouts
+from bulkhead.errors import BulkheadError
 from bulkhead.events import EventRecorder, volume_events
 from bulkhead.linux.page_cache import unwritten_bytes
 from bulkhead.model import Usage
@@ -26,7 +30,9 @@ log = logging.getLogger(__name__)
 
 _CALL_TIMEOUT = 0.5  # while one volume hangs, the others must still be held to the room
 _LONGEST_CALL = 2.0
+_STOP_TIMEOUT = 3.0
 _MOVING_SECONDS = 1.0
+_GROWING_SECONDS = 60.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,8 +44,16 @@ class ThinTotals:
 
 @dataclass(frozen=True, slots=True)
 class _Reading:
-    usage: Usage
     use: ThinUse
+    usage: Usage | None  # None if it has no limit to keep up, because it is broken or wholly allocated
+
+
+@dataclass(slots=True)
+class _History:
+    used: int
+    reuse: Reuse
+    grew_at: float = -math.inf
+    is_short: bool = False  # of room on the node
 
 
 class ThinLimiter:
@@ -58,36 +72,32 @@ class ThinLimiter:
         self._reader = Runner(Operation.THIN_READING, failures, _CALL_TIMEOUT, patience=_LONGEST_CALL)
         self._setter = Runner(Operation.THIN_LIMIT, failures, _CALL_TIMEOUT, patience=_LONGEST_CALL)
         self._new_volume = threading.Event()
-        self._setting = threading.Lock()
+        self._stopped = False
         # The rest is as of the last reading.
         self._room = Room(0, 0, 0)
-        self._used: dict[str, int] = {}  # by key
-        self._short: frozenset[str] = frozenset()  # the keys of those that the node has no more room for
+        self._histories: dict[object, _History] = {}  # by each volume's identity
         self._free_and_unwritten = (0, 0)  # of the whole node
         self._reading_due = self._rest_until = self._moving_until = 0.0
 
     def set_limit_now(self, volume: ThinVolume, root: int) -> None:
         """For a mount that nobody can see yet, or a volume that has just grown."""
-        usage = volume.usage_from(os.fstatvfs(root))
+        usage = volume.usage_at(root)
         room = self._capacity.update_thin_use({volume: _use(volume, usage, volume.occupied)})
-        volume.set_limit(root, thin_rules.limit(usage, room))
+        with volume.limit_lock:
+            volume.set_limit(root, usage.capacity if volume.is_allocated else thin_rules.limit(usage, room))
         if thin_rules.is_divided(room):
             self._reading_due = 0.0  # the others' shares have shrunk
         self._new_volume.set()
 
-    def barrier(self) -> None:
-        """Call this between storing a growth and carrying it out. After it, the loop sets no limit on that volume."""
-        with self._setting:
-            pass
-
     def totals(self) -> ThinTotals:
-        keys = {each.key for each in self._index.all() if isinstance(each, ThinVolume)}
+        volumes = [each for each in self._index.all() if isinstance(each, ThinVolume)]
         occupied = sum(use.occupied for use in self._capacity.thin_use().values())
-        return ThinTotals(len(keys), occupied, len(self._short & keys))
+        short = sum(history.is_short for each in volumes if (history := self._histories.get(each.identity)))
+        return ThinTotals(len(volumes), occupied, short)
 
     def step(self) -> float:
         """Look at the disk as a whole, and read the volumes only if that has moved or it is time."""
-        if not self._used and not any(isinstance(each, ThinVolume) for each in self._index.all()):
+        if not self._room.thin_volumes and not any(isinstance(each, ThinVolume) for each in self._index.all()):
             self._new_volume.wait()
             self._new_volume.clear()
             return 0
@@ -99,43 +109,76 @@ class ThinLimiter:
             self._adjust()
             # With very many volumes, reading them must leave most of the time to the driver's calls.
             self._rest_until = now + 3 * (time.monotonic() - now)
-            self._reading_due = now + thin_rules.seconds_to_next_reading(len(self._used))
+            self._reading_due = now + thin_rules.seconds_to_next_reading(self._room.thin_volumes)
         return thin_rules.seconds_to_next_look(self._room, moving=now < self._moving_until)
 
-    def _adjust(self) -> None:
-        volumes = [each for each in self._index.all() if isinstance(each, ThinVolume) and not each.pending]
+    def stop(self) -> None:
+        """Leave limits that together fit the room, for the time that the driver is down."""
+        self._stopped = True
+        if volumes := self._volumes():
+            try:
+                Timeouts(_STOP_TIMEOUT).run("stop", lambda: self._divide_the_room(volumes), "the data dir")
+            except (BulkheadError, OSError) as error:
+                log.warning("Cannot divide the room among the unreserved volumes: %s", error)
+
+    def _divide_the_room(self, volumes: list[ThinVolume]) -> None:
+        usages, _, room = self._read_all(volumes)
+        recently = time.monotonic() - _GROWING_SECONDS
+        growing = {it for it in usages if (past := self._histories.get(it.identity)) and past.grew_at > recently}
+        larger, smaller = thin_rules.shares_at_a_stop(len(volumes), len(growing))
+        shares = {volume: larger if volume in growing else smaller for volume in usages}
+        limits = {volume: thin_rules.limit_at_a_stop(usages[volume], room, shares[volume]) for volume in usages}
+        self._setter.run_all(limits, lambda volume: self._set_limit(volume, limits[volume], final=True))
+
+    def _volumes(self) -> list[ThinVolume]:
+        return [each for each in self._index.all() if isinstance(each, ThinVolume) and not each.pending]
+
+    def _read_all(self, volumes: list[ThinVolume]) -> tuple[dict[ThinVolume, Usage], dict[ThinVolume, ThinUse], Room]:
+        """The usage of those that have a limit, what each has taken from the disk, and the room that this leaves."""
         results = self._reader.run_all(volumes, _read)
         readings = {volume: result for volume, result in results.items() if isinstance(result, _Reading)}
-        self._room = room = self._capacity.update_thin_use({volume: each.use for volume, each in readings.items()})
-        due = (volume for volume, each in readings.items() if thin_rules.needs_new_limit(each.usage, room))
-        self._setter.run_all(due, lambda volume: self._set_limit(volume, readings[volume].usage, room))
-        # One that gave no reading stays as it was, or a slow answer would repeat its event and reset its alert.
-        unread = {volume.key for volume in volumes if volume not in readings}
-        short = {volume.key for volume, each in readings.items() if self._warn_if_short(volume, each.usage, room)}
-        self._short = self._short & unread | short
-        used = {volume.key: each.usage.used for volume, each in readings.items()}
-        if used != self._used:
-            self._used, self._moving_until = used, time.monotonic() + _MOVING_SECONDS
+        uses = {volume: each.use for volume, each in readings.items()}
+        usages = {volume: each.usage for volume, each in readings.items() if each.usage}
+        return usages, uses, self._capacity.update_thin_use(uses)
 
-    def _set_limit(self, volume: ThinVolume, usage: Usage, room: Room) -> None:
+    def _adjust(self) -> None:
+        volumes, now, limits = self._volumes(), time.monotonic(), {}
+        usages, uses, room = self._read_all(volumes)
+        # One that gave no reading keeps its history, or a slow answer would repeat its event and reset its alert.
+        histories = {it.identity: past for it in volumes if (past := self._histories.get(it.identity))}
+        for volume, usage in usages.items():
+            history = histories.get(volume.identity) or _History(usage.used, Reuse.starting(uses[volume], room))
+            history.reuse = history.reuse.after(uses[volume], room)
+            limit, grown = thin_rules.limit(usage, room, history.reuse.allowed), usage.used - history.used
+            if thin_rules.needs_new_limit(usage, room, history.reuse.allowed):
+                limits[volume] = limit
+            is_short = thin_rules.is_short(usage, limit, grown=grown, was_short=history.is_short)
+            if is_short and not history.is_short:
+                self._warn(volume, usage)
+            if grown:
+                self._moving_until = now + _MOVING_SECONDS
+            if grown > 0:
+                history.grew_at = now
+            history.used, history.is_short = usage.used, is_short
+            histories[volume.identity] = history
+        self._room, self._histories = room, histories
+        self._setter.run_all(limits, lambda volume: self._set_limit(volume, limits[volume], final=False))
+
+    def _set_limit(self, volume: ThinVolume, limit: int, *, final: bool) -> None:
         # The descriptor keeps the volume mounted, so the setting cannot reach its device's next user.
-        with volume.root() as root, self._setting:
+        with volume.root() as root, volume.limit_lock:
             present = self._index.get(volume.key)
-            if root is not None and isinstance(present, ThinVolume) and present.record == volume.record:
-                volume.set_limit(root, thin_rules.limit(usage, room))
+            has_not_grown = isinstance(present, ThinVolume) and present.record == volume.record
+            if root is not None and has_not_grown and (final or not self._stopped):
+                volume.set_limit(root, limit)
 
-    def _warn_if_short(self, volume: ThinVolume, usage: Usage, room: Room) -> bool:
-        """Returns whether it is short of room. Its pod is warned when that begins."""
-        was_short, grown = volume.key in self._short, usage.used - self._used.get(volume.key, usage.used)
-        is_short = thin_rules.is_short(usage, thin_rules.limit(usage, room), grown=grown, was_short=was_short)
-        if is_short and not was_short:
-            problem = (
-                f"holds {format_bytes(usage.used)} of its {format_bytes(usage.capacity)}, but can take "
-                "little or no more: the node, not the volume, is short of room. Delete files, or free its disk."
-            )
-            log.warning("the volume in %s %s", volume.directory.path, problem)
-            self._events.record(*volume_events(volume.record, "NodeDiskLow", problem))
-        return is_short
+    def _warn(self, volume: ThinVolume, usage: Usage) -> None:
+        problem = (
+            f"holds {format_bytes(usage.used)} of its {format_bytes(usage.capacity)}, but can take "
+            "little or no more: the node, not the volume, is short of room. Delete files, or free its disk."
+        )
+        log.warning("the volume in %s %s", volume.directory.path, problem)
+        self._events.record(*volume_events(volume.record, "NodeDiskLow", problem))
 
 
 def _read(volume: ThinVolume) -> _Reading | None:
@@ -143,9 +186,13 @@ def _read(volume: ThinVolume) -> _Reading | None:
     if volume.record.growth:
         return None
     # What it occupies is read first, so data that is written meanwhile counts twice, and never not at all.
-    occupied, usage = volume.occupied, volume.read_usage()
-    return _Reading(usage, _use(volume, usage, occupied)) if usage else None
+    occupied = volume.occupied
+    if volume.is_broken():  # what it has not written is lost, and so is owed to it no longer
+        return _Reading(ThinUse(0, occupied, Unwritten(0, 0)), None)
+    if (usage := volume.read_usage()) is None:
+        return None
+    return _Reading(_use(volume, usage, occupied), None if volume.is_allocated else usage)
 
 
 def _use(volume: ThinVolume, usage: Usage, occupied: int) -> ThinUse:
-    return ThinUse(occupied, volume.unwritten(usage, occupied), occupied - usage.used)
+    return ThinUse(usage.used, occupied, volume.unwritten(usage, occupied))

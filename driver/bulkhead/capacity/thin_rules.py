@@ -8,6 +8,7 @@ the room divided after all.
 
 import math
 from dataclasses import dataclass
+from fractions import Fraction
 
 from bulkhead.backends.volume import Unwritten
 from bulkhead.capacity.room import Room
@@ -28,9 +29,9 @@ _SECONDS_FOR_EACH_VOLUME, _SLOWEST_READING = 0.04, 20.0
 class ThinUse:
     """What a thin volume has taken from the node's disk."""
 
+    used: int  # by its files
     occupied: int
     unwritten: Unwritten
-    surplus: int = 0  # what it occupies beyond what its files hold
 
     @property
     def owed(self) -> int:
@@ -40,7 +41,7 @@ class ThinUse:
         """A little later. What has reached the disk since is no longer owed, as it no longer shows as free."""
         landed = min(self.owed, max(0, occupied - self.occupied))
         buffered = max(0, self.unwritten.buffered - landed)
-        return ThinUse(self.occupied + landed, Unwritten(buffered, self.owed - landed - buffered), self.surplus)
+        return ThinUse(self.used, self.occupied + landed, Unwritten(buffered, self.owed - landed - buffered))
 
 
 def is_divided(room: Room) -> bool:
@@ -49,8 +50,8 @@ def is_divided(room: Room) -> bool:
     return near and room.on_kubelets_disk and room.thin_volumes > 1
 
 
-def limit(usage: Usage, room: Room, bands: int = 1) -> int:
-    """The most that a volume may hold: what it holds, plus the room.
+def limit(usage: Usage, room: Room, reusable: int = 0, bands: int = 1) -> int:
+    """The most that a volume may hold: what it holds, plus the room, or else what it has freed and may use again.
 
     Each of the `bands` takes 1/128 of the room off that, but at most 64 MiB.
     """
@@ -58,16 +59,29 @@ def limit(usage: Usage, room: Room, bands: int = 1) -> int:
     shared = min(room.shared, most)
     shared -= bands * min(shared // 128, 64 * MIB)
     first = min(_first_bytes(usage), usage.used + most)
-    return min(usage.capacity, max(usage.used + shared, first)) // BLOCK * BLOCK
+    return min(usage.capacity, max(usage.used + max(shared, reusable), first)) // BLOCK * BLOCK
 
 
-def needs_new_limit(usage: Usage, room: Room) -> bool:
+def needs_new_limit(usage: Usage, room: Room, reusable: int = 0) -> bool:
     """Hysteresis: the limit is set a band below the room, and rewritten only when it has drifted a band either way."""
-    return not limit(usage, room, bands=2) <= usage.used + usage.available <= limit(usage, room, bands=0)
+    lowest, highest = (limit(usage, room, reusable, bands) for bands in (2, 0))
+    return not lowest <= usage.used + usage.available <= highest
+
+
+def shares_at_a_stop(count: int, growing: int) -> tuple[Fraction, Fraction]:
+    """The share of the room for each volume that has been growing, and for each of the others. Together they make 1."""
+    of_an_idle_one = Fraction(1, 4 * count if growing else count)
+    return of_an_idle_one + Fraction(3, 4 * max(1, growing)), of_an_idle_one
+
+
+def limit_at_a_stop(usage: Usage, room: Room, share: Fraction) -> int:
+    """Nobody will lower it again, so it gives only a share of the room."""
+    first = min(_first_bytes(usage), usage.used + int(room.for_first_bytes * share))
+    return min(usage.capacity, max(usage.used + int(room.shared * share), first)) // BLOCK * BLOCK
 
 
 def _first_bytes(usage: Usage) -> int:
-    """Inodes take the node's disk too, but do not show as used bytes. So a volume with very many gets fewer bytes."""
+    """ext4's inodes take the node's disk but do not show as used bytes. So a volume with very many gets fewer."""
     return FIRST_BYTES - max(0, usage.inodes_used - _UNCOUNTED_INODES) * _BYTES_AN_INODE_TAKES
 
 

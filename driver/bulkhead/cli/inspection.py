@@ -20,14 +20,14 @@ class Inspection:
     def __init__(self, settings: Settings, data_dir: Path) -> None:
         own_mounts, reaper = OwnMounts(), Reaper()
         own_mounts.survey()
-        backends = BuiltinBackends(own_mounts, LoopPool(str(data_dir)), PodsCgroup(settings.pods_cgroup))
-        self.store = Store(data_dir, backends, reaper, own=False)
+        self.backends = BuiltinBackends(own_mounts, LoopPool(str(data_dir)), PodsCgroup(settings.pods_cgroup))
+        self.store = Store(data_dir, self.backends, reaper, own=False)
         self.sampler = Sampler(self.store, Failures(self.store), PeaksFile(data_dir))
         self.capacity = Capacity(
             settings.limits,
             data_dir,
             self.store,
-            backends,
+            self.backends,
             reaper,
             ObservedSetAside(data_dir),
             on_kubelets_disk=settings.is_on_kubelets_disk(data_dir),

@@ -1,5 +1,6 @@
 """The parts of the driver that need the API. Loading them costs time and memory, so it is imported only then."""
 
+from bulkhead.backends.runner import Failures
 from bulkhead.capacity.accounts import Capacity
 from bulkhead.cli.settings import Settings
 from bulkhead.concurrency.loops import Loops
@@ -13,6 +14,7 @@ from bulkhead.kube.eviction.evictor import Evictor
 from bulkhead.kube.eviction.monitor import Monitor
 from bulkhead.kube.extended_resource.advertiser import CapacityAdvertiser
 from bulkhead.kube.resize_requests import ResizeRequests
+from bulkhead.kube.stuck_pods import StuckPods
 from bulkhead.kube.summary import KubeletSummary
 from bulkhead.usage.alerter import FullnessAlerter, HealthAlerter
 from bulkhead.usage.sampler import Sampler
@@ -36,7 +38,15 @@ class KubeParts:
         self.summary = KubeletSummary(kubelet, self.node, self.pods, watch_empty_dirs=settings.watch_emptydirs)
         self.evictor = Evictor(self.api, self.events, enforce=settings.eviction == "enforce")
 
-    def start(self, loops: Loops, store: Store, service: VolumeService, capacity: Capacity, sampler: Sampler) -> None:
+    def start(
+        self,
+        loops: Loops,
+        store: Store,
+        service: VolumeService,
+        capacity: Capacity,
+        sampler: Sampler,
+        failures: Failures,
+    ) -> None:
         """Start the loops that the settings call for."""
         settings, events = self._settings, self.events
         loops.start("follow this node's pods", self.pods.follow)
@@ -44,6 +54,7 @@ class KubeParts:
         loops.start("send events", events.send_queued)
         loops.start("tell the owners of ended pods", events.find_owners)
         loops.start("check the volumes' health", HealthAlerter(sampler, events).step)
+        loops.start("free the pods that wait for room", StuckPods(settings.data_dir, store, self.pods, failures).step)
         if settings.reads_kubelets_summary:
             loops.start("read kubelet's summary", self.summary.poll, longest_retry=30)
         if settings.eviction != "off":

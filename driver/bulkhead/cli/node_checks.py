@@ -60,7 +60,7 @@ def node_checks(settings: Settings) -> dict[str, Callable[[], str]]:
     if settings.limits.set_aside:
         checks["setAside"] = node.set_aside
     if settings.limits.allow_unreserved:
-        checks["unreserved"] = lambda: node.trial(FsType.EXT4, reserve="false")
+        checks["unreserved"] = node.unreserved
     if settings.limits.allow_growth:
         checks |= {f"growing {each}": functools.partial(node.growth, each) for each in FsType}
     return checks | {"limits on I/O": lambda: _io_limits(PodsCgroup(settings.pods_cgroup))}
@@ -171,6 +171,13 @@ class _Node:
                 if not status.direct_io:
                     raise CheckWarning("no direct I/O, so each page is cached twice; set --data-dir to ext4 or XFS")
         return "attached a device with direct I/O"
+
+    def unreserved(self) -> str:
+        fs_type = self._node.backends.best_for_thin(SMALLEST_SIZE[FsType.XFS])
+        finding = self.trial(fs_type, reserve="false")
+        if fs_type is not FsType.XFS:
+            raise CheckWarning(f"{finding} with ext4, which a full disk can break; see the lines for kernel and xfs")
+        return finding
 
     def trial(self, fs_type: FsType, **attributes: str) -> str:
         with self._trial_volume(fs_type, attributes) as (volume, mount), reopened_directory(mount) as root:

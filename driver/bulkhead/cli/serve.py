@@ -17,7 +17,7 @@ from bulkhead.backends.runner import Failures
 from bulkhead.capacity import set_aside
 from bulkhead.capacity.accounts import Capacity
 from bulkhead.capacity.thin_limiter import ThinLimiter
-from bulkhead.capacity.trimmer import Trimmer
+from bulkhead.capacity.thin_upkeep import ThinUpkeep
 from bulkhead.cli.settings import WITHOUT_API, Settings
 from bulkhead.concurrency.keyed_lock import KeyedLock
 from bulkhead.concurrency.loops import Loops
@@ -115,7 +115,7 @@ class _Driver:
         self.service = VolumeService(
             store,
             locks,
-            InlineVolumes(limits, store, lifecycle, targets, flags, cluster, events),
+            InlineVolumes(limits, store, backends, lifecycle, targets, flags, cluster, events),
             Claims(limits, store, backends, self.capacity, lifecycle),
             ClaimMounts(store, lifecycle, targets, flags),
             resizer,
@@ -127,6 +127,7 @@ class _Driver:
         """What is started here is stopped, last first, when `running` ends."""
         running.callback(self.loop_devices.close)
         running.callback(self.sampler.save_peaks)
+        running.callback(self.limiter.stop)
         loops = running.enter_context(Loops())
         loops.start("remove idle loop devices", self.loop_devices.sweep)
         # The first pass runs beside the first calls, so that a stuck volume cannot keep the driver from starting.
@@ -134,10 +135,10 @@ class _Driver:
         loops.start("share out the disk's room", self.limiter.step, longest_retry=1)
         if self.settings.limits.set_aside:
             loops.start("set space aside", self.capacity.keep_set_aside, longest_retry=1)
-        loops.start("return deleted data to the node", Trimmer(self.store, self.capacity, self.failures).step)
+        loops.start("back and trim the images", ThinUpkeep(self.store, self.capacity, self.failures).step)
         loops.start("sample the volumes", self.sampler.step)
         if self.kube:
-            self.kube.start(loops, self.store, self.service, self.capacity, self.sampler)
+            self.kube.start(loops, self.store, self.service, self.capacity, self.sampler, self.failures)
         self._listen(running, loops)
 
     def _listen(self, running: ExitStack, loops: Loops) -> None:

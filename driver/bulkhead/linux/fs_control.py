@@ -7,6 +7,7 @@ import os
 import platform
 import struct
 from dataclasses import dataclass
+from pathlib import Path
 
 from bulkhead.linux.files import reopened_directory
 
@@ -42,11 +43,11 @@ def can_trim(fd: int) -> bool:
     return True
 
 
-def trim(fd: int, stretch: range) -> None:
+def trim(fd: int, part: range) -> None:
     """Discard the free blocks among those bytes."""
     # ext4 skips a group that it takes for trimmed, unless shorter runs are asked for than last time.
-    for length, shortest in ((4096, 8192), (len(stretch), 0)):
-        fcntl.ioctl(fd, _FITRIM, struct.pack("QQQ", stretch.start, length, shortest))
+    for length, shortest in ((4096, 8192), (len(part), 0)):
+        fcntl.ioctl(fd, _FITRIM, struct.pack("QQQ", part.start, length, shortest))
 
 
 def shut_down(fd: int) -> None:
@@ -56,6 +57,12 @@ def shut_down(fd: int) -> None:
 
 def xfs_reserve(fd: int) -> int:
     blocks: int = struct.unpack("QQ", fcntl.ioctl(fd, _XFS_IOC_GET_RESBLKS, bytes(16)))[0]
+    return blocks
+
+
+def xfs_reserve_filled(fd: int) -> int:
+    """The blocks that the reserve really has. That is fewer than `xfs_reserve` if too few were free."""
+    blocks: int = struct.unpack("QQ", fcntl.ioctl(fd, _XFS_IOC_GET_RESBLKS, bytes(16)))[1]
     return blocks
 
 
@@ -92,6 +99,15 @@ def shutdown_error(directory: int) -> OSError | None:
         if error.errno not in (errno.ENODATA, errno.EOPNOTSUPP, errno.EPERM, errno.EACCES):
             return OSError(error.errno, error.strerror)
     return None
+
+
+def has_xfs_shut_down(path: Path | str) -> bool:
+    """Unlike `shutdown_error`, this takes no lock of the inode, so it cannot wait."""
+    try:
+        os.stat(path)
+    except OSError as error:
+        return error.errno == errno.EIO
+    return False
 
 
 def thaw_if_possible(root: int) -> None:

@@ -8,10 +8,12 @@ from bulkhead.usage.alerts import Alarm, VolumeAndPod
 from bulkhead.usage.sampler import RECENT, Sampler
 
 FULLNESS_PERIOD = 1.0
-HEALTH_PERIOD = 30.0
+# A check of health costs several system calls for each volume. So a node with very many is checked less often.
+HEALTH_PERIOD, _LONGEST_HEALTH_PERIOD, _VOLUMES_A_HEALTH_PERIOD = 3.0, 30.0, 30
 
 # After a reboot, kubelet can take over two minutes to have a volume mounted again.
-_CHECKS_BEFORE_NOT_MOUNTED_COUNTS = 6
+_NOT_MOUNTED_AFTER_START = 180.0
+_NOT_MOUNTED_FOR = 30.0  # a mount is also missing in the middle of its unpublish
 
 
 class FullnessAlerter:
@@ -41,17 +43,18 @@ class HealthAlerter:
     def __init__(self, sampler: Sampler, events: EventRecorder) -> None:
         self._sampler = sampler
         self._events = events
-        self._abnormal: set[VolumeAndPod] = set()  # both at the last check
-        self._unmounted: set[VolumeAndPod] = set()
-        self._checks = 0
+        self._running_for = 0.0  # the sum of its pauses
+        self._abnormal: set[VolumeAndPod] = set()  # at the last check
+        self._unmounted_since: dict[VolumeAndPod, float] = {}
 
     def step(self) -> float:
-        snapshot = self._sampler.snapshot(HEALTH_PERIOD / 10, Operation.HEALTH)
-        self._checks += 1
-        unmounted = alerts.unmounted(snapshot)
-        # A mount that is missing for the first time may be in the middle of its unpublish.
-        excused = unmounted if self._checks <= _CHECKS_BEFORE_NOT_MOUNTED_COUNTS else unmounted - self._unmounted
+        snapshot, now = self._sampler.snapshot(HEALTH_PERIOD / 10, Operation.HEALTH), self._running_for
+        self._unmounted_since = {key: self._unmounted_since.get(key, now) for key in alerts.unmounted(snapshot)}
+        waiting = self._unmounted_since.items()
+        excused = {key for key, since in waiting if now < max(_NOT_MOUNTED_AFTER_START, since + _NOT_MOUNTED_FOR)}
         abnormal = {key: event for key, event in alerts.abnormal_events(snapshot).items() if key not in excused}
         self._events.record(*(event for key, event in abnormal.items() if key not in self._abnormal))
-        self._abnormal, self._unmounted = set(abnormal), unmounted
-        return HEALTH_PERIOD
+        self._abnormal = set(abnormal)
+        pause = min(HEALTH_PERIOD * max(1, len(snapshot) / _VOLUMES_A_HEALTH_PERIOD), _LONGEST_HEALTH_PERIOD)
+        self._running_for += pause
+        return pause

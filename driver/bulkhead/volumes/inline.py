@@ -1,8 +1,9 @@
 """Inline volumes: made by a publish, mounted straight at the target, deleted by the unpublish."""
 
+from dataclasses import replace
 from pathlib import Path
 
-from bulkhead.backends.volume import DamagedVolume, Volume
+from bulkhead.backends.volume import Backends, DamagedVolume, Volume
 from bulkhead.capacity import charges
 from bulkhead.capacity.accounts import physical_memory
 from bulkhead.capacity.limits import Limits
@@ -28,6 +29,7 @@ class InlineVolumes:
         self,
         limits: Limits,
         store: Store,
+        backends: Backends,
         lifecycle: Lifecycle,
         targets: Targets,
         flags: ContainerFlags,
@@ -36,6 +38,7 @@ class InlineVolumes:
     ) -> None:
         self._limits = limits
         self._store = store
+        self._backends = backends
         self._lifecycle = lifecycle
         self._targets = targets
         self._flags = flags
@@ -66,6 +69,8 @@ class InlineVolumes:
                 self._create_in_memory(request, attributes, asked)
                 return
             assert asked  # only Memory can do without a size
+            if attributes.fs_type_is_open:
+                attributes = replace(attributes, fs_type=self._backends.best_for_thin(asked))
             charge = charges.charge(attributes.fs_type, asked) if attributes.reserve else 0
             self._create(request, attributes, asked, charge)
 

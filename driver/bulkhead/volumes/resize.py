@@ -73,7 +73,6 @@ class Resizer:
 
     def finish(self, volume: Volume, root: int) -> Volume:
         """Carry out the growth that is on record. `root` is the volume's mount, which need not be attached yet."""
-        self._limiter.barrier()
         try:
             volume.grow(root)
         except (BulkheadError, OSError):

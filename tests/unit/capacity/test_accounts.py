@@ -87,7 +87,7 @@ def test_an_image_deleted_while_the_room_is_read_does_not_count_twice(capacity, 
 def test_data_that_reaches_the_disk_between_a_reading_and_its_use_counts_once(capacity, store):
     spec = Spec(FsType.EXT4, 64 * MIB, 16, reserve=False)
     volume = stored(store, Record("sparse", Kind.INLINE, spec, "", 0, image_size=64 * MIB))
-    reading, owed = ThinUse(0, Unwritten(buffered=6 * MIB, preallocated=2 * MIB)), []
+    reading, owed = ThinUse(8 * MIB, 0, Unwritten(buffered=6 * MIB, preallocated=2 * MIB)), []
     for landed in (0, 4, 7, 9):
         volume.directory.image.write_bytes(b"x" * landed * MIB)
         owed.append(round(capacity.update_thin_use({volume: reading}).owed / MIB))

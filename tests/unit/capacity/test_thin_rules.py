@@ -43,7 +43,7 @@ def test_on_a_real_disk_a_runaway_leaves_its_neighbours_their_first_bytes_above_
     def space(free):
         return Room(100 * GIB, free, 16 * GIB, on_kubelets_disk=True, thin_volumes=100)
 
-    assert rules.limit(usage(GIB), space(20 * GIB), 0) == 4 * GIB
+    assert rules.limit(usage(GIB), space(20 * GIB), bands=0) == 4 * GIB
     assert [rules.limit(usage(used), space(17 * GIB)) for used in (4 * GIB, 0)] == [4 * GIB, FIRST_BYTES]
     assert rules.limit(usage(0), space(16 * GIB)) == 0
 
@@ -83,3 +83,14 @@ def test_an_idle_node_is_looked_at_quickly_only_where_a_little_can_be_taken():
     assert [pause(free * GIB) for free in (30, 22, 20, 5)] == [0.5, 0.25, 0.5, 0.5]
     assert [pause(mark * GIB + 100 * MIB) for mark in (20, 10)] == [0.1, 0.1]
     assert pause(20 * GIB, moving=True) == 0.02
+
+
+@given(spaces, st.lists(st.tuples(st.integers(0, 2**30), st.booleans()), min_size=1, max_size=20))
+def test_the_limits_at_a_stop_together_fit_the_room(room, volumes):
+    larger, smaller = rules.shares_at_a_stop(len(volumes), sum(growing for _, growing in volumes))
+    shares = [larger if growing else smaller for _, growing in volumes]
+    sizes = [used for used, _ in volumes]
+    more = [rules.limit_at_a_stop(usage(used), room, share) - used for used, share in zip(sizes, shares, strict=True)]
+    assert sum(shares) == 1
+    assert sum(more) <= room.for_first_bytes
+    assert sum(each for each, used in zip(more, sizes, strict=True) if used > FIRST_BYTES) <= room.shared

@@ -49,6 +49,7 @@ def test_a_deletion_lost_to_a_410_is_found_by_a_new_list(cache, server, in_strea
     server.faults = {}
     cache.follow()
     assert names(cache) == {"new"}
+    assert [name for name in ("old", "new", "unknown") if cache.has_left(ref(name))] == ["old"]
 
 
 def test_a_stalled_watch_is_given_up(api, server):

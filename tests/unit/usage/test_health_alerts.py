@@ -45,9 +45,10 @@ def test_a_missing_mount_is_reported_unless_a_reboot_or_an_unpublish_explains_it
     reporter = HealthAlerter(sampler, events)
     volumes.hold(volume(), 0)
 
-    def told_after(checks, *, mounted):
+    def told_after(half_minutes, *, mounted):
         volumes.broken = {} if mounted else {"app-scratch": NOT_MOUNTED}
-        for _ in range(checks):
+        end = clock.now + 30 * half_minutes
+        while clock.now < end:
             clock.now += reporter.step()
         events.send_queued(patience=0)
         return len(server.events())

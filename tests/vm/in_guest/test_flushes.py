@@ -4,14 +4,15 @@ import pytest
 
 from tests.node import faults
 from tests.node.history import History
-from tests.node.kubelet import MIB, inline
+from tests.node.kubelet import MIB, inline, unreserved
 from tests.node.workload import run
 from tests.vm.in_guest import write_log
 
 CUTS = 8
 KINDS = {
     "ext4": lambda driver: inline(driver, size=32 * MIB),
-    "unreserved": lambda driver: inline(driver, size=32 * MIB, reserve="false"),
+    "unreserved ext4": lambda driver: unreserved(driver, 32 * MIB, "ext4"),
+    "unreserved xfs": lambda driver: unreserved(driver, 32 * MIB),
     "xfs": lambda driver: inline(driver, "xfs"),
 }
 
@@ -74,4 +75,4 @@ def test_with_barriers_off_one_is_not(make_driver):
 def test_in_writeback_mode_one_is_not(make_driver):
     faults.mount_ext4_in_writeback_mode(driver := make_driver())
     # The commit's timer would otherwise hide the fault from a processor as slow as this.
-    assert any(" holds b'" in objection for objection in objections(driver, "unreserved", "commit=600"))
+    assert any(" holds b'" in objection for objection in objections(driver, "unreserved ext4", "commit=600"))

@@ -17,7 +17,7 @@ def label(path):
 @pytest.mark.parametrize("kind", ["tmpfs", "ext4", "xfs", "unreserved", "claim"])
 def test_a_volume_can_be_relabelled_keeps_its_labels_and_is_bounded(make_driver, kind):
     driver = make_driver("--controller", "--allow-unreserved").start()
-    size = SMALL.get(kind, SMALL["ext4"])
+    size = SMALL.get(kind, SMALL["xfs" if kind == "unreserved" else "ext4"])
     if kind == "claim":
         volume = Claim(driver).create().in_pod(group=2000)
     else:

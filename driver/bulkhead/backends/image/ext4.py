@@ -10,14 +10,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from bulkhead.backends.image import ext4_layout, ext4_superblock
+from bulkhead.backends.image import ext4_layout, ext4_superblock, files
 from bulkhead.backends.image.ext4_layout import INODE_SIZE
 from bulkhead.backends.image.layout import Layout
 from bulkhead.errors import NotPossible, Unavailable
 from bulkhead.linux import fs_control, mounts, programs
 from bulkhead.linux.files import read_setting, write_setting
 from bulkhead.linux.loop import LoopDevice
-from bulkhead.linux.syscalls import CAP_SYS_RESOURCE, has_capability, kernel_version
+from bulkhead.linux.syscalls import CAP_SYS_RESOURCE, has_capability
 from bulkhead.model import BLOCK, MIB, Spec
 
 log = logging.getLogger(__name__)
@@ -74,14 +74,14 @@ class Ext4:
     name = "ext4"
     package = "e2fsprogs"
     own_inodes = OWN_INODES
-    _features = _FEATURES
-    _largest_journal_mib = 128
+    features = _FEATURES
+    largest_journal_mib = 128
 
     def image_size(self, spec: Spec) -> int:
-        return geometry(spec, self._largest_journal_mib).blocks * BLOCK
+        return geometry(spec, self.largest_journal_mib).blocks * BLOCK
 
     def format(self, image: int, spec: Spec, timeout: float) -> programs.Outcome:
-        shape = geometry(spec, self._largest_journal_mib)
+        shape = geometry(spec, self.largest_journal_mib)
         # Without nodiscard, mkfs gives the preallocated space back.
         extended = "nodiscard,lazy_itable_init=1,lazy_journal_init=1"
         if self._version >= (1, 47):
@@ -90,9 +90,9 @@ class Ext4:
         command += ["-b", str(BLOCK), "-I", str(INODE_SIZE), "-N", str(shape.inodes)]
         command += ["-g", str(shape.group_blocks)]
         if shape.journal_mib:
-            command += ["-O", f"{self._features},has_journal", "-J", f"size={shape.journal_mib}"]
+            command += ["-O", f"{self.features},has_journal", "-J", f"size={shape.journal_mib}"]
         else:
-            command += ["-O", self._features]
+            command += ["-O", self.features]
         # mkfs would look at every mount of the node to see if the image is one, which the image's lock rules out.
         # This variable gives it an answer instead, and the second -F overrides that.
         outcome = programs.run(command, on_file=image, timeout=timeout, env={"EXT2FS_PRETEND_RO_MOUNT": "1"})
@@ -113,9 +113,13 @@ class Ext4:
 
     def room_to_mount(self, spec: Spec) -> int:
         """For the blocks that the journal's replay writes, and for the journal itself."""
-        return 2 * geometry(spec, self._largest_journal_mib).journal_mib * MIB
+        return 2 * self.journal_size(spec)
 
-    def prepare_replay(self, image: int) -> None:
+    def journal_size(self, spec: Spec) -> int:
+        return geometry(spec, self.largest_journal_mib).journal_mib * MIB
+
+    def prepare_replay(self, image: int, spec: Spec) -> None:
+        files.require_room(image, self.room_to_mount(spec))
         if ext4_superblock.mend_checksum(image):
             log.warning("mended the superblock's checksum in %s", os.readlink(f"/proc/self/fd/{image}"))
 
@@ -165,7 +169,7 @@ class Ext4:
                 "growing ext4 needs CAP_SYS_RESOURCE, which the driver lacks on this node; "
                 "give it that, or use fsType xfs"
             )
-        if error_count(device):
+        if has_met_errors(device):
             raise NotPossible("its file system has met errors; see the node's kernel log, and replace the pod")
 
     def layout(self, device: LoopDevice, root: int) -> Layout:
@@ -190,25 +194,6 @@ class Ext4:
         return tuple(map(int, match.groups())) if match else ()
 
 
-class ThinExt4(Ext4):
-    """For a sparse image."""
-
-    # meta_bg keeps three copies of the group descriptors. The usual twenty would be most of an empty image.
-    _features = f"{_FEATURES},meta_bg"
-    # A journal comes to occupy its whole length, and never gives that back.
-    _largest_journal_mib = 16
-
-    def mount_options(self, spec: Spec) -> dict[str, str | None]:
-        options = super().mount_options(spec) | {"discard": None}
-        if spec.crash_safe:
-            # Deleted data goes back to the node at the next commit. Until then a rewritten file is there twice.
-            options["commit"] = "1"
-        if kernel_version() >= (5, 13):
-            # The kernel would otherwise read a bitmap for every group of the whole size into the page cache.
-            options["no_prefetch_block_bitmaps"] = None
-        return options
-
-
 def error_count(device: LoopDevice) -> int:
     return _counter(device, "errors_count")
 
@@ -217,10 +202,16 @@ def warning_count(device: LoopDevice) -> int:
     return _counter(device, "warning_count")
 
 
-def is_in_writeback_mode(device: LoopDevice) -> bool:
-    """Release 0.2.0 mounted volumes so, and ext4 cannot change the mode of a live mount."""
+def has_met_errors(device: LoopDevice) -> bool:
+    """ext4 counts an aborted journal as an error only when it next tries a change."""
+    if not os.path.isdir(f"/sys/fs/ext4/{device.name}"):
+        return False
+    return error_count(device) > 0 or ext4_superblock.has_aborted_journal(device)
+
+
+def has_option(device: LoopDevice, option: str) -> bool:
     try:
-        return "data=writeback" in read_setting(f"/proc/fs/ext4/{device.name}/options").split()
+        return option in read_setting(f"/proc/fs/ext4/{device.name}/options").split()
     except FileNotFoundError:  # it is not ext4
         return False
 

@@ -27,10 +27,10 @@ class FileSystem(Protocol):
         """Set, on a new mount, what no mount option can."""
 
     def room_to_mount(self, spec: Spec) -> int:
-        """What the node's disk must have free before an image with holes is mounted again, or checked."""
+        """What the node's disk must have free for an image with holes to be mounted again, or checked."""
 
-    def prepare_replay(self, image: int) -> None:
-        """Remove what would keep the kernel from replaying the journal."""
+    def prepare_replay(self, image: int, spec: Spec) -> None:
+        """Remove what would keep the kernel from replaying the journal, or raise `NoRoom`."""
 
     def needs_check(self, device: LoopDevice) -> bool:
         """Whether the mounted file system has recorded errors."""

@@ -19,7 +19,6 @@ from bulkhead.linux.loop import LoopDevice
 from bulkhead.quantity import format_bytes
 
 _CHUNK = 64 * 1024
-_RANGE = 32 * 2**20
 
 
 def reserves_space(directory: Path) -> bool:
@@ -146,19 +145,6 @@ def occupied(path: Path) -> int:
         return os.lstat(path).st_blocks * 512
     except FileNotFoundError:
         return 0
-
-
-def occupied_ranges(path: Path) -> Iterator[range]:
-    """The parts of a sparse image that hold any data, in pieces of 32 MiB."""
-    with opened(path, os.O_RDONLY | os.O_NOFOLLOW) as image:
-        start = 0
-        try:
-            while True:
-                start = os.lseek(image, start, os.SEEK_DATA) // _RANGE * _RANGE
-                yield range(start, start := start + _RANGE)
-        except OSError as error:
-            if error.errno != errno.ENXIO:  # no more data
-                raise
 
 
 def _is_in_memory(image: int) -> bool:

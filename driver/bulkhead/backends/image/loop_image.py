@@ -62,7 +62,7 @@ class LoopImage:
         if error := fs_control.shutdown_error(root):
             return f"the file system has shut down ({error.strerror}); see the node's kernel log, and replace the pod"
         device = loop.device_for(syscalls.placement(root).device)
-        if device and ext4.error_count(device):
+        if device and ext4.has_met_errors(device):
             return "the file system has met errors; see the node's kernel log, and replace the pod"
         if device and ext4.warning_count(device):  # a failed write of file data is only a warning to ext4
             return (

@@ -69,7 +69,7 @@ class ImageVolume(DiskVolume):
                 self._replay_and_repair(file, device)
             else:
                 # With no journal and no flushes, nothing in the image can be trusted.
-                self._wipe(file)
+                files.wipe(file, self.record.image_size or self.fs.image_size(self.spec), sparse=self.sparse)
                 yield stack.enter_context(self._formatted(file, flags, sector_size))
                 return
             with self._mounted(device, _writable(flags)) as mount, reopened_directory(mount) as root:
@@ -91,7 +91,8 @@ class ImageVolume(DiskVolume):
         return None
 
     def has_unsafe_journal(self, root: int) -> bool:
-        return self.spec.crash_safe and ext4.is_in_writeback_mode(device_under(root))
+        """Release 0.2.0 mounted ext4 with this option, which cannot be changed on a live mount."""
+        return self.spec.crash_safe and ext4.has_option(device_under(root), "data=writeback")
 
     def discard_warning(self, root: int) -> str | None:
         """A reserved volume must refuse discards, and a thin one needs them. `root` is its open root directory."""
@@ -127,11 +128,7 @@ class ImageVolume(DiskVolume):
         return self.image.unmounting(root, may_discard=self.kind is Kind.INLINE and self.spec.fs_type is FsType.EXT4)
 
     def _prepare_replay(self, file: int) -> None:
-        files.require_room(file, self.fs.room_to_mount(self.spec))
-        self.fs.prepare_replay(file)
-
-    def _wipe(self, file: int) -> None:
-        files.wipe(file, self.record.image_size or self.fs.image_size(self.spec), sparse=self.sparse)
+        self.fs.prepare_replay(file, self.spec)
 
     @contextmanager
     def _formatted(self, file: int, flags: Collection[str], sector_size: int) -> Iterator[ReadyMount]:

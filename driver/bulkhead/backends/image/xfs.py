@@ -1,6 +1,7 @@
 """XFS: how large an image must be, and how it is formatted, held to its size and grown."""
 
 import functools
+from collections.abc import Collection
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
@@ -11,7 +12,7 @@ from bulkhead.model import BLOCK, MIB, Spec
 
 OWN_INODES = 3  # the root, and two for the unused realtime section
 
-# Newer mkfs.xfs turn these on, and Linux 5.8 cannot mount them. Reflinks would also let files outgrow the size.
+# Newer mkfs.xfs turn these on by default, and the oldest kernels cannot mount some of them.
 _FEATURES_OFF = (
     ("-m", "reflink"),
     ("-m", "rmapbt"),
@@ -65,13 +66,7 @@ class Xfs:
         return (spec.size + spec.size // 50 + 96 * MIB) // BLOCK * BLOCK
 
     def format(self, image: int, spec: Spec, timeout: float) -> programs.Outcome:
-        # Without -K, mkfs gives the preallocated space back.
-        command = [programs.locate("mkfs.xfs", self.package), "-q", "-f", "-K"]
-        command += ["-b", f"size={BLOCK}", "-s", f"size={BLOCK}"]
-        for section, feature in _FEATURES_OFF:
-            if f"{feature}=" in self._usage:  # mkfs refuses an option that it does not know
-                command += [section, f"{feature}=0"]
-        return programs.run(command, on_file=image, timeout=timeout)
+        return self._mkfs(image, [], timeout)
 
     def mount_options(self, spec: Spec) -> dict[str, str | None]:
         # By default XFS sets aside as much again as a growing file holds, which would count as usage.
@@ -84,7 +79,7 @@ class Xfs:
         """A replay that finds no room changes nothing, and XFS retries its later writes."""
         return 0
 
-    def prepare_replay(self, image: int) -> None:
+    def prepare_replay(self, image: int, spec: Spec) -> None:
         """Only the kernel ever replays its log."""
 
     def needs_check(self, device: LoopDevice) -> bool:
@@ -121,6 +116,15 @@ class Xfs:
 
     def resize(self, root: int, blocks: int) -> None:
         fs_control.grow_xfs(root, blocks)
+
+    def _mkfs(self, image: int, options: list[str], timeout: float, keeping: Collection[str] = ()) -> programs.Outcome:
+        # Without -K, mkfs gives the preallocated space back.
+        command = [programs.locate("mkfs.xfs", self.package), "-q", "-f", "-K", *options]
+        command += ["-b", f"size={BLOCK}", "-s", f"size={BLOCK}"]
+        for section, feature in _FEATURES_OFF:
+            if feature not in keeping and f"{feature}=" in self._usage:  # mkfs refuses an option that it does not know
+                command += [section, f"{feature}=0"]
+        return programs.run(command, on_file=image, timeout=timeout)
 
     @functools.cached_property
     def _usage(self) -> str:

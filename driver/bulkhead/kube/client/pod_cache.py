@@ -72,6 +72,10 @@ class PodCache:
         except KeyError:
             return self.read(pod, timeout).owner
 
+    def has_left(self, pod: PodRef) -> bool:
+        """Whether it was here and is gone. One that was never seen may be new, or a static pod with no mirror."""
+        return pod in self._departed and self.get(pod) is None
+
     def all(self) -> Sequence[PodInfo] | None:
         """Every pod, or None if some may be missing."""
         return None if self._resource_version is None else list(self._pods.copy().values())
@@ -114,7 +118,10 @@ class PodCache:
         # Version 0 is served from the API server's own index by node. The watch brings whatever that lags by.
         params = {**self._selector, "resourceVersion": "0"}
         listed = self._api.get_list(path_of("pods"), _Named, params, "items", take)
-        self._pods = pods
+        before, self._pods = self._pods, pods
+        for info in before.values():
+            if self.get(info.ref) is None:
+                self._note_departure(info)
         self.version += 1
         self._resource_version = listed.metadata.resource_version
 
@@ -139,13 +146,16 @@ class PodCache:
         key = (identity.namespace, identity.name)
         if info is None:
             if gone := self._pods.get(key):
-                self._departed[gone.ref] = gone.owner
-            if len(self._departed) > _MOST_DEPARTED:
-                del self._departed[next(iter(self._departed))]
+                self._note_departure(gone)
             self._pods.pop(key, None)
         else:
             self._pods[key] = info
         self.version += 1
+
+    def _note_departure(self, pod: PodInfo) -> None:
+        self._departed[pod.ref] = pod.owner
+        if len(self._departed) > _MOST_DEPARTED:
+            del self._departed[next(iter(self._departed))]
 
     def _info(self, pod: Raw | bytearray) -> PodInfo | None:
         """Pods are decoded one by one, so that an odd one spoils only itself."""

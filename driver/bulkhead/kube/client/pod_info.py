@@ -39,7 +39,7 @@ class PodInfo:
     critical: bool
     admitted: bool  # kubelet has accepted it
     pending: bool
-    deleting: bool
+    grace_ends: float | None  # when it is to be killed, if it is being deleted
     finished: bool
     memory_limit: pod_resources.MemoryLimit | None
     storage_limit: int | None
@@ -52,7 +52,7 @@ class PodInfo:
     @property
     def has_ended(self) -> bool:
         """Or is about to."""
-        return self.deleting or self.finished
+        return self.grace_ends is not None or self.finished
 
 
 def pod_info(pod: Pod, driver_name: str) -> PodInfo:
@@ -67,7 +67,7 @@ def pod_info(pod: Pod, driver_name: str) -> PodInfo:
         critical=mirror_of is not None or spec.priority >= _SYSTEM_CRITICAL_PRIORITY,
         admitted=pod.status.start_time is not None,
         pending=pod.status.phase == "Pending",
-        deleting=metadata.deletion_timestamp is not None,
+        grace_ends=metadata.deletion_timestamp.timestamp() if metadata.deletion_timestamp else None,
         finished=pod.finished,
         memory_limit=pod_resources.memory_limit(spec),
         storage_limit=storage_limit,

@@ -36,7 +36,7 @@ MAX_INODES = 2**31
 BYTES_PER_INODE = BLOCK
 LEAST_BYTES_PER_INODE = KIB
 
-# The kernel keeps a volume's block group descriptors in memory, however little it holds.
+# The kernel keeps a description of each of a volume's block groups in memory, however little it holds.
 LARGEST_UNRESERVED_SIZE = 4096 * GIB
 # Below these, writing out what a pod has cached takes so long that it can hardly end.
 LEAST_BANDWIDTH = 64 * KIB
@@ -89,6 +89,7 @@ class Attributes:
     evict_at: int | Fraction | None  # bytes, or a share of the size
     owner: tuple[int, int]
     reserve: bool
+    fs_type_is_open: bool  # nothing that was asked for needs ext4, and the node may choose XFS
     max_bandwidth: int | None
     max_iops: int | None
 
@@ -185,16 +186,16 @@ def parse_attributes(attributes: Mapping[str, str], fs_type: str = "") -> Attrib
     chosen = choose_fs_type(values["medium"], fs_type)
     crash_safe = _boolean("crashSafe", values["crashSafe"], default=True)
     reserve = _boolean("reserve", values["reserve"], default=True)
-    for key in ("crashSafe", "reserve"):
-        if values[key] and chosen is not FsType.EXT4:
-            raise refusal(key, values[key], f"applies only to Disk with ext4, not to {chosen}; remove it")
-    for key in ("maxBandwidth", "maxIOPS"):
+    if values["crashSafe"] and chosen is not FsType.EXT4:
+        raise refusal("crashSafe", values["crashSafe"], f"applies only to Disk with ext4, not to {chosen}; remove it")
+    for key in ("reserve", "maxBandwidth", "maxIOPS"):
         if values[key] and chosen is FsType.TMPFS:
             raise refusal(key, values[key], "applies only to Disk, not to Memory; remove it")
+    size, inodes = _size(values[SIZE_IN_BYTES], values[SIZE], chosen), _inodes(values["inodes"], chosen)
     return Attributes(
         fs_type=chosen,
-        size=_size(values[SIZE_IN_BYTES], values[SIZE], chosen),
-        inodes=_inodes(values["inodes"], chosen),
+        size=size,
+        inodes=inodes,
         mode=_mode(values["mode"]),
         noexec=_boolean("noexec", values["noexec"], default=False),
         crash_safe=crash_safe,
@@ -203,6 +204,7 @@ def parse_attributes(attributes: Mapping[str, str], fs_type: str = "") -> Attrib
         nodev=_boolean("nodev", values["nodev"], default=True),
         owner=_owner(values["owner"]),
         reserve=reserve,
+        fs_type_is_open=not reserve and not fs_type.strip(SPACE) and crash_safe and not isinstance(inodes, int),
         max_bandwidth=_bandwidth(values["maxBandwidth"]),
         max_iops=_iops(values["maxIOPS"]),
     )

@@ -12,7 +12,7 @@ from msgspec.structs import asdict
 
 from bulkhead.model import Access, FsType, Growth, InodeRule, Kind, Publication, Record, ScalingRules, Spec
 
-FORMAT = 2  # the newest that this release reads
+FORMAT = 3  # the newest that this release reads
 
 
 class Unreadable(Exception):
@@ -98,8 +98,10 @@ class _Record(_Header, omit_defaults=True):
 def encode(record: Record) -> bytes:
     additions = msgspec.convert(record.spec, _Additions, from_attributes=True)
     needs_additions = additions != _Additions()
+    # Release 0.2.0 would take all that the limit of such a volume withholds for data.
+    is_thin_xfs = record.spec.fs_type is FsType.XFS and not record.spec.reserve
     stored = _Record(
-        format=2 if needs_additions or record.growth else 1,
+        format=3 if is_thin_xfs else 2 if needs_additions or record.growth else 1,
         id=record.id,
         kind=record.kind,
         spec=msgspec.convert(record.spec, _Spec, from_attributes=True),

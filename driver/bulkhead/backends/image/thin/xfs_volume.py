@@ -1,0 +1,126 @@
+"""A thin volume with XFS.
+
+Its limit is XFS's reserve pool. statfs counts that pool as used, so what the files hold takes a second figure: how many
+blocks the pool has.
+"""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
+
+from bulkhead.backends import statfs
+from bulkhead.backends.image.loop_image import device_under
+from bulkhead.backends.image.thin import backing, xfs
+from bulkhead.backends.image.thin.volume import ThinImageVolume
+from bulkhead.errors import Unavailable
+from bulkhead.linux import extents, fs_control, xfs_sysfs
+from bulkhead.linux.files import reopened_directory
+from bulkhead.model import BLOCK, Usage
+
+_LOCK_PATIENCE = 0.2
+
+
+@dataclass(slots=True)
+class _LastSeen:
+    pool: int | None = None  # the blocks in the reserve pool, if that was full
+    groups: int = 1
+    usage: Usage | None = None
+    is_being_read: bool = False
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ThinXfsVolume(ThinImageVolume):
+    seen: _LastSeen = field(default_factory=_LastSeen)  # changed under `limit_lock`
+
+    @cached_property
+    def footprint(self) -> int:
+        return xfs.most_occupied_when_empty(self.spec.size)
+
+    def read_usage(self) -> Usage | None:
+        """Blocks are in neither figure while the limit is being changed, so a reading waits for that."""
+        while not self.limit_lock.acquire(timeout=_LOCK_PATIENCE):
+            if self.seen.is_being_read:  # a reading that hangs must not pass for one that has not changed
+                continue
+            if self.seen.usage is None:
+                raise Unavailable("its limit is being changed")
+            return self.seen.usage  # it is growing or frozen
+        self.seen.is_being_read = True
+        try:
+            counters = self.mounts.statvfs(self.directory.label, self.mount_path)
+            # Freed blocks refill the pool first, so it is as good as full while any are available. The usual reading
+            # is therefore one system call.
+            if counters and self.seen.pool is not None and statfs.sound(counters).f_bavail:
+                return self._usage(counters, self.seen.pool)
+            with self.root() as root:
+                return None if root is None else self.usage_at(root)
+        finally:
+            self.seen.is_being_read = False
+            self.limit_lock.release()
+
+    def usage_at(self, root: int) -> Usage:
+        with self.limit_lock, reopened_directory(root) as directory:
+            counters, pool = xfs.counters(directory)
+            self.seen.pool = pool if pool == fs_control.xfs_reserve(directory) else None
+            layout = self.fs.layout(device_under(root), directory)
+            self.seen.groups = layout.groups(layout.blocks)
+            return self._usage(counters, pool)
+
+    def set_limit(self, root: int, limit: int) -> None:
+        self.seen.pool = None
+        with self._writable(root) as directory:
+            super().set_limit(directory, limit)
+
+    def plan_growth(self, root: int) -> tuple[Self, int]:
+        planned, _ = super().plan_growth(root)
+        with reopened_directory(root) as directory:
+            layout = self.fs.layout(device_under(root), directory)
+        return planned, xfs.most_occupied_by_growth(layout, (planned.record.grown().image_size or 0) // BLOCK)
+
+    def grow(self, root: int) -> None:
+        with self.limit_lock:
+            self.seen.pool = None
+            super().grow(root)
+
+    def activity(self) -> object:
+        return xfs_sysfs.changes(device.name) if (device := self.image.device()) else None
+
+    def is_broken(self) -> bool:
+        return fs_control.has_xfs_shut_down(self.mount_path)
+
+    def trim(self) -> bool:
+        with self._open_root() as root:
+            if root is None:
+                return True
+            with self.image.open() as file:
+                return backing.give_back(file, root)
+
+    def stop_waiting(self) -> None:
+        # The descriptor keeps the volume mounted, so the setting cannot reach its device's next user.
+        with self.root() as root, suppress(FileNotFoundError):
+            if root is not None:
+                xfs_sysfs.stop_retrying(device_under(root).name)
+
+    def _usage(self, counters: os.statvfs_result, pool: int) -> Usage:
+        usage, size = self.usage_from(counters), self.spec.size
+        used = min(max(0, usage.used - (pool - self.record.withheld_blocks) * BLOCK), size - usage.available)
+        # XFS derives its free inodes from its free blocks, which the limit lowers. Count those that the size allows.
+        inodes = max(usage.inodes, usage.inodes_used + (size - used) // xfs.INODE_SIZE)
+        self.seen.usage = usage = replace(usage, used=used, inodes=inodes)
+        return usage
+
+    def _overhead(self, usage: Usage) -> int:
+        return xfs.least_occupied(self.seen.groups)
+
+    def _in_use(self, file: int, root: int) -> Iterable[range]:
+        return extents.in_use(root)
+
+    @contextmanager
+    def _writable(self, root: int) -> Iterator[int]:
+        """XFS takes a new limit only through a mount that is not read-only."""
+        is_read_only = os.fstatvfs(root).f_flag & os.ST_RDONLY
+        mount = self._mounted(device_under(root), ()) if is_read_only else nullcontext(root)
+        with mount as writable, reopened_directory(writable) as directory:
+            yield directory
