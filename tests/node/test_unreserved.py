@@ -198,7 +198,10 @@ def test_volumes_that_each_preallocate_all_the_room_starve_no_neighbour(node):
         take(volume.target / "file", 360 * MIB)
     node.start()
     wait_until(lambda: available(neighbour.target) < 33 * MIB, "the room is known to be gone")
-    for volume in (neighbour, unreserved(node).publish()):
+    # Until the first pass of backing, as much as the whole machine has in dirty pages may be data that is on its way.
+    faults.past_recovery((newcomer := unreserved(node)).publish, "RESOURCE_EXHAUSTED")
+    for volume in (neighbour, newcomer):
+        wait_until(lambda volume=volume: available(volume.target) >= 32 * MIB, "it is known to be preallocated")
         save(volume.target / "first", bytes(32 * MIB))
     with refused("RESOURCE_EXHAUSTED", "promised to other volumes"):
         inline(node).publish()
