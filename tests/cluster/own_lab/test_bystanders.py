@@ -93,16 +93,16 @@ def test_reserved_volumes_take_all_that_they_may(node, namespace, bystander):
 
 
 def test_unreserved_volumes_run_away_together_and_more_take_their_first_bytes(node, namespace, bystander):
-    def run_away(name):
-        volumes = {f"v{number}": inline(size="10Gi", reserve="false") for number in range(4)}
+    def run_away(name, count):
+        volumes = {f"v{number}": inline(size="10Gi", reserve="false") for number in range(count)}
         pod = namespace.create_pod(name, volumes).wait_running()
         script = "for v in /v[0-9]; do (for try in 1 2 3 4 5; do cat /dev/zero >>$v/file; sleep 0.3; done) & done; wait"
         assert "No space left on device" in pod.exec("sh", "-c", script).stderr
         pod.sh("sync /v[0-9]/file")
 
     node.fill_to(0.22)
-    run_away("first")
-    run_away("second")
+    run_away("first", 4)
+    run_away("second", 2)  # this small disk keeps 40 MiB for new volumes, and the log of each takes 10
     assert 0.157 < node.free() < 0.165
     bystander.sh(WRITE)
 
