@@ -5,16 +5,14 @@ from functools import partial
 
 from bench.results import OURS, Row
 from bench.rounds import elapsed_ms, interleave
-from tests.cluster.harness.admission import admitted
+from tests.cluster.harness.admission import admitted, wait_until_adopting
 from tests.cluster.harness.commands import eventually
 from tests.cluster.harness.pods import inline, throwaway_namespace
-from tests.support.adoption import ADOPT, empty_dir, pod, sizes_in
+from tests.support.adoption import ADOPT, empty_dir, gate_in, pod
 
 PEER = "namespace with no label"
 COUNTED = {"bulkhead-test/counted": "true"}
 VALUES = {
-    "unreserved": {"enabled": True},
-    "adopt": {"enabled": True},
     "scheduling": {"enabled": True, "namespaceSelector": {"matchLabels": COUNTED}},
 }
 ADOPTING = {"no volumes": 0, "one `emptyDir`": 1, "five `emptyDir`s": 5, "200 `emptyDir`s": 200}
@@ -37,11 +35,11 @@ def cost_of_admission(bench):
         # A policy that is not in force, or that fails, costs little.
         reserved = pod({"scratch": inline(size="1Gi")})
         eventually(lambda: admitted(counted, reserved)["spec"]["containers"][0]["resources"], "the request")
-        eventually(lambda: sizes_in(admitted(adopting, pod())), "adoption")
+        wait_until_adopting(adopting)
         rows = []
         for title, count in ADOPTING.items():
             manifest = pod({f"v{number}": empty_dir() for number in range(count)})
-            assert len(sizes_in(admitted(adopting, manifest))) == count
+            assert bool(gate_in(admitted(adopting, manifest))) == bool(count)
             rows.append(row(f"Adoption, {title}", adopting, manifest))
         return [
             *rows,

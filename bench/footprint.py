@@ -9,7 +9,6 @@ from tests.cluster.harness.commands import eventually
 VOLUMES_PER_POD = 5
 VOLUMES = {f"scratch-{number}": {"emptyDir": {}} for number in range(VOLUMES_PER_POD)}
 SCRAPE_PERIOD = 30
-# With such a limit the driver must also follow kubelet's summary, which is its costliest state.
 CONTAINER = {"resources": {"limits": {"ephemeral-storage": "100Mi"}}}
 
 

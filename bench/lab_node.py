@@ -8,13 +8,13 @@ from pathlib import Path
 
 import psutil
 
-from tests.cluster.harness.admission import admitted
-from tests.cluster.harness.commands import eventually, run
+from tests.cluster.harness.admission import wait_until_adopting
+from tests.cluster.harness.commands import run
 from tests.cluster.harness.images import DRIVER_IMAGE
 from tests.cluster.harness.lab import SCRIPT, lab_with_driver_image
 from tests.cluster.harness.pods import throwaway_namespace
 from tests.cluster.harness.release import Release, first_release
-from tests.support.adoption import ADOPT, RECORD, pod
+from tests.support.adoption import ADOPT
 
 KUBELET_STATS_PERIOD = 60  # its default, in seconds
 
@@ -36,9 +36,9 @@ class LabNode:
     @contextmanager
     def adopting(self):
         """A namespace whose emptyDirs are adopted."""
-        self.release.configure({"unreserved": {"enabled": True}, "adopt": {"enabled": True}})
+        self.release.configure({})
         with self.namespace(labels={ADOPT: "all"}) as namespace:
-            eventually(lambda: RECORD in admitted(namespace, pod())["metadata"].get("annotations", {}), "adoption")
+            wait_until_adopting(namespace)
             yield namespace
 
     def driver_process(self):

@@ -2,6 +2,7 @@
 
 import json
 
+from bulkhead import adoption
 from bulkhead.capacity import charges
 from bulkhead.quantity import format_bytes
 from bulkhead.volumes.request import attributes, grow
@@ -27,6 +28,7 @@ TABLES = {
     "leastBandwidth": attributes.LEAST_BANDWIDTH,
     "leastBandwidthText": format_bytes(attributes.LEAST_BANDWIDTH),
     "fewestIops": attributes.FEWEST_IOPS,
+    "namespaceAnnotations": adoption.NAMESPACE_ANNOTATIONS,
     "longestGrowAnnotation": grow.LONGEST_ANNOTATION,
     "mostGrowEntries": grow.MOST_ENTRIES,
 }

@@ -21,7 +21,7 @@ metadata:
     app.kubernetes.io/instance: "bulkhead"
     app.kubernetes.io/version: "0.3.0"
 rules:
-  # To size Memory volumes from the pod's limits, and to tell the pod's owner.
+  # To size Memory and adopted volumes from the pod's limits, and to tell the pod's owner.
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
@@ -110,6 +110,8 @@ spec:
             - name: BULKHEAD_NODE_ID
               valueFrom:
                 fieldRef: {fieldPath: spec.nodeName}
+            - name: BULKHEAD_ADOPT_SETTINGS
+              value: "{\"attributes\":{},\"defaultSize\":\"10Gi\",\"headroom\":\"100%\",\"keepVolumes\":[\"gke-gcsfuse-tmp\"]}"
             - name: BULKHEAD_DATA_DIR
               value: "/var/lib/kubelet/bulkhead"
             - name: BULKHEAD_DRIVER_NAME
@@ -156,10 +158,16 @@ spec:
             - name: kubelet-dir
               mountPath: "/var/lib/kubelet"
               mountPropagation: Bidirectional
+            - name: layout-probe
+              mountPath: /run/layout-probe
+              readOnly: true
       volumes:
         # With a wrong kubeletDir the driver must get to run, so that it can name the value to change.
         - name: kubelet-dir
           hostPath: {path: "/var/lib/kubelet", type: DirectoryOrCreate}
+        # Shows `doctor` whether kubelet keeps emptyDirs where adoption expects.
+        - name: layout-probe
+          emptyDir: {sizeLimit: 1Mi}
 ---
 # Source: bulkhead/templates/csidriver.yaml
 apiVersion: storage.k8s.io/v1
@@ -174,7 +182,7 @@ metadata:
     security.openshift.io/csi-ephemeral-volume-profile: restricted
   annotations:
     # For `kubectl bulkhead`. Only an admin can write here, whereas anybody can give a pod the driver's labels.
-    bulkhead.csi/release: '{"adopt":{"defaultSize":"10Gi","enabled":false,"keepVolumes":["gke-gcsfuse-tmp"],"largestSize":4398046511104,"runtimeClasses":["runc","crun","nvidia"]},"daemonSet":"bulkhead","name":"bulkhead","namespace":"kube-system","policies":["bulkhead-attributes","bulkhead-grow","bulkhead-max-size"]}'
+    bulkhead.csi/release: '{"adopt":{"attributes":{},"defaultSize":"10Gi","enabled":false,"headroom":"100%","keepVolumes":["gke-gcsfuse-tmp"],"largestSize":4398046511104,"runtimeClasses":["runc","crun","nvidia"]},"daemonSet":"bulkhead","name":"bulkhead","namespace":"kube-system","policies":["bulkhead-attributes","bulkhead-gate","bulkhead-grow","bulkhead-max-size"]}'
 spec:
   attachRequired: false
   # Kubelet then overwrites the attributes that name the pod, so that its author cannot forge them.
@@ -208,11 +216,11 @@ spec:
         [
           [(request.kind.kind == 'Pod' ? dyn(object) :
             request.kind.kind == 'CronJob' ? dyn(object).spec.jobTemplate.spec.template : dyn(object).spec.template).spec.?volumes.orValue([])]
-          .map(volumes, size(volumes) > 1000 ? [] : volumes)[0].filter(v, has(v.csi) && v.csi.driver == 'bulkhead.csi')
+          .map(volumes, size(volumes) > 1000 ? [] : volumes)[0].filter(v, has(v.csi) && v.csi.driver == 'bulkhead.csi' && v.name != 'bulkhead-csi-gate')
         ].all(own, size(own) > 0 && (oldObject == null || own !=
           [(request.kind.kind == 'Pod' ? dyn(oldObject) :
             request.kind.kind == 'CronJob' ? dyn(oldObject).spec.jobTemplate.spec.template : dyn(oldObject).spec.template).spec.?volumes.orValue([])]
-          .map(volumes, size(volumes) > 1000 ? [] : volumes)[0].filter(v, has(v.csi) && v.csi.driver == 'bulkhead.csi')))
+          .map(volumes, size(volumes) > 1000 ? [] : volumes)[0].filter(v, has(v.csi) && v.csi.driver == 'bulkhead.csi' && v.name != 'bulkhead-csi-gate')))
   variables:
     - name: podInfo
       expression: "['pod.name', 'pod.namespace', 'pod.uid', 'serviceAccount.name', 'ephemeral'].map(key, 'csi.storage.k8s.io/' + key)"
@@ -222,7 +230,7 @@ spec:
       expression: |-
         [(request.kind.kind == 'Pod' ? dyn(object) :
           request.kind.kind == 'CronJob' ? dyn(object).spec.jobTemplate.spec.template : dyn(object).spec.template).spec.?volumes.orValue([])]
-        .map(volumes, size(volumes) > 1000 ? [] : volumes)[0].filter(v, has(v.csi) && v.csi.driver == 'bulkhead.csi').map(v, {
+        .map(volumes, size(volumes) > 1000 ? [] : volumes)[0].filter(v, has(v.csi) && v.csi.driver == 'bulkhead.csi' && v.name != 'bulkhead-csi-gate').map(v, {
           'name': dyn(v.name),
           'attributes': dyn(v.csi.?volumeAttributes.orValue({})),
           'typed': dyn({
@@ -587,23 +595,59 @@ spec:
         [
           [(request.kind.kind == 'Pod' ? dyn(object) :
             request.kind.kind == 'CronJob' ? dyn(object).spec.jobTemplate.spec.template : dyn(object).spec.template).spec.?volumes.orValue([])]
-          .map(volumes, size(volumes) > 1000 ? [] : volumes)[0].filter(v, has(v.csi) && v.csi.driver == 'bulkhead.csi')
+          .map(volumes, size(volumes) > 1000 ? [] : volumes)[0].filter(v, has(v.csi) && v.csi.driver == 'bulkhead.csi' && v.name != 'bulkhead-csi-gate')
         ].all(own, size(own) > 0 && (oldObject == null || own !=
           [(request.kind.kind == 'Pod' ? dyn(oldObject) :
             request.kind.kind == 'CronJob' ? dyn(oldObject).spec.jobTemplate.spec.template : dyn(oldObject).spec.template).spec.?volumes.orValue([])]
-          .map(volumes, size(volumes) > 1000 ? [] : volumes)[0].filter(v, has(v.csi) && v.csi.driver == 'bulkhead.csi')))
+          .map(volumes, size(volumes) > 1000 ? [] : volumes)[0].filter(v, has(v.csi) && v.csi.driver == 'bulkhead.csi' && v.name != 'bulkhead-csi-gate')))
   variables:
     - name: marked
       expression: |-
         [(request.kind.kind == 'Pod' ? dyn(object) :
           request.kind.kind == 'CronJob' ? dyn(object).spec.jobTemplate.spec.template : dyn(object).spec.template).spec.?volumes.orValue([])]
-        .map(volumes, size(volumes) > 1000 ? [] : volumes)[0].filter(v, has(v.csi) && v.csi.driver == 'bulkhead.csi')
+        .map(volumes, size(volumes) > 1000 ? [] : volumes)[0].filter(v, has(v.csi) && v.csi.driver == 'bulkhead.csi' && v.name != 'bulkhead-csi-gate')
         .filter(v, v.csi.?volumeAttributes.?evictAt.orValue('').find(r'(?s)[^ \t-\r](.*[^ \t-\r])?') != '')
   validations:
     - expression: size(variables.marked) == 0
       messageExpression: |-
         'volume "' + variables.marked[0].name + '": evictAt only gives an event, ' +
         "because the chart's value eviction is warn; to have the pod evicted, ask the admin for eviction=enforce"
+---
+# Source: bulkhead/templates/policy-gate.yaml
+# Refuses a gate that is not its namespace's. The driver takes a gate's word for that namespace's settings.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: bulkhead-gate
+  labels:
+    app.kubernetes.io/name: bulkhead
+    app.kubernetes.io/instance: "bulkhead"
+    app.kubernetes.io/version: "0.3.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+  matchConditions:
+    - name: has-a-gate
+      expression: object.spec.?volumes.orValue([]).exists(v, v.name == 'bulkhead-csi-gate' && has(v.csi))
+  variables:
+    - name: podNamespace
+      expression: dyn(namespaceObject)
+    - name: settings
+      expression: |-
+        {
+          ?'adopt': variables.podNamespace.metadata.?labels[?'bulkhead.csi/adopt'],
+          ?'default-size': variables.podNamespace.metadata.?annotations[?'bulkhead.csi/default-size'],
+          ?'max-size': variables.podNamespace.metadata.?annotations[?'bulkhead.csi/max-size'],
+          ?'headroom': variables.podNamespace.metadata.?annotations[?'bulkhead.csi/headroom'],
+          ?'keep-emptydir': variables.podNamespace.metadata.?annotations[?'bulkhead.csi/keep-emptydir']
+        }
+  validations:
+    - expression: |-
+        variables.settings[?'adopt'].orValue('') in ['all', 'sized'] &&
+        object.spec.volumes.all(v, v.name != 'bulkhead-csi-gate' || dyn(v.csi.?volumeAttributes.orValue({})) == variables.settings)
+      message: the volume bulkhead-csi-gate is for adoption to add, with its namespace's settings; remove it and its mount
 ---
 # Source: bulkhead/templates/policy-grow.yaml
 # Growth escapes quota, so only those with the right may write bulkhead.csi/grow.
@@ -665,11 +709,11 @@ spec:
         [
           [(request.kind.kind == 'Pod' ? dyn(object) :
             request.kind.kind == 'CronJob' ? dyn(object).spec.jobTemplate.spec.template : dyn(object).spec.template).spec.?volumes.orValue([])]
-          .map(volumes, size(volumes) > 1000 ? [] : volumes)[0].filter(v, has(v.csi) && v.csi.driver == 'bulkhead.csi')
+          .map(volumes, size(volumes) > 1000 ? [] : volumes)[0].filter(v, has(v.csi) && v.csi.driver == 'bulkhead.csi' && v.name != 'bulkhead-csi-gate')
         ].all(own, size(own) > 0 && (oldObject == null || own !=
           [(request.kind.kind == 'Pod' ? dyn(oldObject) :
             request.kind.kind == 'CronJob' ? dyn(oldObject).spec.jobTemplate.spec.template : dyn(oldObject).spec.template).spec.?volumes.orValue([])]
-          .map(volumes, size(volumes) > 1000 ? [] : volumes)[0].filter(v, has(v.csi) && v.csi.driver == 'bulkhead.csi')))
+          .map(volumes, size(volumes) > 1000 ? [] : volumes)[0].filter(v, has(v.csi) && v.csi.driver == 'bulkhead.csi' && v.name != 'bulkhead-csi-gate')))
   variables:
     - name: maxSizeText
       expression: namespaceObject.metadata.?annotations[?'bulkhead.csi/max-size'].orValue('').find(r'(?s)[^ \t-\r](.*[^ \t-\r])?')
@@ -686,7 +730,7 @@ spec:
       expression: |-
         [(request.kind.kind == 'Pod' ? dyn(object) :
           request.kind.kind == 'CronJob' ? dyn(object).spec.jobTemplate.spec.template : dyn(object).spec.template).spec.?volumes.orValue([])]
-        .map(volumes, size(volumes) > 1000 ? [] : volumes)[0].filter(v, has(v.csi) && v.csi.driver == 'bulkhead.csi').map(v, {
+        .map(volumes, size(volumes) > 1000 ? [] : volumes)[0].filter(v, has(v.csi) && v.csi.driver == 'bulkhead.csi' && v.name != 'bulkhead-csi-gate').map(v, {
           'name': dyn(v.name),
           'attributes': dyn(v.csi.?volumeAttributes.orValue({})),
           'typed': dyn({
@@ -716,7 +760,7 @@ spec:
   validations:
     - expression: |-
         variables.maxSize < 0 || request.kind.kind != 'Pod' || size(dyn(object).spec.volumes) <= 1000 ||
-        !dyn(object).spec.volumes.exists(v, has(v.csi) && v.csi.driver == 'bulkhead.csi')
+        !dyn(object).spec.volumes.exists(v, has(v.csi) && v.csi.driver == 'bulkhead.csi' && v.name != 'bulkhead-csi-gate')
       message: the pod has too many volumes to hold against its namespace's bulkhead.csi/max-size; give it at most 1000
     - expression: variables.maxSize < 0 || variables.volumes.all(v, v.size <= variables.maxSize)
       messageExpression: |-
@@ -746,6 +790,8 @@ spec:
       expression: object.metadata.?annotations[?'bulkhead.csi/default-size'].orValue('').find(r'(?s)[^ \t-\r](.*[^ \t-\r])?')
     - name: maxSize
       expression: object.metadata.?annotations[?'bulkhead.csi/max-size'].orValue('').find(r'(?s)[^ \t-\r](.*[^ \t-\r])?')
+    - name: headroom
+      expression: object.metadata.?annotations[?'bulkhead.csi/headroom'].orValue('').find(r'(?s)[^ \t-\r](.*[^ \t-\r])?')
   validations:
     - expression: variables.adopt in ['all', 'sized', 'none']
       messageExpression: |-
@@ -753,7 +799,14 @@ spec:
     - expression: "!object.metadata.?annotations[?'bulkhead.csi/adopt'].hasValue()"
       message: bulkhead.csi/adopt does nothing as an annotation; make it a label
     - expression: "!(variables.adopt in ['all', 'sized'])"
-      message: the chart adopts nothing, since adopt.enabled is off; turn it on, unless the Kyverno policy is installed
+      message: the chart adopts nothing, since adopt.enabled is off or the cluster lacks MutatingAdmissionPolicy; turn that on, or install the Kyverno policy
+    - expression: "!object.metadata.?labels[?'bulkhead.csi/headroom'].hasValue()"
+      message: bulkhead.csi/headroom does nothing as a label; make it an annotation
+    - expression: |-
+        variables.headroom.matches(r'^([0-9]{1,6}(\.[0-9]{1,6})? ?%)?$') ||
+        (variables.headroom.matches(r'^\+?([0-9]{1,32}(\.[0-9]{0,32})?|\.[0-9]{1,32})([eE][+-]?[0-9]{1,2}|[KMGTPE]i|[kMGTPEmun])?$') && (!variables.headroom.matches('[mun]$') || quantity(variables.headroom).isGreaterThan(quantity('4095')))) &&
+        (quantity(variables.headroom) == quantity('0') || quantity(variables.headroom).isGreaterThan(quantity('4095')))
+      message: bulkhead.csi/headroom is ignored; write a share such as 50%, a quantity such as 1Gi, or 0
     - expression: "!object.metadata.?labels[?'bulkhead.csi/default-size'].hasValue()"
       message: bulkhead.csi/default-size does nothing as a label; make it an annotation
     - expression: |-
@@ -820,6 +873,19 @@ metadata:
 spec:
   policyName: bulkhead-evict-at
   validationActions: [Warn]
+---
+# Source: bulkhead/templates/policy-gate.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: bulkhead-gate
+  labels:
+    app.kubernetes.io/name: bulkhead
+    app.kubernetes.io/instance: "bulkhead"
+    app.kubernetes.io/version: "0.3.0"
+spec:
+  policyName: bulkhead-gate
+  validationActions: [Deny]
 ---
 # Source: bulkhead/templates/policy-grow.yaml
 apiVersion: admissionregistration.k8s.io/v1

@@ -40,14 +40,18 @@ growth:
   enabled: false
 
 adopt:
-  # Turn the disk emptyDirs of new pods into unreserved volumes, in namespaces with the label <driverName>/adopt.
-  # Needs unreserved.enabled, and Kubernetes 1.34+ with MutatingAdmissionPolicy.
-  enabled: false
-  # For a volume that neither its pod nor its namespace gives a size.
+  # Give the disk emptyDirs of new pods a ceiling, in namespaces with the label <driverName>/adopt.
+  # true, false, or auto: on where the cluster has Kubernetes 1.34+ and says that it serves MutatingAdmissionPolicy.
+  enabled: auto
+  # The ceiling of a volume with no sizeLimit, whose pod has no ephemeral-storage limit.
   defaultSize: 10Gi
+  # How far above such a limit the ceiling lies: a share of it, or a quantity. With 0 the write fails at the limit.
+  headroom: 100%
+  # Adopted volumes stop when this much of the disk is free: a quantity, or a share (default 5%, or minFree if lower).
+  minFree: ""
   # Further attributes of adopted volumes: crashSafe, evictAt, maxBandwidth, maxIOPS, mode, nodev, noexec, nosuid or owner.
   attributes: {}
-  # Names of volumes that are never adopted. GCS FUSE looks for this one among the node's emptyDirs.
+  # Names of volumes that are never adopted. GCS FUSE's driver writes into this one while the pod is set up.
   keepVolumes: [gke-gcsfuse-tmp]
   # A pod with any other RuntimeClass is left alone.
   runtimeClasses: [runc, crun, nvidia]

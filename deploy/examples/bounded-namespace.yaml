@@ -44,17 +44,30 @@ spec:
     namespaceSelector:
       matchLabels: {example.com/bounded-disk: "true"}
     resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE, UPDATE]}
   variables:
     - name: containers
       expression: object.spec.containers + object.spec.?initContainers.orValue([])
-    - name: unbounded
+    - name: onDisk
       expression: >-
         object.spec.?volumes.orValue([]).filter(v, has(v.emptyDir) && v.emptyDir.?medium.orValue('') == '').map(v, v.name)
+        .filter(name, variables.containers.exists(c, c.?volumeMounts.orValue([]).exists(m, m.name == name)))
+    # Adoption gives a pod this volume. The other name is the one in the chart's adopt.keepVolumes.
+    - name: allAreAdopted
+      expression: >-
+        object.spec.?volumes.orValue([]).exists(v, v.name == 'bulkhead-csi-gate' && v.?csi.driver.orValue('') == 'bulkhead.csi') &&
+        variables.containers.exists(c, c.?volumeMounts.orValue([]).exists(m, m.name == 'bulkhead-csi-gate')) &&
+        !('gke-gcsfuse-tmp' in variables.onDisk) && !object.metadata.?annotations[?'bulkhead.csi/keep-emptydir'].hasValue()
+  matchConditions:
+    # The driver reads this annotation when the pod starts, so it must not be added later either.
+    - name: is-new-or-changes-what-is-kept
+      expression: >-
+        oldObject == null || object.metadata.?annotations[?'bulkhead.csi/keep-emptydir'].orValue('') !=
+        oldObject.metadata.?annotations[?'bulkhead.csi/keep-emptydir'].orValue('')
   validations:
     - expression: variables.containers.all(c, c.?securityContext.?readOnlyRootFilesystem.orValue(false))
       message: "give each container `securityContext: {readOnlyRootFilesystem: true}`, and an emptyDir wherever it writes"
-    - expression: variables.containers.all(c, c.?volumeMounts.orValue([]).all(m, !(m.name in variables.unbounded)))
+    - expression: size(variables.onDisk) == 0 || variables.allAreAdopted
       message: "an emptyDir was not adopted: remove the opt-out, or ask `kubectl bulkhead audit` why"
 ---
 apiVersion: admissionregistration.k8s.io/v1

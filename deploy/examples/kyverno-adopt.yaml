@@ -1,11 +1,11 @@
-# Adoption with Kyverno 1.17 or later. The chart needs unreserved.enabled=true: see docs/emptydir.md.
+# Adoption with Kyverno 1.17 or later: see docs/emptydir.md.
 # Rendered from deploy/chart by deploy/render-kyverno. Do not edit.
 ---
-# Turns the disk emptyDirs of new pods into unreserved volumes, in namespaces with the label bulkhead.csi/adopt.
+# Gives a gate to each new pod with disk emptyDirs, in namespaces with the label bulkhead.csi/adopt. The driver
+# decides their ceilings, from the pod as it is stored.
 #
-# Policies run in no fixed order, and a second time if a webhook or another policy changes the pod. So each run starts
-# from the volumes as they were written, and decides afresh. A policy that a selector or a matchCondition skipped is not
-# run again, so all that concerns the pod is in the variables.
+# Policies run a second time if a webhook or another policy changes the pod. So each run takes out any gate, and decides
+# afresh. A policy that a matchCondition skipped is not run again, so all that concerns the pod is in the variables.
 apiVersion: policies.kyverno.io/v1
 kind: MutatingPolicy
 metadata:
@@ -27,37 +27,33 @@ spec:
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
   variables:
-    # THE POD AS IT WAS WRITTEN
     - name: podNamespace
       expression: dyn(resource.Get("v1", "namespaces", "", object.metadata.namespace))
+    - name: settings
+      expression: |-
+        {
+          ?'adopt': variables.podNamespace.metadata.?labels[?'bulkhead.csi/adopt'],
+          ?'default-size': variables.podNamespace.metadata.?annotations[?'bulkhead.csi/default-size'],
+          ?'max-size': variables.podNamespace.metadata.?annotations[?'bulkhead.csi/max-size'],
+          ?'headroom': variables.podNamespace.metadata.?annotations[?'bulkhead.csi/headroom'],
+          ?'keep-emptydir': variables.podNamespace.metadata.?annotations[?'bulkhead.csi/keep-emptydir']
+        }
     - name: labels
-      expression: object.metadata.?labels.orValue({}).transformMap(key, value, key != 'bulkhead.csi/adopted', value)
+      expression: object.metadata.?labels.orValue({})
     - name: annotations
+      expression: object.metadata.?annotations.orValue({})
+    - name: volumes
+      expression: object.spec.?volumes.orValue([]).filter(v, v.name != 'bulkhead-csi-gate')
+    - name: kept
       expression: |-
-        object.metadata.?annotations.orValue({})
-          .transformMap(key, value, !(key in ['bulkhead.csi/was-emptydir', 'bulkhead.csi/not-adopted']), value)
-    - name: inits
-      expression: object.spec.?initContainers.orValue([])
-    - name: containers
-      expression: object.spec.containers + variables.inits
-    # The sizeLimit of each volume that an earlier run adopted.
-    - name: earlier
+        ["gke-gcsfuse-tmp"] +
+        variables.annotations[?'bulkhead.csi/keep-emptydir'].orValue('').lowerAscii().findAll('[a-z0-9-]+') +
+        variables.settings[?'keep-emptydir'].orValue('').lowerAscii().findAll('[a-z0-9-]+')
+    - name: hasVolumesToAdopt
       expression: |-
-        object.metadata.?annotations[?'bulkhead.csi/was-emptydir'].orValue('').split(',').map(entry, entry.split('='))
-          .transformMapEntry(index, pair, size(pair) == 2, {pair[0]: pair[1]})
-    - name: guardIsMounted
-      expression: variables.containers.exists(c, c.?volumeMounts.orValue([]).exists(m, m.name == 'bulkhead-csi-drain-guard'))
-    - name: present
-      expression: object.spec.?volumes.orValue([])
-    - name: written
-      expression: |-
-        variables.present.filter(v, v.name != 'bulkhead-csi-drain-guard' || variables.guardIsMounted).map(v,
-          has(v.csi) && v.csi.driver == 'bulkhead.csi' && v.name in variables.earlier &&
-          (variables.earlier[v.name] == 'unsized' || variables.earlier[v.name].matches(r'^\+?([0-9]{1,32}(\.[0-9]{0,32})?|\.[0-9]{1,32})([eE][+-]?[0-9]{1,2}|[KMGTPE]i|[kMGTPEmun])?$')) ?
-            dyn({
-              'name': dyn(v.name),
-              'emptyDir': dyn(variables.earlier[v.name] == 'unsized' ? {} : {'sizeLimit': variables.earlier[v.name]})
-            }) : v)
+        size(variables.volumes) < 1000 && variables.volumes.exists(v,
+          has(v.emptyDir) && v.emptyDir.?medium.orValue('') == '' && !(v.name in variables.kept) &&
+          (variables.settings.adopt == 'all' || string(v.emptyDir.?sizeLimit.orValue('0')) != '0'))
     # The pod's node must meet every requirement in one of these lists.
     - name: nodeTerms
       expression: |-
@@ -65,201 +61,58 @@ spec:
           .map(term, term.?matchExpressions.orValue([]) + term.?matchFields.orValue([]) +
             object.spec.?nodeSelector.orValue({})
               .transformList(key, value, {'key': dyn(key), 'operator': dyn('In'), 'values': dyn([value])}))
-    # PODS THAT ARE LEFT ALONE
-    - name: optsOut
-      expression: variables.labels[?'bulkhead.csi/adopt'].orValue('') == 'none'
     # These must start while the driver is down. A mirror pod may not be changed at all.
     - name: servesTheNode
       expression: |-
         'kubernetes.io/config.mirror' in variables.annotations ||
         object.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == 'DaemonSet') ||
         object.spec.?priorityClassName.orValue('') in ['system-node-critical', 'system-cluster-critical']
-    - name: isForWindows
+    # Windows, Fargate and virtual kubelets.
+    - name: hasNoDriver
       expression: |-
-        object.spec.?os.?name.orValue('') == 'windows' ||
+        object.spec.?os.?name.orValue('') == 'windows' || 'eks.amazonaws.com/fargate-profile' in variables.labels ||
+        object.spec.?tolerations.orValue([]).exists(t, t.?key.orValue('') == 'virtual-kubelet.io/provider') ||
         variables.nodeTerms.exists(term, term.exists(need,
           need.key == 'node.kubernetes.io/windows-build' && need.operator in ['In', 'Exists'] ||
           need.key in ['kubernetes.io/os', 'beta.kubernetes.io/os'] &&
             (need.operator == 'In' && 'windows' in need.values || need.operator == 'NotIn' && 'linux' in need.values)))
-    - name: isForVirtualNode
-      expression: |-
-        'eks.amazonaws.com/fargate-profile' in variables.labels ||
-        object.spec.?tolerations.orValue([]).exists(t, t.?key.orValue('') == 'virtual-kubelet.io/provider')
-    # Their agents look for emptyDirs at kubelet's own path on the node.
+    # Their agents reach into emptyDirs from the node, or replace them.
     - name: isSandboxed
       expression: |-
         'kubevirt.io' in variables.labels ||
         !(object.spec.?runtimeClassName.orValue('') in ["","runc","crun","nvidia"])
-    # With one more volume, or our annotation, these could be refused. Annotations may have 256 KiB in all.
-    - name: isTooLarge
+    # Terraform replaces a pod for any volume that it did not write. An emptyDir can have only one release's mount.
+    - name: belongsToAnother
       expression: |-
-        size(variables.written) >= 1000 ||
-        variables.annotations.transformList(key, value, size(key) + size(bytes(value))).sum() +
-          160 * (size(variables.written) + 1) > 262144
-    - name: isLeftAlone
+        dyn(object.metadata).?managedFields.orValue([]).exists(entry, entry.?manager.orValue('') in ['HashiCorp', 'Terraform']) ||
+        variables.volumes.exists(v, v.name.endsWith('-gate') && v.?csi.?volumeAttributes.?adopt.hasValue())
+    - name: wantsGate
       expression: |-
-        variables.optsOut || variables.servesTheNode || variables.isForWindows || variables.isForVirtualNode ||
-        variables.isSandboxed || variables.isTooLarge
-    # SIZES, IN BYTES
-    - name: namespaceAnnotations
-      expression: variables.podNamespace.metadata.?annotations.orValue({})
-    # A malformed one is left out.
-    - name: namespaceSizes
-      expression: |-
-        ['default-size', 'max-size']
-          .transformMapEntry(index, name, {name: variables.namespaceAnnotations[?'bulkhead.csi/' + name].orValue('').find(r'(?s)[^ \t-\r](.*[^ \t-\r])?')})
-          .transformMap(name, text, (text.matches(r'^\+?([0-9]{1,32}(\.[0-9]{0,32})?|\.[0-9]{1,32})([eE][+-]?[0-9]{1,2}|[KMGTPE]i|[kMGTPEmun])?$') && (!text.matches('[mun]$') || quantity(text).isGreaterThan(quantity('4095')))),
-            quantity(text).asApproximateFloat())
-    - name: limits
-      expression: |-
-        variables.containers.transformMapEntry(index, c,
-          {c.name: quantity(string(c.?resources.?limits[?'ephemeral-storage'].orValue('0'))).asApproximateFloat()})
-    # What each init container's limit adds to those after it.
-    - name: sidecarLimits
-      expression: "variables.inits.map(c, c.?restartPolicy.orValue('') == 'Always' ? variables.limits[c.name] : 0.0)"
-    # As kubelet has it: the pod's own limit, or else the most that the containers running at one time may use.
-    - name: podLimit
-      expression: |-
-        object.spec.?resources.?limits[?'ephemeral-storage'].hasValue() ?
-        quantity(string(object.spec.resources.limits['ephemeral-storage'])).asApproximateFloat() :
-        ([(object.spec.containers.map(c, variables.limits[c.name]) + variables.sidecarLimits).sum()] +
-          variables.inits.transformList(index, c,
-            ([variables.limits[c.name]] + variables.sidecarLimits.transformList(before, limit, before < index, limit)).sum())
-        ).max()
-    - name: fallbackSize
-      expression: |-
-        [variables.podLimit, variables.namespaceSizes[?'default-size'].orValue(0.0), quantity('10Gi').asApproximateFloat()]
-          .filter(size, size > 0.0)[0]
-    - name: largestSize
-      expression: |-
-        [4398046511104.0, ?variables.namespaceSizes[?'max-size']].min()
-    # VOLUMES THAT ARE ADOPTED
-    - name: keptNames
-      expression: |-
-        ["gke-gcsfuse-tmp"] +
-        variables.annotations[?'bulkhead.csi/keep-emptydir'].orValue('').lowerAscii().findAll('[a-z0-9-]+') +
-        variables.namespaceAnnotations[?'bulkhead.csi/keep-emptydir'].orValue('').lowerAscii().findAll('[a-z0-9-]+')
-    - name: propagated
-      expression: |-
-        variables.containers.map(c, c.?volumeMounts.orValue([]).filter(m, m.?mountPropagation.orValue('None') != 'None'))
-          .filter(mounts, size(mounts) > 0).map(mounts, mounts.map(m, m.name))
-    # Another release may have added a guard too. A second source or a negative limit is the API server's to refuse.
-    - name: diskEmptyDirs
-      expression: |-
-        variables.written.filter(v,
-          has(v.emptyDir) && size(v) == 2 && v.emptyDir.?medium.orValue('') == '' &&
-          string(v.emptyDir.?sizeLimit.orValue('0')).matches(r'^\+?([0-9]{1,32}(\.[0-9]{0,32})?|\.[0-9]{1,32})([eE][+-]?[0-9]{1,2}|[KMGTPE]i|[kMGTPEmun])?$') &&
-          !v.name.endsWith('-drain-guard'))
-    # A sizeLimit of 0 is none.
-    - name: sizeLimits
-      expression: |-
-        variables.diskEmptyDirs.transformMapEntry(index, v,
-          {v.name: quantity(string(v.emptyDir.?sizeLimit.orValue('0'))).asApproximateFloat()})
-    - name: wanted
-      expression: |-
-        variables.isLeftAlone || variables.largestSize < 1048576.0 ? [] :
-        variables.diskEmptyDirs.filter(v,
-          (variables.podNamespace.metadata.labels['bulkhead.csi/adopt'] == 'all' || variables.sizeLimits[v.name] > 0.0) &&
-          !(v.name in variables.keptNames) && !variables.propagated.exists(names, v.name in names))
-    - name: adopted
-      expression: "variables.wanted"
-    # THE POD AS IT WILL BE
-    - name: sizes
-      expression: |-
-        variables.adopted.transformMapEntry(index, v, {v.name: variables.sizeLimits[v.name]})
-          .transformMap(name, limit, limit > 0.0 ? limit : variables.fallbackSize)
-          .transformMap(name, size, int([[size, 1048576.0].max(), variables.largestSize].min() + 0.5))
-          .transformMap(name, n, n % 1073741824 == 0 ? string(n / 1073741824) + 'Gi' :
-            (n % 1048576 == 0 ? string(n / 1048576) + 'Mi' : n % 1024 == 0 ? string(n / 1024) + 'Ki' : string(n)))
-    - name: volumes
-      expression: |-
-        variables.written.map(v, !(v.name in variables.sizes) ? v : dyn({
-          'name': dyn(v.name),
-          'csi': dyn({
-            'driver': dyn('bulkhead.csi'),
-            'volumeAttributes': dyn({
-              'inodes': 'max',
-              'nodev': 'false',
-              'nosuid': 'false',
-              'reserve': 'false',
-              'size': string(variables.sizes[v.name])
-            })
-          })
-        }))
-    - name: safeToEvict
-      expression: variables.annotations[?'cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes'].orValue('').split(',')
-    # An emptyDir that nothing mounts, so that `kubectl drain` still holds back. So does the autoscaler, unless it is of
-    # Memory. The limit is for clusters whose rules demand one.
-    - name: guards
-      expression: |-
-        size(variables.adopted) == 0 || variables.guardIsMounted ? [] : [dyn({
-          'name': dyn('bulkhead-csi-drain-guard'),
-          'emptyDir': dyn(variables.adopted.all(v, v.name in variables.safeToEvict) ?
-            {'sizeLimit': '1Mi', 'medium': 'Memory'} : {'sizeLimit': '1Mi'})
-        })]
-    - name: record
-      expression: variables.adopted.map(v, v.name + '=' + string(v.emptyDir.?sizeLimit.orValue('unsized'))).join(',')
-    # The cheap questions come first, since most pods need no more.
-    - name: changes
-      expression: |-
-        size(variables.present) <= 1000 && (
-          size(variables.annotations) < size(object.metadata.?annotations.orValue({})) ||
-          variables.present.exists(v, has(v.emptyDir)) && size(variables.wanted) > 0)
+        variables.hasVolumesToAdopt && variables.labels[?'bulkhead.csi/adopt'].orValue('') != 'none' &&
+        !(variables.servesTheNode || variables.hasNoDriver || variables.isSandboxed || variables.belongsToAnother)
+    - name: mounts
+      expression: object.spec.containers[0].?volumeMounts.orValue([]).filter(m, m.name != 'bulkhead-csi-gate')
+    # Kubelet sets up no volume that nothing mounts. Below /dev the mount leaves nothing in the container's layer.
+    - name: gatePath
+      expression: "(variables.mounts.exists(m, m.?mountPath.orValue('').matches('^/*dev/*$')) ? '' : '/dev') + '/.bulkhead-csi-gate'"
   mutations:
-    # An apply configuration cannot remove `emptyDir` from a volume.
     - patchType: JSONPatch
       jsonPatch:
         expression: |-
-          !variables.changes ? [] : [
-            JSONPatch{op: 'add', path: '/spec/volumes', value: variables.volumes + variables.guards},
-            JSONPatch{op: 'add', path: '/metadata/labels', value: variables.labels},
-            JSONPatch{op: 'add', path: '/metadata/annotations', value: variables.annotations}
-          ] + (size(variables.adopted) > 0 ? [
+          (!variables.wantsGate && size(variables.volumes) == size(object.spec.?volumes.orValue([])) ? [] :
+            object.spec.?containers.orValue([]).transformList(index, c, c.?volumeMounts.orValue([]).exists(m, m.name == 'bulkhead-csi-gate'),
+              JSONPatch{op: 'add', path: '/spec/containers/' + string(index) + '/volumeMounts', value: c.volumeMounts.filter(m, m.name != 'bulkhead-csi-gate')}) +
+            object.spec.?initContainers.orValue([]).transformList(index, c, c.?volumeMounts.orValue([]).exists(m, m.name == 'bulkhead-csi-gate'),
+              JSONPatch{op: 'add', path: '/spec/initContainers/' + string(index) + '/volumeMounts', value: c.volumeMounts.filter(m, m.name != 'bulkhead-csi-gate')}) +
+            [
+              JSONPatch{op: 'add', path: '/spec/volumes', value: object.spec.volumes.filter(v, v.name != 'bulkhead-csi-gate')},
+              JSONPatch{op: 'add', path: '/metadata/labels',
+                value: object.metadata.?labels.orValue({}).transformMap(key, value, key != 'bulkhead.csi/adopted', value)}
+            ]) +
+          (!variables.wantsGate ? [] : [
             JSONPatch{op: 'add', path: '/metadata/labels/bulkhead.csi~1adopted', value: 'true'},
-            JSONPatch{op: 'add', path: '/metadata/annotations/bulkhead.csi~1was-emptydir', value: variables.record}
-          ] : [])
----
-# Lets the manifest of an adopted pod be applied again. That would put its emptyDirs back, and a pod's volumes cannot
-# change. It goes by the pod's label, so it outlasts the namespace's.
-apiVersion: policies.kyverno.io/v1
-kind: MutatingPolicy
-metadata:
-  name: bulkhead-keep-adopted
-  labels:
-    app.kubernetes.io/name: bulkhead
-    app.kubernetes.io/instance: "bulkhead"
-    app.kubernetes.io/version: "0.3.0"
-spec:
-  autogen: {podControllers: {controllers: []}}
-  evaluation: {background: {enabled: false}}
-  failurePolicy: Ignore
-  reinvocationPolicy: IfNeeded
-  matchConstraints:
-    objectSelector:
-      matchLabels: {bulkhead.csi/adopted: "true"}
-    resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [UPDATE]}
-  variables:
-    - name: record
-      expression: |-
-        oldObject.metadata.?annotations[?'bulkhead.csi/was-emptydir'].orValue('').split(',').map(entry, entry.split('='))
-          .transformMapEntry(index, pair, size(pair) == 2, {pair[0]: pair[1]})
-    - name: adopted
-      expression: |-
-        oldObject.spec.?volumes.orValue([]).transformMapEntry(index, v, has(v.csi) && v.csi.driver == 'bulkhead.csi', {v.name: v})
-    # Only those that are as they were. A real change is refused, as it is without adoption.
-    - name: putBack
-      expression: |-
-        object.spec.?volumes.orValue([]).filter(v,
-          has(v.emptyDir) && v.name in variables.adopted && v.emptyDir.?medium.orValue('') == '' &&
-          variables.record[?v.name].orValue('') == string(v.emptyDir.?sizeLimit.orValue('unsized'))
-        ).map(v, v.name)
-  mutations:
-    - patchType: JSONPatch
-      jsonPatch:
-        expression: |-
-          size(variables.putBack) == 0 ? [] : [JSONPatch{
-            op: 'add',
-            path: '/spec/volumes',
-            value: object.spec.volumes.map(v, v.name in variables.putBack ? variables.adopted[v.name] : v)
-          }]
+            JSONPatch{op: 'add', path: '/spec/volumes/-', value: {'name': dyn('bulkhead-csi-gate'),
+              'csi': dyn({'driver': dyn('bulkhead.csi'), 'readOnly': dyn(true), 'volumeAttributes': dyn(variables.settings)})}},
+            JSONPatch{op: 'add', path: '/spec/containers/0/volumeMounts', value: variables.mounts +
+              [dyn({'name': dyn('bulkhead-csi-gate'), 'readOnly': dyn(true), 'mountPath': dyn(variables.gatePath)})]}
+          ])

@@ -2,16 +2,19 @@
 # They need Kubernetes 1.36, or 1.34 with MutatingAdmissionPolicy turned on.
 
 # A namespace's label then bounds its emptyDirs. Nothing changes in a namespace that lacks it.
-unreserved:
-  enabled: true
+# Unlike the default, this fails the installation on a cluster that cannot adopt.
 adopt:
+  enabled: true
+
+# A volume that is written by hand may be a ceiling too, and take from the node only what it holds.
+unreserved:
   enabled: true
 
 # A pod with a reserved volume goes only to a node that has room for it, and counts toward quota.
 scheduling:
   enabled: true
 
-# Volumes count toward a pod's ephemeral-storage limit, as emptyDirs do.
+# Volumes that are written by hand count toward a pod's ephemeral-storage limit, as emptyDirs do.
 eviction: enforce
 
 # A full volume can be given more room without losing its data.

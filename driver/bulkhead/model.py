@@ -12,6 +12,9 @@ BLOCK = 4 * KIB
 
 DEFAULT_DRIVER_NAME = "bulkhead.csi"
 
+# The kernel keeps a description of each of a volume's block groups in memory, however little it holds.
+LARGEST_UNRESERVED_SIZE = 4096 * GIB
+
 Amount = int | Fraction  # bytes, or a share of the whole
 
 
@@ -128,6 +131,14 @@ class Growth:
 
 
 @dataclass(frozen=True, slots=True)
+class Adopted:
+    """Marks a volume that is mounted on an emptyDir. Kubelet measures it, and evicts its pod, as for any emptyDir."""
+
+    gate: str  # the id of the volume whose publish mounts it
+    evicted_above: int | None  # the limit that the pod's author declared
+
+
+@dataclass(frozen=True, slots=True)
 class Record:
     """All that is stored about a volume. An inline volume has exactly one publication."""
 
@@ -142,6 +153,12 @@ class Record:
     image_size: int | None = None  # both None for Memory, and for a volume of 0.1.0
     sector_size: int | None = None
     growth: Growth | None = None  # begun, and not finished
+    adopted: Adopted | None = None
+    covers: tuple[str, ...] | None = None  # for a gate, the names of the emptyDirs that were adopted through it
+
+    @property
+    def is_gate(self) -> bool:
+        return self.covers is not None
 
     def grown(self) -> "Record":
         """The record as it will be once its growth is finished."""
@@ -179,6 +196,14 @@ class ClaimRequest:
     fs_type: str = ""
     required: int = 0  # 0 leaves that end of the range open
     limit: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class MemoryCeiling:
+    """The most that a pod's Memory volume may hold."""
+
+    size: int
+    reason: str  # what sets it, such as "the pod's memory limit"
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,12 @@ import math
 import re
 from fractions import Fraction
 
+from bulkhead.model import BLOCK
+
 MAX_BYTES = 2**63 - 1
+
+# What surrounds a value and is ignored. Only ASCII, so that the admission policy can do exactly the same.
+SPACE = " \t\n\r\v\f"
 
 _BINARY = {prefix + "i": 1024**power for power, prefix in enumerate("KMGTPE", start=1)}
 _DECIMAL = {prefix: 1000**power for power, prefix in enumerate("kMGTPE", start=1)}
@@ -31,6 +36,20 @@ def quantity_bytes(text: str) -> int | None:
     """The same in whole bytes, rounded up as Kubernetes does."""
     value = exact_quantity(text)
     return None if value is None else math.ceil(value)
+
+
+def typed_bytes(text: str) -> int | None:
+    """The same for what a person typed. The API server spells 1.2Gi as 1288490188800m, but 500m is a slip for 500Mi."""
+    size = quantity_bytes(text)
+    return None if text.endswith(("m", "u", "n")) and (size or 0) < BLOCK else size
+
+
+def round_up(size: int) -> int:
+    return -(-size // BLOCK) * BLOCK
+
+
+def round_down(size: int) -> int:
+    return size // BLOCK * BLOCK
 
 
 def format_bytes(count: int) -> str:

@@ -5,6 +5,8 @@ The plugin and the drivers of one cluster can be of different releases, so a fie
 
 from msgspec import Struct
 
+from bulkhead.model import Medium
+
 ROUTE = "/volumes"
 
 # How both doctors explain `unsafe_journal`.
@@ -14,6 +16,11 @@ LOW_MIN_FREE = (
     "minFree lets volumes take kubelet's disk to where it evicts other pods, by default at 15% free; "
     "set it to at least 16%, unless kubelet's thresholds are lower"
 )
+
+
+def kind_shown(kind: str, medium: str | None, *, reserved: bool, adopted: bool) -> str:
+    """For the column KIND of both commands' tables."""
+    return "adopted" if adopted else "unreserved" if medium == Medium.DISK and not reserved else kind
 
 
 class VolumeReport(Struct, rename="camel", kw_only=True):
@@ -36,6 +43,7 @@ class VolumeReport(Struct, rename="camel", kw_only=True):
     inodes_used: int | None = None
     fault: str | None = None
     unsafe_journal: bool = False
+    adopted: bool = False
 
 
 class EmptyDirReport(Struct, rename="camel", kw_only=True):
@@ -68,3 +76,4 @@ class NodeReport(Struct, rename="camel", kw_only=True):
     disk: DiskReport | None = None  # None if the data dir cannot be read
     empty_dirs: list[EmptyDirReport] | None = None  # None unless they are watched, and kubelet answers
     kubelet_summary_available: bool = False
+    layout_fault: str | None = None  # why no emptyDir can be adopted on this node

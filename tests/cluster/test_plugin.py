@@ -7,16 +7,16 @@ from concurrent.futures import ThreadPoolExecutor
 import msgspec
 import pytest
 
-from bulkhead.kube.schema import Pod
 from bulkhead.kubectl.audit import inventory
 from bulkhead.model import GIB, MIB
-from tests.cluster.harness.admission import admitted
+from bulkhead.schema import Pod
+from tests.cluster.harness.admission import wait_until_adopting
 from tests.cluster.harness.commands import eventually
 from tests.cluster.harness.plugin import Plugin, install_wheel
 from tests.cluster.harness.pods import IDLE, inline, pod_manifest, throwaway_namespace
 from tests.cluster.harness.workloads import holding
 from tests.cluster.scheduling.admission import SCHEDULING_VALUES, wait_for_policies
-from tests.support.adoption import DEFAULT_SIZE, RECORD, empty_dir, pod
+from tests.support.adoption import DEFAULT_SIZE, GATE, empty_dir
 
 CHART_VALUES = SCHEDULING_VALUES | {"metrics": {"emptyDirs": True}}
 
@@ -206,10 +206,21 @@ def test_audit_warns_of_a_full_emptydir_and_its_commands_adopt_it_with_room(plug
 
     annotate, label, restart, look = audit["next"]
     plugin.shell(f"{annotate}; {label}")
-    eventually(lambda: RECORD in admitted(team, pod())["metadata"].get("annotations", {}), "the label to count")
+    wait_until_adopting(team)
     plugin.shell(restart)
     eventually(lambda: re.search(r"web-\S+ +cache +256Mi +6Mi", plugin.shell(look).stdout), "the adopted volume")
     assert re.search(r"deploy/web +cache +- +6Mi +256Mi +256Mi +adopted", plugin.run("audit", "-n", team.name).stdout)
+
+    def measured():
+        pods = (it for it in team.cluster.summary()["pods"] if it["podRef"]["namespace"] == team.name)
+        return [it["podRef"]["name"] for it in pods if GATE in [volume["name"] for volume in it.get("volume", [])]]
+
+    (name,) = eventually(measured, "kubelet to measure the new pod")
+    assert (
+        plugin.run("grow", name, "cache", "1Gi", "-n", team.name).stdout == 'Volume "cache" grew from 256Mi to 1Gi.\n'
+    )
+    # The old pod's series goes with the next summary that the driver reads, and the new pod gets none.
+    eventually(lambda: driver.metric("bulkhead_emptydir_used_bytes", **labels) is None, "the series to go")
 
 
 def test_audit_tells_a_node_that_the_author_named_from_one_that_the_scheduler_chose(team, db):

@@ -8,7 +8,7 @@ from tests.cluster.harness.commands import eventually
 from tests.cluster.harness.disks import small_disk
 from tests.cluster.harness.manual import snippet
 from tests.cluster.harness.pods import Namespace, inline, pod_manifest
-from tests.support.adoption import ADOPT, empty_dir, sizes_in
+from tests.support.adoption import ADOPT, KEEP, empty_dir
 from tests.support.chart import DEPLOY
 
 DISK = "/var/lib/production-disk"
@@ -48,6 +48,7 @@ def bounded(lab, cluster, release):
     [
         ({"container": {}}, "readOnlyRootFilesystem"),
         ({"volumes": {"v": empty_dir()}, "labels": {ADOPT: "none"}}, "was not adopted"),
+        ({"volumes": {"gke-gcsfuse-tmp": empty_dir(), "v": empty_dir()}}, "was not adopted"),
         ({"volumes": {"v": {"hostPath": {"path": "/var/tmp"}}}}, "PodSecurity"),
         ({"volumes": {"v": inline(size="21Gi", reserve="false")}}, "20Gi"),
         ({"volumes": {f"v{number}": inline(size="20Gi") for number in range(5)}}, "exceeded quota"),
@@ -56,7 +57,15 @@ def bounded(lab, cluster, release):
             "maximum ephemeral-storage",
         ),
     ],
-    ids=["a writable root", "an opt-out", "hostPath", "one large volume", "many reserved", "a large limit"],
+    ids=[
+        "a writable root",
+        "an opt-out",
+        "a kept name",
+        "hostPath",
+        "one large volume",
+        "many reserved",
+        "a large limit",
+    ],
 )
 def test_each_way_around_it_is_refused(bounded, fields, cause):
     reply = dry_run(bounded, pod_manifest("app", **{"container": READ_ONLY} | fields))
@@ -64,9 +73,15 @@ def test_each_way_around_it_is_refused(bounded, fields, cause):
     assert cause in reply.json()["message"]
 
 
-def test_a_plain_emptydir_gets_the_limit_ranges_size_and_cannot_take_the_disk_to_its_end(lab, release, bounded):
+def test_no_volume_can_be_kept_from_adoption_even_after_admission(bounded):
+    pod = bounded.create_pod("gated", {"v": empty_dir()}, container=READ_ONLY, schedulingGates=[{"name": "test/never"}])
+    done = bounded.cluster.kubectl("annotate", "-n", bounded.name, "pod", pod.name, f"{KEEP}=v", check=False)
+    assert "was not adopted" in done.stderr
+    pod.delete()
+
+
+def test_a_plain_emptydir_cannot_take_the_disk_to_its_end(lab, release, bounded):
     pod = bounded.create_pod("runaway", {"v": empty_dir()}, container=READ_ONLY).wait_running()
-    assert sizes_in(pod.get()) == {"v": "10Gi"}
     assert GIB < pod.fill("/v") < 2 * GIB - 256 * MIB
     pod.wait_for_event("NodeDiskLow")
     assert "Read-only file system" in pod.exec("touch", "/tmp/file", check=False).stderr
@@ -78,6 +93,7 @@ def test_a_plain_emptydir_gets_the_limit_ranges_size_and_cannot_take_the_disk_to
 def test_a_pod_whose_volumes_together_pass_its_limit_is_evicted(bounded):
     container = READ_ONLY | {"resources": {"limits": {"ephemeral-storage": "16Mi"}}}
     script = "for v in a b; do dd if=/dev/zero of=/$v/file bs=1M count=10; done; sleep 600"
-    pod = bounded.create_pod("greedy", {"a": empty_dir(), "b": empty_dir()}, script=script, container=container)
-    pod.wait_for_event("Evicting")
+    volumes = {"a": empty_dir(), "b": inline(size="1Gi", reserve="false")}  # kubelet sees only the first
+    pod = bounded.create_pod("greedy", volumes, script=script, container=container)
+    assert "together 20" in pod.wait_for_event("Evicting")["message"]
     pod.wait_gone()

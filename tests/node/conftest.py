@@ -89,6 +89,14 @@ def api():
 
 
 @pytest.fixture
+def adopting_driver(make_driver, api):
+    """One with API access, and with none of the flags that allow unreserved volumes."""
+    quick = {"volumes.empty_dirs.PATIENCE": 0.2, "volumes.hidden_files.PERIOD": 0.05}
+    quick |= {"volumes.recovery.RECONCILE_PERIOD": 0.5, "kube.resize_requests.PERIOD": 0.02}
+    return api.serve(make_driver(constants={f"bulkhead.{name}": value for name, value in quick.items()}))
+
+
+@pytest.fixture
 def sweeping_driver(make_driver):
     """One that reconciles many times a second."""
     constants = {"bulkhead.volumes.recovery.RECONCILE_PERIOD": 0.02}

@@ -28,6 +28,9 @@ from tests.support.waiting import wait_until
 KILL = "kill"
 HANG = "hang"
 
+# After any other code, kubelet and the provisioner send no call to clean up.
+NOT_FINAL = {"UNAVAILABLE", "RESOURCE_EXHAUSTED", "ABORTED"}
+
 _OS_CALLS = ("open", "write", "fsync", "mkdir", "rmdir", "rename", "unlink", "fchmod", "fchown", "ftruncate")
 _OS_CALLS += ("chmod", "chown")
 _WRAPPED = [
@@ -107,6 +110,26 @@ def past_recovery(call, code="ABORTED"):
         return True
 
     wait_until(attempt, f"the call gets no {code}")
+
+
+def at_every_step(driver, set_the_stage, fault):
+    """Yields a new stage after each interrupted call, with the call's error if it had one."""
+    for step in range(400):
+        stage = set_the_stage()
+        plan(driver, step, fault)
+        try:
+            stage.call()
+            error = None
+        except grpc.RpcError as failure:
+            error = failure
+        if error is None and step >= len(steps(driver)):
+            assert step >= 5
+            stage.end()
+            return
+        print(f"step {step}: {error and error.details()}")
+        yield stage, error
+        wait_until(lambda: not driver.leftovers(), "nothing is left")
+    raise AssertionError("the call has no last step")
 
 
 def install(root):

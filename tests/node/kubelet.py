@@ -9,7 +9,9 @@ import grpc
 import pytest
 
 from bulkhead.rpc.generated import csi_pb2 as csi
+from bulkhead.volumes.kubelet_dir import inline_volume_id
 from bulkhead.volumes.store.keys import key_for
+from tests.support import adoption
 
 Mode = csi.VolumeCapability.AccessMode
 
@@ -95,6 +97,54 @@ def inline(driver, fs_type="ext4", size=None, *, read_only=False, group="", **at
 def unreserved(driver, size=50 * GIB, fs_type="", **attributes):
     """With no `fs_type` the driver chooses, as it does for an adopted volume."""
     return inline(driver, fs_type, size, reserve="false", **attributes)
+
+
+class AdoptedPod:
+    """A pod with a gate and emptyDirs, whose directories are made and deleted as kubelet does it."""
+
+    def __init__(self, driver, api, volumes=None, *, settings=(), annotations=(), group="", limit=None):
+        """`volumes` gives the sizeLimit of each by name, and `settings` those of its namespace."""
+        volumes = {"tmp": None, "cache": "16Mi"} if volumes is None else volumes
+        settings = {"adopt": "all", "default-size": "64Mi", **dict(settings)}
+        self.driver, self.api, self.names = driver, api, list(volumes)
+        self.gate = gate = PodVolume(driver, attributes=settings, read_only=True, name=adoption.GATE, group=group)
+        self.uid, self.publish, self.unpublish = gate.uid, gate.publish, gate.unpublish
+        metadata = {"name": gate.pod_name, "namespace": "team", "uid": gate.uid, "annotations": dict(annotations)}
+        sources = {name: adoption.empty_dir(size) for name, size in volumes.items()}
+        sources[adoption.GATE] = adoption.gate(**settings)
+        self.manifest = adoption.pod(sources, metadata, containers=[adoption.container("main", limit)])
+        api.put(self.manifest)
+        for name in volumes:
+            self[name].mkdir(parents=True)
+            self[name].chmod(0o777)
+            self.ready(name).parent.mkdir(parents=True)
+            self.ready(name).touch()
+
+    def __getitem__(self, name):
+        return self.gate.pod_dir / "volumes/kubernetes.io~empty-dir" / name
+
+    def ready(self, name):
+        return self.gate.pod_dir / "plugins/kubernetes.io~empty-dir" / name / "ready"
+
+    def home(self, name):
+        return self.driver.data_dir / "inline" / key_for(inline_volume_id(self.uid, name))
+
+    def covered(self):
+        mounted = [entry.path for entry in self.driver.mounts()]
+        return [name for name in self.names for path in mounted if path == str(self[name])]
+
+    def empty(self):
+        """What kubelet does before it asks for the unpublish."""
+        for name in self.names:
+            self.ready(name).unlink(missing_ok=True)
+            shutil.rmtree(self[name], ignore_errors=True)
+
+    def events(self, reason):
+        return [each["message"] for each in self.api.events(reason) if each["involvedObject"]["uid"] == self.uid]
+
+    def ask_to_grow(self, text):
+        self.manifest["metadata"]["annotations"]["bulkhead.csi/grow"] = text
+        return self.api.answer_to(self, lambda: self.api.put(self.manifest))
 
 
 class Claim:

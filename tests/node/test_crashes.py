@@ -5,18 +5,14 @@ import os
 import signal
 from typing import ClassVar
 
-import grpc
 import pytest
 
 from bulkhead.volumes.store.keys import claim_id
 from tests.node import faults
-from tests.node.faults import past_recovery
+from tests.node.faults import NOT_FINAL, at_every_step, past_recovery
 from tests.node.kubelet import SMALL, Claim, inline
 from tests.node.workload import available, save
 from tests.support.waiting import wait_until
-
-# After any other code, kubelet and the provisioner send no call to clean up.
-NOT_FINAL = {"UNAVAILABLE", "RESOURCE_EXHAUSTED", "ABORTED"}
 
 
 class Scenario:
@@ -165,30 +161,10 @@ every_scenario = pytest.mark.parametrize(
 )
 
 
-def at_every_step(driver, scenario, fs_type, fault):
-    """Yields the scenario after each interrupted call, with the call's error if it had one."""
-    for step in range(200):
-        stage = scenario(driver, fs_type)
-        faults.plan(driver, step, fault)
-        try:
-            stage.call()
-            error = None
-        except grpc.RpcError as failure:
-            error = failure
-        if error is None and step >= len(faults.steps(driver)):
-            assert step >= 5
-            stage.end()
-            return
-        print(f"step {step}: {error and error.details()}")
-        yield stage, error
-        wait_until(lambda: not driver.leftovers(), "nothing is left")
-    raise AssertionError("the call has no last step")
-
-
 @pytest.mark.parametrize("follow_up", ["retry", "end", "abandon"])
 @every_scenario
 def test_the_node_converges_after_a_kill_at_any_step(sweeping_driver, scenario, fs_type, follow_up):
-    for stage, _ in at_every_step(sweeping_driver, scenario, fs_type, faults.KILL):
+    for stage, _ in at_every_step(sweeping_driver, lambda: scenario(sweeping_driver, fs_type), faults.KILL):
         assert sweeping_driver.process.wait(30) == -signal.SIGKILL
         sweeping_driver.restart()
         getattr(stage, follow_up)()
@@ -198,7 +174,7 @@ def test_the_node_converges_after_a_kill_at_any_step(sweeping_driver, scenario, 
 @every_scenario
 def test_a_call_that_fails_at_any_step_is_undone_and_can_be_retried(sweeping_driver, scenario, fs_type, fault):
     driver = sweeping_driver
-    for stage, error in at_every_step(driver, scenario, fs_type, getattr(errno, fault)):
+    for stage, error in at_every_step(driver, lambda: scenario(driver, fs_type), getattr(errno, fault)):
         if error:
             assert error.code().name in NOT_FINAL, error
             if scenario in (Publish, Create, UNRESERVED[0]):

@@ -58,7 +58,7 @@ def unpack(sample, driver):
 
 @pytest.mark.dealt
 @pytest.mark.xfs
-@pytest.mark.parametrize("sample", sorted(SAMPLES.iterdir()), ids=lambda path: path.name)
+@pytest.mark.parametrize("sample", [SAMPLES / name for name in ATTRIBUTES], ids=lambda path: path.name)
 def test_every_stored_volume_opens_whole(make_driver, sample):
     driver = make_driver("--controller")
     volumes = list(unpack(sample, driver))
@@ -82,6 +82,24 @@ def test_every_stored_volume_opens_whole(make_driver, sample):
             assert (target / "file").read_text() == f"written by format {stored['format']}\n"
             assert available(target) == size - 4096
     assert {run("blockdev", "--getss", device.path) for device in driver.loop_devices()} == {f"{sector}\n"}
+
+
+@pytest.mark.xfs
+def test_a_stored_gate_brings_its_empty_dir_back_with_no_api(make_driver):
+    driver = make_driver()
+    (gate,) = (each for each in list(unpack(SAMPLES / "format-3-adopted", driver)) if "covers" in each)
+    target = Path(gate["publications"][0]["target"])
+    for path in ("volumes/kubernetes.io~empty-dir/cache", "plugins/kubernetes.io~empty-dir/cache/ready"):
+        (target.parents[3] / path).mkdir(parents=True)
+    request = csi.NodePublishVolumeRequest(
+        volume_id=gate["id"],
+        target_path=str(target),
+        volume_capability=capability(),
+        volume_context={EPHEMERAL: "true"},
+    )
+    driver.start().client.node.NodePublishVolume(request)
+    cache = target.parents[2] / "kubernetes.io~empty-dir/cache"
+    assert ((cache / "file").read_text(), available(cache)) == ("written by format 3\n", 300 * MIB - 4096)
 
 
 def test_records_are_still_written_as_the_samples_were():

@@ -2,29 +2,34 @@
 
 from dataclasses import dataclass, field
 
+from bulkhead.quantity import quantity_bytes
+
 ADOPT = "bulkhead.csi/adopt"
 DEFAULT_SIZE = "bulkhead.csi/default-size"
 MAX_SIZE = "bulkhead.csi/max-size"
 KEEP = "bulkhead.csi/keep-emptydir"
+HEADROOM = "bulkhead.csi/headroom"
 ADOPTED = "bulkhead.csi/adopted"
-RECORD = "bulkhead.csi/was-emptydir"
-GUARD = "bulkhead-csi-drain-guard"
-SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
+GATE = "bulkhead-csi-gate"
 
 IMAGE = "busybox:1.37"
-ATTRIBUTES = {"reserve": "false", "nosuid": "false", "nodev": "false", "inodes": "max"}
 
 
 @dataclass(frozen=True)
 class Case:
     name: str
     pod: dict
-    expected: dict  # the size of each volume that is adopted
+    expected: dict  # the ceiling of each volume that is adopted
     namespace: dict = field(default_factory=lambda: namespace())  # its labels and annotations
-    guard_medium: str = ""
+    idle_gate: bool = False  # it gets a gate although that adopts nothing
+    gate_in: str = "/dev"
 
     def __str__(self):
         return self.name
+
+    @property
+    def ceilings(self):
+        return {name: quantity_bytes(size) for name, size in self.expected.items()}
 
 
 def namespace(label="all", annotations=None):
@@ -45,8 +50,9 @@ def sidecar(name, storage_limit=None, **fields):
 
 
 def pod(volumes=None, metadata=None, **spec):
-    """Unless told otherwise, it has one unsized volume `tmp`, and one container that mounts every volume."""
+    """Unless told otherwise, it has one unsized volume `tmp`, and its first container mounts every volume."""
     volumes = {"tmp": empty_dir()} if volumes is None else volumes
+    first, *others = spec.pop("containers", [container("main")])
     mounts = [{"name": name, "mountPath": f"/{name}"} for name in volumes]
     return {
         "apiVersion": "v1",
@@ -54,7 +60,7 @@ def pod(volumes=None, metadata=None, **spec):
         "metadata": {"name": "app", **(metadata or {})},
         "spec": {
             "automountServiceAccountToken": False,
-            "containers": [container("main", volumeMounts=mounts)],
+            "containers": [{"volumeMounts": mounts} | first, *others],
             "volumes": [{"name": name, **source} for name, source in volumes.items()],
             **spec,
         },
@@ -76,46 +82,54 @@ def owned_by(kind):
     return {"ownerReferences": [owner]}
 
 
-def mounting(name, propagation):
-    mounts = [{"name": name, "mountPath": "/shared", "mountPropagation": propagation}]
-    return {"volumeMounts": mounts, "securityContext": {"privileged": True}}
+def mounting(name, path="/shared", **fields):
+    return {"volumeMounts": [{"name": name, "mountPath": path, **fields}], "securityContext": {"privileged": True}}
 
 
-def sizes_in(admitted, driver="bulkhead.csi"):
-    """The size of each of the driver's volumes in a pod."""
-    own = [volume for volume in admitted["spec"].get("volumes", []) if volume.get("csi", {}).get("driver") == driver]
-    return {volume["name"]: volume["csi"]["volumeAttributes"]["size"] for volume in own}
+def managed_by(manager):
+    entry = {"manager": manager, "operation": "Update", "apiVersion": "v1", "fieldsType": "FieldsV1"}
+    return {"managedFields": [entry | {"fieldsV1": {"f:spec": {"f:hostname": {}}}}]}
+
+
+def gate(driver="bulkhead.csi", **attributes):
+    return {"csi": {"driver": driver, "readOnly": True, "volumeAttributes": attributes}}
+
+
+def gate_in(admitted, driver="bulkhead.csi"):
+    """The attributes of a pod's gate, or None."""
+    name = f"{driver.replace('.', '-')}-gate"
+    found = (each for each in admitted["spec"].get("volumes", []) if each["name"] == name)
+    return next((each["csi"]["volumeAttributes"] for each in found), None)
 
 
 def as_adopted(case):
     """The case's pod as it must come out."""
-    if not case.expected:
+    if not (case.expected or case.idle_gate):
         return case.pod
-    metadata, volumes, record = case.pod["metadata"], [], []
-    for volume in case.pod["spec"]["volumes"]:
-        if size := case.expected.get(name := volume["name"]):
-            record.append(f"{name}={volume['emptyDir'].get('sizeLimit', 'unsized')}")
-            volume = {"name": name, "csi": {"driver": "bulkhead.csi", "volumeAttributes": ATTRIBUTES | {"size": size}}}
-        volumes.append(volume)
-    if GUARD not in [volume["name"] for volume in volumes]:
-        medium = {"medium": case.guard_medium} if case.guard_medium else {}
-        volumes.append({"name": GUARD, **empty_dir("1Mi", **medium)})
-    marks = {
-        "labels": metadata.get("labels", {}) | {ADOPTED: "true"},
-        "annotations": metadata.get("annotations", {}) | {RECORD: ",".join(record)},
+    settings = {key.partition("/")[2]: text for each in case.namespace.values() for key, text in each.items()}
+    metadata, spec = case.pod["metadata"], case.pod["spec"]
+    first, *others = spec["containers"]
+    mount = {"name": GATE, "mountPath": f"{case.gate_in}/.{GATE}", "readOnly": True}
+    added = {
+        "containers": [first | {"volumeMounts": [*first.get("volumeMounts", []), mount]}, *others],
+        "volumes": [*spec["volumes"], {"name": GATE, **gate(**settings)}],
     }
-    return case.pod | {"metadata": metadata | marks, "spec": case.pod["spec"] | {"volumes": volumes}}
+    labels = metadata.get("labels", {}) | {ADOPTED: "true"}
+    return case.pod | {"metadata": metadata | {"labels": labels}, "spec": spec | added}
 
 
 TMP = {"tmp": "10Gi"}
+CACHE = {"cache": "2Gi"}
 TWO = {"tmp": empty_dir(), "cache": empty_dir("1Gi")}
-BOTH = {"tmp": "10Gi", "cache": "1Gi"}
-TWO_GI = namespace(annotations={DEFAULT_SIZE: "2Gi"})
+BOTH = TMP | CACHE
+THREE_GI = namespace(annotations={DEFAULT_SIZE: "3Gi"})
 MALFORMED = ["", "10GB", "500m", "-1Gi", "ten", "1e999999999", "10%", "1Gi,2Gi"]
+MALFORMED_HEADROOMS = ["50", "0.5", "-10%", "half", "1GB", "50%%", "1e999999999"]
 
 LABELS = [
     Case("all", pod(TWO), BOTH),
-    Case("sized", pod(TWO | {"zero": empty_dir("0")}), {"cache": "1Gi"}, namespace("sized")),
+    Case("sized", pod(TWO | {"zero": empty_dir("0")}), CACHE, namespace("sized")),
+    Case("sized, with a limit of 0", pod({"zero": empty_dir("0")}), {}, namespace("sized")),
     Case("sized, with a pod's limit", pod(containers=[container("main", "1Gi")]), {}, namespace("sized")),
     *(Case(f"label {label}", pod(TWO), {}, namespace(label)) for label in [None, "none", "true"]),
     Case("no volumes", pod({}), {}),
@@ -127,53 +141,76 @@ SIZES = [
     *(
         Case(f"sizeLimit {limit}", pod({"tmp": empty_dir(limit)}), {"tmp": size})
         for limit, size in {
-            "1536Mi": "1536Mi",
-            "1181116006400m": "1181116006",
+            "1536Mi": "3Gi",
+            "1181116006400m": "2306868Ki",
             "1024102400u": "1Mi",
-            "100M": "100000000",
-            "1e9": "1000000000",
+            "100M": "195316Ki",
+            "1e9": "1953128Ki",
             "1": "1Mi",
             "500m": "1Mi",
             "0": "10Gi",
-            "500Gi": "500Gi",
-            "7Ei": "4096Gi",
+            "500Gi": "1000Gi",
+            "7Ei": "4Ti",
         }.items()
     ),
-    Case("sizeLimit first", pod(TWO, containers=[container("main", "3Gi")]), {"tmp": "3Gi", "cache": "1Gi"}, TWO_GI),
-    Case("the namespace's default", pod(TWO), {"tmp": "2Gi", "cache": "1Gi"}, TWO_GI),
-    Case("a limit of 0", pod(containers=[container("main", "0")]), {"tmp": "2Gi"}, TWO_GI),
+    Case("sizeLimit first", pod(TWO, containers=[container("main", "3Gi")]), {"tmp": "6Gi"} | CACHE, THREE_GI),
+    Case("the namespace's default", pod(TWO), {"tmp": "3Gi"} | CACHE, THREE_GI),
+    Case("a limit of 0", pod(containers=[container("main", "0")]), {"tmp": "3Gi"}, THREE_GI),
     Case("a pod-level limit of memory", pod(resources={"limits": {"memory": "1Gi"}}), TMP),
     Case("a tiny limit", pod(containers=[container("main", "1Ki")]), {"tmp": "1Mi"}),
-    Case("huge limits", pod(containers=[container("a", "7Ei"), container("b", "7Ei")]), {"tmp": "4096Gi"}),
+    Case("huge limits", pod(containers=[container("a", "7Ei"), container("b", "7Ei")]), {"tmp": "4Ti"}),
     Case(
         "containers and sidecars add up",
         pod(
             containers=[container("a", "1536Mi"), container("b"), container("c", "512Mi")],
             initContainers=[container("init", "2Gi"), sidecar("proxy", "1Gi")],
         ),
-        {"tmp": "3Gi"},
+        {"tmp": "6Gi"},
     ),
     Case(
         "an init container adds up with the sidecars before it",
-        pod(initContainers=[sidecar("early", "1Gi"), container("init", "4Gi"), sidecar("late", "2Gi")]),
-        {"tmp": "5Gi"},
+        pod(initContainers=[sidecar("early", "1Gi"), container("init", "5Gi"), sidecar("late", "2Gi")]),
+        {"tmp": "12Gi"},
     ),
     *(
         Case(f"default-size {text!r}", pod(), {"tmp": size}, namespace(annotations={DEFAULT_SIZE: text}))
         for text, size in {" 1.5Gi\n": "1536Mi", "4Ki": "1Mi", "0": "10Gi", **dict.fromkeys(MALFORMED, "10Gi")}.items()
     ),
     *(
-        Case(f"max-size {text!r}", pod(TWO), sizes, namespace(annotations={MAX_SIZE: text}))
+        Case(f"max-size {text!r}", pod(TWO), sizes, namespace(annotations={MAX_SIZE: text}), idle_gate=True)
         for text, sizes in {
-            "2Gi": {"tmp": "2Gi", "cache": "1Gi"},
-            " 1G ": {"tmp": "1000000000", "cache": "1000000000"},
-            "1.2Gi": {"tmp": "1288490189", "cache": "1Gi"},
-            "1Mi": {"tmp": "1Mi", "cache": "1Mi"},
+            "3Gi": {"tmp": "3Gi"} | CACHE,
+            " 1G ": dict.fromkeys(TWO, "976560Ki"),
+            "1.2Gi": dict.fromkeys(TWO, "1258288Ki"),
+            "1Mi": dict.fromkeys(TWO, "1Mi"),
             "1e99": BOTH,
             "1023Ki": {},
             "0": {},
             **dict.fromkeys(MALFORMED, BOTH),
         }.items()
+    ),
+]
+
+HALF = namespace(annotations={HEADROOM: "50%"})
+HEADROOMS = [
+    *(
+        Case(f"headroom {text!r}", pod(TWO), TMP | {"cache": size}, namespace(annotations={HEADROOM: text}))
+        for text, size in {
+            " 12.5 % ": "1152Mi",
+            "300%": "4Gi",
+            "100Mi": "1124Mi",
+            **dict.fromkeys(["0", "0%", "0Gi"], "1048060Ki"),
+            **dict.fromkeys(MALFORMED_HEADROOMS, "2Gi"),
+        }.items()
+    ),
+    Case("the pod's headroom first", pod(TWO, {"annotations": {HEADROOM: "25%"}}), TMP | {"cache": "1280Mi"}, HALF),
+    Case("a pod's malformed headroom", pod(TWO, {"annotations": {HEADROOM: "25"}}), TMP | {"cache": "1536Mi"}, HALF),
+    Case("no headroom above 1Mi", pod({"v": empty_dir("1Mi")}, {"annotations": {HEADROOM: "0"}}), {"v": "1016Ki"}),
+    Case(
+        "a pod's headroom stops at max-size",
+        pod(TWO, {"annotations": {HEADROOM: "1Ti"}}),
+        dict.fromkeys(TWO, "3Gi"),
+        namespace(annotations={MAX_SIZE: "3Gi"}),
     ),
 ]
 
@@ -192,6 +229,7 @@ VOLUMES = [
         ),
         TMP,
     ),
+    Case("none on the disk", pod({"shm": empty_dir(medium="Memory")}), {}),
     Case(
         "huge pages",
         pod(
@@ -200,28 +238,29 @@ VOLUMES = [
         ),
         TMP,
     ),
-    Case("propagation", pod(TWO, containers=[container("main", **mounting("tmp", "Bidirectional"))]), {"cache": "1Gi"}),
+    Case("one that nothing mounts", pod(TWO, containers=[container("main", **mounting("tmp"))]), TMP),
     Case(
-        "propagation in an init container",
-        pod(TWO, initContainers=[container("init", **mounting("cache", "HostToContainer"))]),
+        "one that only an init container mounts",
+        pod(containers=[container("main", volumeMounts=[])], initContainers=[container("init", **mounting("tmp"))]),
         TMP,
     ),
-    Case("propagation None", pod(containers=[container("main", **mounting("tmp", "None"))]), TMP),
+    Case("propagation", pod(containers=[container("main", **mounting("tmp", mountPropagation="Bidirectional"))]), TMP),
+    *(
+        Case(f"its own {path}", pod(containers=[container("main", **mounting("tmp", path))]), TMP, gate_in=parent)
+        for path, parent in {"/dev": "", "/dev/": "", "/dev/shm": "/dev"}.items()
+    ),
     Case("the chart's keep list", pod({"gke-gcsfuse-tmp": empty_dir(), "tmp": empty_dir()}), TMP),
+    Case("only one of the chart's keep list", pod({"gke-gcsfuse-tmp": empty_dir()}), {}),
     *(
         Case(f"the pod keeps {names!r}", pod(TWO, {"annotations": {KEEP: names}}), sizes)
         for names, sizes in {"cache": TMP, "other, Cache\n": TMP, "tmp,cache": {}, "cach,tmp-2": BOTH, "": BOTH}.items()
     ),
     Case("the namespace keeps one", pod(TWO), TMP, namespace(annotations={KEEP: "cache"})),
+    Case("a long keep list", pod(TWO), TMP, namespace(annotations={KEEP: "other," * 1000 + "cache"})),
     Case("each keeps one", pod(TWO, {"annotations": {KEEP: "tmp"}}), {}, namespace(annotations={KEEP: "cache"})),
 ]
 
-DRAINING = [
-    Case("all safe to evict", pod(TWO, {"annotations": {SAFE_TO_EVICT: "cache,tmp"}}), BOTH, guard_medium="Memory"),
-    Case("one safe to evict", pod(TWO, {"annotations": {SAFE_TO_EVICT: "cache"}}), BOTH),
-    Case("the guard's name is taken", pod({GUARD: empty_dir(), "tmp": empty_dir()}), TMP),
-]
-
+TERRAFORM = ["HashiCorp", "Terraform"]  # the managers of kubernetes_pod and of kubernetes_manifest
 MIRROR = {"annotations": {"kubernetes.io/config.mirror": "hash"}}
 PODS = [
     Case("opts out", pod(metadata={"labels": {ADOPT: "none"}}), {}),
@@ -249,15 +288,18 @@ PODS = [
     Case("gVisor", pod(runtimeClassName="gvisor"), {}),
     *(Case(name, pod(runtimeClassName=name), TMP) for name in ["runc", "crun", "nvidia"]),
     Case("privileged", pod(containers=[container("dind", securityContext={"privileged": True})]), TMP),
-    Case("no room for an annotation", pod(metadata={"annotations": {"a": "\u00e9" * (2**17 - 1)}}), {}),
+    Case("no room for an annotation", pod(metadata={"annotations": {"a": "\u00e9" * (2**17 - 1)}}), TMP),
+    *(Case(f"managed by {name}", pod(metadata=managed_by(name), hostname="a"), {}) for name in TERRAFORM),
+    Case("managed by another", pod(metadata=managed_by("helm"), hostname="a"), TMP),
+    Case("another release's", pod(TWO | {"other-csi-gate": gate("other.csi", adopt="all")}), {}),
 ]
 
-CASES = [*LABELS, *SIZES, *VOLUMES, *DRAINING, *PODS]
+CASES = [*LABELS, *SIZES, *VOLUMES, *HEADROOMS, *PODS]
 RUNTIME_CLASSES = sorted({case.pod["spec"].get("runtimeClassName") for case in CASES} - {None})
 
 # Only newer API servers than the lab's accept such a pod.
 POD_LEVEL_LIMIT = Case(
     "a pod-level limit",
     pod(TWO, containers=[container("main", "1Gi")], resources={"limits": {"ephemeral-storage": "3Gi"}}),
-    {"tmp": "3Gi", "cache": "1Gi"},
+    {"tmp": "6Gi"} | CACHE,
 )

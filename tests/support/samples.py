@@ -11,9 +11,9 @@ from bulkhead.capacity.room import Budget, DiskCapacity, Room
 from bulkhead.errors import Unavailable
 from bulkhead.kube.client.pod_info import pod_info
 from bulkhead.kube.decoding import decode
-from bulkhead.kube.schema import Pod
 from bulkhead.linux.files import opened
 from bulkhead.model import GIB, MIB, FsType, Kind, PodRef, Publication, Record, ScalingRules, Spec, Traffic, Usage
+from bulkhead.schema import Pod
 from bulkhead.usage.snapshot import NOT_MOUNTED
 from bulkhead.volumes.store.keys import key_for
 

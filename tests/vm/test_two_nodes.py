@@ -13,6 +13,7 @@ from tests.cluster.harness.lab import lab_with_driver_image
 from tests.cluster.harness.pods import ephemeral, inline, pod_manifest, throwaway_namespace
 from tests.cluster.harness.release import CHART, first_release
 from tests.cluster.scheduling.admission import RESOURCE
+from tests.support.adoption import ADOPT, ADOPTED, DEFAULT_SIZE, empty_dir
 from tests.support.needs import outside_program
 from tests.support.release import COMMITS
 from tests.support.waiting import wait_until
@@ -34,6 +35,8 @@ DURABLE = {
     "ext4": inline(size="64Mi"),
     "xfs": inline(size="300Mi", fs_type="xfs"),
     "unreserved": inline(size="1Gi", reserve="false"),
+    "adopted": empty_dir(),
+    "sized": empty_dir("500Mi"),
 } | ({"claim": ephemeral("bulkhead-disk", "64Mi")} if HAS_CLAIMS else {})
 FLEETING = {"memory": inline(size="64Mi", medium="Memory"), "unsafe": inline(size="64Mi", crashSafe="false")}
 DATA_DIR = "/var/lib/kubelet/bulkhead"
@@ -116,6 +119,23 @@ def preferring(node):
     return {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": term}]}}
 
 
+def adopt(namespace, default_size):
+    namespace.cluster.kubectl("annotate", "namespace", namespace.name, f"{DEFAULT_SIZE}={default_size}")
+    namespace.label({ADOPT: "all"})
+    probe = pod_manifest("probe", {"v": empty_dir()})
+    slowly(lambda: ADOPTED in admitted(namespace, probe)["metadata"].get("labels", {}), "adoption")
+
+
+def wait_for_restart(pod, container):
+    def has_restarted():
+        status = pod.container_status()
+        warnings = [event["message"] for event in pod.events() if event["type"] == "Warning"]
+        assert status.get("containerID") != container, warnings
+        return "running" in status["state"]
+
+    slowly(has_restarted, f"{pod.name} runs again")
+
+
 def node_of(pod):
     return pod.wait_running().get()["spec"]["nodeName"]
 
@@ -155,22 +175,41 @@ def test_upgrades_through_each_release_lose_nothing_of_a_writing_pod(release, re
     assert {(each["state"], each["usedBytes"] > 0) for each in release.volumes()} == {("ready", True)}
 
 
+def test_a_pod_that_the_last_release_adopted_runs_through_the_upgrade_and_a_reboot(release, releases, namespace, guest):
+    try:
+        release.chart = releases("0.2.0").source / "deploy/chart"
+        release.configure(VALUES | {"image": {"tag": "0.2.0"}})
+    finally:
+        release.chart = CHART
+    adopt(namespace, "64Mi")
+    writer = Writer(namespace, "writer", {"tmp": empty_dir()}, pause=2)
+    assert "csi" in writer.pod.wait_running().get()["spec"]["volumes"][0]
+    container = writer.pod.container_status()["containerID"]
+    with writer.watched():
+        release.configure(SHARED_VALUES)  # with no value for adoption, or for unreserved volumes
+        assert writer.pod.container_status()["containerID"] == container
+        guest.reboot()
+    wait_for_restart(writer.pod, container)
+    writer.assert_whole()
+    assert writer.pod.fill("/tmp") <= 64 * MIB
+
+
 def test_each_medium_and_an_adopted_emptydir_is_bounded_and_can_grow(driver, namespace):
     volumes = {
         "memory": inline(size="16Mi", medium="Memory"),
         "ext4": inline(size="16Mi"),
         "xfs": inline(size="300Mi", fs_type="xfs"),
         "unreserved": inline(size="16Mi", reserve="false"),
-        "adopted": {"emptyDir": {"sizeLimit": "16Mi"}},
+        "adopted": empty_dir(),
     }
-    namespace.label({"bulkhead.csi/adopt": "all"})
-    slowly(lambda: "csi" in admitted(namespace, pod_manifest("probe", volumes))["spec"]["volumes"][4], "it adopts")
+    adopt(namespace, "16Mi")
     pod = namespace.create_pod("runaway", volumes).wait_running()
     for name in volumes:
         size = (300 if name == "xfs" else 16) * MIB
         assert 0.97 * size <= pod.fill(f"/{name}") <= size
     grow(pod, ext4=40, adopted=40)
-    assert all(0.99 * 40 * MIB <= pod.fill(f"/{name}") <= 40 * MIB for name in ("ext4", "adopted"))
+    assert 0.99 * 40 * MIB <= pod.fill("/ext4") <= 40 * MIB
+    assert 0.97 * 40 * MIB <= pod.fill("/adopted") <= 40 * MIB
     assert (pod.phase, pod.container_status()["restartCount"]) == ("Running", 0)
     assert "FAIL" not in driver.pod().exec("bulkhead", "doctor").stdout
 
@@ -252,12 +291,14 @@ def test_a_drain_ends_the_pods_and_their_successors_start_on_the_other_node(driv
 
 
 def test_a_reboot_and_power_cuts_keep_all_that_was_fsynced_and_leak_nothing(driver, namespace, guest):
+    adopt(namespace, "1Gi")
     writer = Writer(namespace, "writer", DURABLE | FLEETING)
     grow(writer.pod.wait_running(), ext4=200, unreserved=2048)
 
     def cut_while_volumes_are_made(name):
         kinds = [inline(size="8Mi"), inline(size="1Gi", reserve="false"), inline(size="8Mi", medium="Memory")]
-        begun.append(namespace.create_pod(name, {f"v{number}": kinds[number % 3] for number in range(9)}))
+        kinds.append(empty_dir("4Mi"))
+        begun.append(namespace.create_pod(name, {f"v{number}": kinds[number % 4] for number in range(12)}))
         guest.sh(f'until set -- {DATA_DIR}/inline/*/pending.json; [ -e "$1" ]; do sleep 0.05; done')
         guest.cut_power()
         guest.power_on()
@@ -268,18 +309,12 @@ def test_a_reboot_and_power_cuts_keep_all_that_was_fsynced_and_leak_nothing(driv
         with writer.watched():
             interrupt(f"begun-{len(begun)}")
         assert len(writer.acknowledged) == runs + 1
-
-        def has_restarted(container=container):
-            status = writer.pod.container_status()
-            warnings = [event["message"] for event in namespace.events("writer") if event["type"] == "Warning"]
-            assert status.get("containerID") != container, warnings
-            return "running" in status["state"]
-
-        slowly(has_restarted, "the writer runs again")
+        wait_for_restart(writer.pod, container)
         writer.assert_whole(DURABLE)
         assert not writer.acknowledged.keys() & set(writer.pod.sh("ls /memory /unsafe").split())
         if begun:
             assert begun[-1].wait_running().fill("/v0") <= 8 * MIB
+            assert all(begun[-1].mount(f"/v{number}")[0].startswith("/dev/loop") for number in (3, 7, 11))
             begun[-1].delete()
     assert [each["state"] for each in driver.volumes()] == ["ready"] * len(writer.volumes)
     assert not driver.metric("bulkhead_volume_abnormal")

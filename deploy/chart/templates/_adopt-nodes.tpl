@@ -43,7 +43,7 @@ steer it here could leave it no node at all. So a pod is adopted only if its own
 {{- printf "{%s}" (join ", " $fields) -}}
 {{- end }}
 
-{{/* Policy variables, ending in `staysWithDriver`. They read the variable `nodeTerms`. */}}
+{{/* Policy variables, ending in `staysWithDriver` and `hasRoomForAnnotation`. They read `nodeTerms` and `annotations`. */}}
 {{- define "bulkhead.adopt.nodeVariables" -}}
 - name: driverTerms
   expression: |-
@@ -77,4 +77,7 @@ steer it here could leave it no node at all. So a pod is adopted only if its own
         (its.operator == 'Exists' || own.?operator.orValue('') != 'Exists' && its.value == own.?value.orValue(''))))
 - name: staysWithDriver
   expression: variables.meetsLabels && variables.meetsTaints
+# A pod's annotations may have 256 KiB in all.
+- name: hasRoomForAnnotation
+  expression: variables.annotations.transformList(key, value, size(key) + size(bytes(value))).sum() < 262000
 {{- end }}

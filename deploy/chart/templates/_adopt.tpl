@@ -1,25 +1,24 @@
 {{/* The settings of adoption, checked so that no volume made from them can be refused. */}}
 
-{{/* Empty where adoption is off. */}}
-{{- define "bulkhead.adopts" -}}
-{{- if (.Values.adopt).enabled }}true{{ end }}
-{{- end }}
-
-{{/* The value `adopt` as JSON. `helm upgrade --reuse-values` from a release without it brings none of its defaults. */}}
+{{/* The value `adopt` as JSON. `helm upgrade --reuse-values` from an earlier release brings none of the new defaults. */}}
 {{- define "bulkhead.adopt.values" -}}
-{{- $values := dict "defaultSize" "10Gi" "attributes" dict "keepVolumes" (list "gke-gcsfuse-tmp") "runtimeClasses" (list "runc" "crun" "nvidia") -}}
+{{- $values := dict "enabled" "auto" "defaultSize" "10Gi" "headroom" "100%" "minFree" "" "attributes" dict "keepVolumes" (list "gke-gcsfuse-tmp") "runtimeClasses" (list "runc" "crun" "nvidia") -}}
 {{- range $name, $value := .Values.adopt -}}
 {{- $_ := set $values $name $value -}}
 {{- end -}}
 {{- toJson $values -}}
 {{- end }}
 
-{{- define "bulkhead.adopt.apiVersion" -}}
-{{- $apiVersion := include "bulkhead.policy.mutatingApiVersion" . -}}
-{{- if or (not $apiVersion) (semverCompare "<1.34.0-0" .Capabilities.KubeVersion.Version) -}}
-{{- fail (printf "adopt.enabled needs Kubernetes 1.34 or later with the MutatingAdmissionPolicy API, which this cluster (%s) does not offer. The API is on from 1.36, and behind a feature gate before. Turn it on, or leave adopt.enabled off and use deploy/examples/kyverno-adopt.yaml: see docs/emptydir.md" .Capabilities.KubeVersion.Version) -}}
-{{- end -}}
-{{- $apiVersion -}}
+{{/* Empty where adoption is off. */}}
+{{- define "bulkhead.adopts" -}}
+{{- $enabled := (include "bulkhead.adopt.values" . | fromJson).enabled | toString -}}
+{{- $served := and (include "bulkhead.policy.mutatingApiVersion" .) (semverCompare ">=1.34.0-0" .Capabilities.KubeVersion.Version) -}}
+{{- $fits := ge (include "bulkhead.adopt.largestSize" . | float64) (include "bulkhead.table.smallestSize" . | fromJson).ext4 -}}
+{{- if and (eq $enabled "true") (not $served) -}}
+{{- fail (printf "adopt.enabled needs Kubernetes 1.34 or later with the MutatingAdmissionPolicy API, which this cluster (%s) does not offer. The API is on from 1.36, and behind a feature gate before. Turn it on, or leave adopt.enabled unset and use deploy/examples/kyverno-adopt.yaml: see docs/emptydir.md" .Capabilities.KubeVersion.Version) -}}
+{{- else if and (eq $enabled "true") (not $fits) -}}
+{{- fail (printf "maxVolumeSize %s leaves no room for an adopted volume; write at least %s, or turn adopt.enabled off" .Values.maxVolumeSize (include "bulkhead.table.smallestSizeText" . | fromJson).ext4) -}}
+{{- else if and (ne $enabled "false") $served $fits }}true{{ end }}
 {{- end }}
 
 {{/* The most bytes that the driver takes for an unreserved volume. */}}
@@ -31,9 +30,9 @@
 {{- int64 $largest -}}
 {{- end }}
 
-{{/* What every adopted volume has beside its size, as JSON. The first four make it as free as an emptyDir. */}}
+{{/* The value `adopt.attributes` as JSON, with each value as text. */}}
 {{- define "bulkhead.adopt.attributes" -}}
-{{- $attributes := dict "reserve" "false" "nosuid" "false" "nodev" "false" "inodes" "max" -}}
+{{- $attributes := dict -}}
 {{- $boolean := list "^(true|false)$" "true or false" -}}
 {{- /* A number of inodes or of bytes is left out, since it would be too large for some volume. */ -}}
 {{- $forms := dict
@@ -72,21 +71,21 @@
 {{- toJson $attributes -}}
 {{- end }}
 
-{{- define "bulkhead.adopt.check" -}}
-{{- $smallest := (include "bulkhead.table.smallestSize" . | fromJson).ext4 -}}
-{{- $smallestText := (include "bulkhead.table.smallestSizeText" . | fromJson).ext4 -}}
-{{- $default := (include "bulkhead.adopt.values" . | fromJson).defaultSize -}}
-{{- if not (.Values.unreserved).enabled -}}
-{{- fail "adopt.enabled turns emptyDirs into unreserved volumes; set unreserved.enabled=true too" -}}
-{{- else if lt (include "bulkhead.bytes" $default | float64) $smallest -}}
-{{- fail (printf "adopt.defaultSize %q is below the smallest Disk volume; write at least %s" $default $smallestText) -}}
-{{- else if lt (include "bulkhead.adopt.largestSize" . | float64) $smallest -}}
-{{- fail (printf "maxVolumeSize %s leaves no room for an adopted volume; write at least %s, or turn adopt.enabled off" .Values.maxVolumeSize $smallestText) -}}
+{{/* What the driver and `kubectl bulkhead` need for the ceilings, as JSON. See AdoptSettings in bulkhead.adoption. */}}
+{{- define "bulkhead.adopt.settings" -}}
+{{- $values := include "bulkhead.adopt.values" . | fromJson -}}
+{{- $smallest := (include "bulkhead.table.smallestSize" . | fromJson) -}}
+{{- if lt (include "bulkhead.bytes" $values.defaultSize | float64) $smallest.ext4 -}}
+{{- fail (printf "adopt.defaultSize %q is below the smallest Disk volume; write at least %s" $values.defaultSize (include "bulkhead.table.smallestSizeText" . | fromJson).ext4) -}}
 {{- end -}}
-{{- end }}
-
-{{/* CEL for a pod's annotation `cache=1Gi,tmp=unsized` as a map. Takes (list $ POD). */}}
-{{- define "bulkhead.adopt.record" -}}
-{{ last . }}.metadata.?annotations[?'{{ (first .).Values.driverName }}/was-emptydir'].orValue('').split(',').map(entry, entry.split('='))
-  .transformMapEntry(index, pair, size(pair) == 2, {pair[0]: pair[1]})
+{{- $headroom := toString $values.headroom -}}
+{{- if not (or (eq $headroom "0") (hasSuffix "%" $headroom) (ge (include "bulkhead.bytes" $headroom | float64) $smallest.tmpfs)) -}}
+{{- fail (printf "adopt.headroom %q counts bytes; write a share such as 50%%, a quantity such as 1Gi, or 0" $headroom) -}}
+{{- end -}}
+{{- dict
+  "defaultSize" (toString $values.defaultSize)
+  "headroom" $headroom
+  "keepVolumes" ($values.keepVolumes | default list)
+  "attributes" (include "bulkhead.adopt.attributes" . | fromJson)
+  | toJson -}}
 {{- end }}

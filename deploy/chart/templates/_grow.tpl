@@ -24,10 +24,10 @@ What is refused in the grow annotation. See bulkhead.volumes.request.grow. `refu
     'volume ' + {{ include "bulkhead.cel.quoted" "e[0]" }} + ': ' + {{ include "bulkhead.cel.quoted" "e[1]" }} +
     {{- include "bulkhead.cel.notAQuantity" "e[1]" | nindent 4 }}
 - among: wishes
-  refuse: size(e.volume) == 0
+  refuse: size(e.volume) == 0 && !(e.name in variables.emptyDirs)
   message: |-
     {{ include "bulkhead.cel.quoted" "e.name" }} + ' is not an inline volume of {{ .Values.driverName }} in this pod; ' + [
-      {{- include "bulkhead.cel.volumesIn" (list . "dyn(object).spec") | nindent 6 }}.map(v, string(v.name))
+      {{- include "bulkhead.cel.volumesIn" (list . "dyn(object).spec") | nindent 6 }}.map(v, string(v.name)) + variables.emptyDirs
     ].map(own, size(own) == 0 ? 'it has none, and a claim grows by its own storage request' :
       size(own) > 8 ? 'check the name' : 'name one of ' + own.join(', '))[0]
 - among: wishes
@@ -50,7 +50,7 @@ What is refused in the grow annotation. See bulkhead.volumes.request.grow. `refu
     {{ $about }} + ' is above the largest size on offer; ask for at most {{ . }}'
 {{- end }}
 - among: wishes
-  refuse: e.volume.exists(v, v.typed.reserve == 'false') && e.size > {{ include "bulkhead.table.largestUnreservedSize" . }}
+  refuse: (e.name in variables.emptyDirs || e.volume.exists(v, v.typed.reserve == 'false')) && e.size > {{ include "bulkhead.table.largestUnreservedSize" . }}
   message: |-
     {{ $about }} + ' is too much for an unreserved volume; ask for at most ' + {{ include "bulkhead.table.largestUnreservedSizeText" . }}
 {{- end }}

@@ -13,10 +13,13 @@
 {{/* The driver exits on these values. Found only then, they would leave nodes without one, and their pods stuck. */}}
 {{- define "bulkhead.checkLimits" -}}
 {{- $bytes := dict -}}
-{{- range $name := list "diskBudget" "memoryBudget" "minFree" "setAside" "maxVolumeSize" "defaultDiskSize" -}}
-{{- with include "bulkhead.bytes" (get $.Values $name) -}}
+{{- $values := pick .Values "diskBudget" "memoryBudget" "minFree" "setAside" "maxVolumeSize" "defaultDiskSize" -}}
+{{- $_ := set $values "adopt.minFree" (.Values.adopt).minFree -}}
+{{- $_ := set $values "adopt.defaultSize" (.Values.adopt).defaultSize -}}
+{{- range $name, $value := $values -}}
+{{- with include "bulkhead.bytes" $value -}}
 {{- if ge (float64 .) 9223372036854775808.0 -}}
-{{- fail (printf "%s %s does not fit 64 bits; write a quantity below 8Ei" $name (get $.Values $name)) -}}
+{{- fail (printf "%s %s does not fit 64 bits; write a quantity below 8Ei" $name $value) -}}
 {{- end -}}
 {{- $_ := set $bytes $name (float64 .) -}}
 {{- end -}}

@@ -8,9 +8,9 @@ templates stand in for them, and `[VALUE].map(NAME, ...)[0]` gives a value a nam
 1000
 {{- end }}
 
-{{/* Whether the volume `v` is the driver's. */}}
+{{/* Whether the volume `v` is one that its author asks of the driver. A gate has policies of its own. */}}
 {{- define "bulkhead.cel.isOwn" -}}
-has(v.csi) && v.csi.driver == {{ .Values.driverName | squote }}
+has(v.csi) && v.csi.driver == {{ .Values.driverName | squote }} && v.name != '{{ include "bulkhead.gate.name" . }}'
 {{- end }}
 
 {{/* The volumes in a pod spec, or none if they are too many. */}}

@@ -1,19 +1,17 @@
 {{/* Where the release runs, which policies it needs and how it adopts, as JSON for `kubectl bulkhead`. */}}
 {{- define "bulkhead.release" -}}
 {{- $values := include "bulkhead.adopt.values" . | fromJson -}}
-{{- $adopt := dict
+{{- $adopt := merge (include "bulkhead.adopt.settings" . | fromJson) (dict
   "enabled" (not (empty (include "bulkhead.adopts" .)))
-  "defaultSize" (toString $values.defaultSize)
   "largestSize" (include "bulkhead.adopt.largestSize" . | int64)
-  "keepVolumes" ($values.keepVolumes | default list)
   "runtimeClasses" ($values.runtimeClasses | default list)
--}}
+) -}}
 {{- if include "bulkhead.adopt.someNodesOnly" . -}}
 {{- $terms := include "bulkhead.adopt.driverTerms" . | default "[[]]" | fromJsonArray -}}
 {{- $_ := set $adopt "placement" (dict "terms" $terms "tolerations" (.Values.tolerations | default list)) -}}
 {{- end -}}
 {{- $policies := list -}}
-{{- range list "add-request" "adopt" "attributes" "check-request" "grow" "keep-adopted" "max-claim-size" "max-size" "own-node" -}}
+{{- range list "add-request" "adopt" "attributes" "check-request" "drop-gate" "gate" "grow" "max-claim-size" "max-size" "own-node" -}}
 {{- if include (printf "%s/policy-%s.yaml" $.Template.BasePath .) $ | trim -}}
 {{- $policies = append $policies (printf "%s-%s" (include "bulkhead.fullname" $) .) -}}
 {{- end -}}

@@ -10,6 +10,8 @@
   "DISK_BUDGET" .Values.diskBudget
   "MEMORY_BUDGET" .Values.memoryBudget
   "MIN_FREE" .Values.minFree
+  "ADOPT_MIN_FREE" (.Values.adopt).minFree
+  "ADOPT_SETTINGS" (include "bulkhead.adopt.settings" .)
   "MAX_VOLUME_SIZE" .Values.maxVolumeSize
   "DEFAULT_DISK_SIZE" .Values.defaultDiskSize
   "ALLOW_UNRESERVED" (.Values.unreserved).enabled
@@ -115,6 +117,9 @@ spec:
             - name: kubelet-dir
               mountPath: {{ $kubeletDir | quote }}
               mountPropagation: Bidirectional
+            - name: layout-probe
+              mountPath: /run/layout-probe
+              readOnly: true
             {{- if $separateDataDir }}
             - name: data-dir
               mountPath: {{ $dataDir | quote }}
@@ -132,6 +137,9 @@ spec:
         # With a wrong kubeletDir the driver must get to run, so that it can name the value to change.
         - name: kubelet-dir
           hostPath: {path: {{ $kubeletDir | quote }}, type: DirectoryOrCreate}
+        # Shows `doctor` whether kubelet keeps emptyDirs where adoption expects.
+        - name: layout-probe
+          emptyDir: {sizeLimit: 1Mi}
         {{- if $separateDataDir }}
         - name: data-dir
           hostPath: {path: {{ $dataDir | quote }}, type: DirectoryOrCreate}

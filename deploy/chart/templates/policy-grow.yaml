@@ -65,6 +65,11 @@ spec:
       expression: variables.entries.filter(e, size(variables.entries) <= {{ $most }} && size(e) == 2 && !(e in variables.before))
     {{- $named := printf "(request.kind.kind != 'Pod' ? [] : %s.filter(v, variables.changed.exists(e, e[0] == v.name)))" (include "bulkhead.cel.volumesIn" (list . "dyn(object).spec")) }}
     {{- include "bulkhead.policy.volumeVariables" (list . $named (list "reserve")) | nindent 4 }}
+    # Those that may be adopted. The driver knows which are, and their sizes.
+    - name: emptyDirs
+      expression: |-
+        request.kind.kind != 'Pod' || !dyn(object).spec.?volumes.orValue([]).exists(v, v.name == '{{ include "bulkhead.gate.name" . }}') ? [] :
+        dyn(object).spec.volumes.filter(v, has(v.emptyDir) && v.emptyDir.?medium.orValue('') == '').map(v, string(v.name))
     - name: wishes
       expression: |-
         variables.changed.filter(e, {{ include "bulkhead.cel.isQuantity" "e[1]" }}).map(e, {

@@ -17,6 +17,8 @@ spec:
     - name: {{ . }}Size
       expression: {{ include "bulkhead.cel.stripped" (printf "object.metadata.?annotations[?'%s/%s-size']" $driver .) }}
     {{- end }}
+    - name: headroom
+      expression: {{ include "bulkhead.cel.stripped" (printf "object.metadata.?annotations[?'%s/headroom']" $driver) }}
   validations:
     - expression: variables.adopt in ['all', 'sized', 'none']
       messageExpression: |-
@@ -25,8 +27,15 @@ spec:
       message: {{ $driver }}/adopt does nothing as an annotation; make it a label
     {{- if not (include "bulkhead.adopts" .) }}
     - expression: "!(variables.adopt in ['all', 'sized'])"
-      message: the chart adopts nothing, since adopt.enabled is off; turn it on, unless the Kyverno policy is installed
+      message: the chart adopts nothing, since adopt.enabled is off or the cluster lacks MutatingAdmissionPolicy; turn that on, or install the Kyverno policy
     {{- end }}
+    - expression: "!object.metadata.?labels[?'{{ $driver }}/headroom'].hasValue()"
+      message: {{ $driver }}/headroom does nothing as a label; make it an annotation
+    - expression: |-
+        variables.headroom.matches(r'^([0-9]{1,6}(\.[0-9]{1,6})? ?%)?$') ||
+        {{ include "bulkhead.cel.isQuantity" "variables.headroom" }} &&
+        (quantity(variables.headroom) == quantity('0') || quantity(variables.headroom).isGreaterThan(quantity('4095')))
+      message: {{ $driver }}/headroom is ignored; write a share such as 50%, a quantity such as 1Gi, or 0
     {{- range $kind := list "default" "max" }}
     {{- $key := printf "%s/%s-size" $driver $kind }}
     {{- $text := printf "variables.%sSize" $kind }}

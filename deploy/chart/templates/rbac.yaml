@@ -11,7 +11,7 @@ metadata:
   labels:
     {{- include "bulkhead.labels" . | nindent 4 }}
 rules:
-  # To size Memory volumes from the pod's limits, and to tell the pod's owner.
+  # To size Memory and adopted volumes from the pod's limits, and to tell the pod's owner.
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
   - {apiGroups: [""], resources: [events], verbs: [create]}

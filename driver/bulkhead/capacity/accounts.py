@@ -95,12 +95,14 @@ class Capacity:
         return Room(
             total=disk.total,
             free=disk.free,
-            floor=resolve(self._limits.min_free, disk.total),
+            floor=self._limits.floor(disk.total),
             owed=owed + sum(each.owed for each in thin),
             set_aside=min(set_aside_before, self._set_aside_size()),
             preallocated=sum(each.unwritten.preallocated for each in thin),
             on_kubelets_disk=self._on_kubelets_disk,
             thin_volumes=len(thin),
+            adopted_volumes=sum(each.adopted for each in thin),
+            adopted_floor=self._limits.adopted_floor(disk.total),
         )
 
     def disk(self) -> DiskCapacity:
@@ -156,7 +158,9 @@ class Capacity:
         """`needed` is what it would newly take of the disk. The charges `requested` by pods must fit after that."""
         record = volume.record.grown()
         if isinstance(volume, ThinVolume):
-            admission.check_thin(record.spec.size, needed, self._resize_set_aside(), self._other_thin_sizes(volume))
+            admission.check_thin(
+                record, needed, self._resize_set_aside().seen_by(record), self._other_thin_sizes(volume)
+            )
         elif isinstance(volume, DiskVolume):
             room = self._resize_set_aside()
             budget = self._disk_budget(room)

@@ -23,6 +23,7 @@ _IMAGE_CACHE_HINT = (
 )
 _SET_ASIDE_HINT = "with those thresholds lowered, --set-aside (chart value setAside) holds more room for volumes"
 _MIN_FREE = "--min-free, chart value minFree"
+_ADOPT_MIN_FREE = "--adopt-min-free, chart value adopt.minFree"
 _BUDGET_SETTINGS = {
     Medium.DISK: "--disk-budget (chart value diskBudget)",
     Medium.MEMORY: "--memory-budget (chart value memoryBudget)",
@@ -84,18 +85,19 @@ def check_starting_pods(requested: int, budget_left: int, room_left: int) -> Non
         )
 
 
-def check_thin(size: int, needed: int, room: Room, other_sizes: Sequence[int]) -> None:
+def check_thin(record: Record, needed: int, room: Room, other_sizes: Sequence[int]) -> None:
     if len(other_sizes) >= MOST_THIN_VOLUMES:
         raise NoRoom(f"the node has {len(other_sizes)} unreserved volumes, which is the most; wait for pods to end")
-    if sum(other_sizes) + size > MOST_THIN_SIZE and size > _ALWAYS_ALLOWED_SIZE:
+    if (size := record.spec.size) + sum(other_sizes) > MOST_THIN_SIZE and size > _ALWAYS_ALLOWED_SIZE:
         raise NoRoom(
             f"the node's unreserved volumes would have sizes of over {format_bytes(MOST_THIN_SIZE)} in all; "
             f"ask for at most {format_bytes(_ALWAYS_ALLOWED_SIZE)}, or wait for other pods to end"
         )
     if needed > room.for_first_bytes:
+        setting = _ADOPT_MIN_FREE if record.adopted else _MIN_FREE
         raise DiskTooFull(
             "no room on the node's disk, even for an unreserved volume: "
-            f"{_free(room)}, and {_must_stay(room.lowest_floor)}; free some of the node's disk"
+            f"{_free(room)}, and {_must_stay(room.lowest_floor, setting)}; free some of the node's disk"
         )
 
 
@@ -108,5 +110,5 @@ def _free(room: Room) -> str:
     return f"{format_bytes(room.free)} is free{promised}"
 
 
-def _must_stay(floor: int) -> str:
-    return f"{format_bytes(floor)} must stay free ({_MIN_FREE})"
+def _must_stay(floor: int, setting: str = _MIN_FREE) -> str:
+    return f"{format_bytes(floor)} must stay free ({setting})"

@@ -7,13 +7,17 @@ Volumes stop at three levels of free space. From the top:
     lowest floor    new thin volumes, and the first 32 MiB of each
 
 With the default `minFree` they lie at 17%, 16% and 16% of the disk.
+
+Kubelet sees adopted volumes, and evicts the right pod for them. So they have the same levels further down, around
+`adopt.minFree`: by default at 5.3% and 5%.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
 
 from bulkhead.capacity.charges import IMAGE_PER_CHARGE
+from bulkhead.model import Record
 
 # By default kubelet evicts pods when less than 15% of its disk is free. It cannot see the volumes, so it picks others.
 CLEAR_OF_KUBELET = Fraction(16, 100)
@@ -31,6 +35,21 @@ class Room:
     preallocated: int = 0  # the part of `owed` that is files in thin volumes, which may never be written
     on_kubelets_disk: bool = False
     thin_volumes: int = 0
+    adopted_volumes: int = 0  # among those
+    adopted_floor: int = 0
+
+    def seen_by(self, volume: Record) -> "Room":
+        """With the floor and the count of the volume's own kind."""
+        return self.of_adopted if volume.adopted else self.of_unreserved
+
+    @cached_property
+    def of_adopted(self) -> "Room":
+        """They need not stay clear of kubelet's threshold, so they are treated as if on another disk."""
+        return replace(self, floor=self.adopted_floor, on_kubelets_disk=False, thin_volumes=self.adopted_volumes)
+
+    @cached_property
+    def of_unreserved(self) -> "Room":
+        return replace(self, thin_volumes=self.thin_volumes - self.adopted_volumes, adopted_volumes=0)
 
     def above(self, floor: int) -> int:
         """The free space that is owed to nobody, down to that level. Negative below it."""

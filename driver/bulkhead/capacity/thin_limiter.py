@@ -82,7 +82,7 @@ class ThinLimiter:
     def set_limit_now(self, volume: ThinVolume, root: int) -> None:
         """For a mount that nobody can see yet, or a volume that has just grown."""
         usage = volume.usage_at(root)
-        room = self._capacity.update_thin_use({volume: _use(volume, usage, volume.occupied)})
+        room = self._capacity.update_thin_use({volume: _use(volume, usage, volume.occupied)}).seen_by(volume.record)
         with volume.limit_lock:
             volume.set_limit(root, usage.capacity if volume.is_allocated else thin_rules.limit(usage, room))
         if thin_rules.is_divided(room):
@@ -104,13 +104,14 @@ class ThinLimiter:
         now, disk = time.monotonic(), os.statvfs(self._data_dir)
         figures = disk.f_bavail * disk.f_frsize, unwritten_bytes()
         moved = sum(abs(new - old) for new, old in zip(figures, self._free_and_unwritten, strict=True))
-        if now >= self._reading_due or (now >= self._rest_until and thin_rules.has_moved(moved, self._room)):
+        has_moved = any(thin_rules.has_moved(moved, room) for room in self._rooms())
+        if now >= self._reading_due or (now >= self._rest_until and has_moved):
             self._free_and_unwritten = figures
             self._adjust()
             # With very many volumes, reading them must leave most of the time to the driver's calls.
             self._rest_until = now + 3 * (time.monotonic() - now)
             self._reading_due = now + thin_rules.seconds_to_next_reading(self._room.thin_volumes)
-        return thin_rules.seconds_to_next_look(self._room, moving=now < self._moving_until)
+        return min(thin_rules.seconds_to_next_look(room, moving=now < self._moving_until) for room in self._rooms())
 
     def stop(self) -> None:
         """Leave limits that together fit the room, for the time that the driver is down."""
@@ -121,13 +122,17 @@ class ThinLimiter:
             except (BulkheadError, OSError) as error:
                 log.warning("Cannot divide the room among the unreserved volumes: %s", error)
 
+    def _rooms(self) -> list[Room]:
+        """That of each kind of thin volume on the node."""
+        return [room for room in (self._room.of_adopted, self._room.of_unreserved) if room.thin_volumes] or [self._room]
+
     def _divide_the_room(self, volumes: list[ThinVolume]) -> None:
         usages, _, room = self._read_all(volumes)
         recently = time.monotonic() - _GROWING_SECONDS
         growing = {it for it in usages if (past := self._histories.get(it.identity)) and past.grew_at > recently}
         larger, smaller = thin_rules.shares_at_a_stop(len(volumes), len(growing))
         shares = {volume: larger if volume in growing else smaller for volume in usages}
-        limits = {volume: thin_rules.limit_at_a_stop(usages[volume], room, shares[volume]) for volume in usages}
+        limits = {it: thin_rules.limit_at_a_stop(usages[it], room.seen_by(it.record), shares[it]) for it in usages}
         self._setter.run_all(limits, lambda volume: self._set_limit(volume, limits[volume], final=True))
 
     def _volumes(self) -> list[ThinVolume]:
@@ -143,10 +148,11 @@ class ThinLimiter:
 
     def _adjust(self) -> None:
         volumes, now, limits = self._volumes(), time.monotonic(), {}
-        usages, uses, room = self._read_all(volumes)
+        usages, uses, whole = self._read_all(volumes)
         # One that gave no reading keeps its history, or a slow answer would repeat its event and reset its alert.
         histories = {it.identity: past for it in volumes if (past := self._histories.get(it.identity))}
         for volume, usage in usages.items():
+            room = whole.seen_by(volume.record)
             history = histories.get(volume.identity) or _History(usage.used, Reuse.starting(uses[volume], room))
             history.reuse = history.reuse.after(uses[volume], room)
             limit, grown = thin_rules.limit(usage, room, history.reuse.allowed), usage.used - history.used
@@ -161,7 +167,7 @@ class ThinLimiter:
                 history.grew_at = now
             history.used, history.is_short = usage.used, is_short
             histories[volume.identity] = history
-        self._room, self._histories = room, histories
+        self._room, self._histories = whole, histories
         self._setter.run_all(limits, lambda volume: self._set_limit(volume, limits[volume], final=False))
 
     def _set_limit(self, volume: ThinVolume, limit: int, *, final: bool) -> None:
@@ -188,11 +194,11 @@ def _read(volume: ThinVolume) -> _Reading | None:
     # What it occupies is read first, so data that is written meanwhile counts twice, and never not at all.
     occupied = volume.occupied
     if volume.is_broken():  # what it has not written is lost, and so is owed to it no longer
-        return _Reading(ThinUse(0, occupied, Unwritten(0, 0)), None)
+        return _Reading(ThinUse(0, occupied, Unwritten(0, 0), bool(volume.record.adopted)), None)
     if (usage := volume.read_usage()) is None:
         return None
     return _Reading(_use(volume, usage, occupied), None if volume.is_allocated else usage)
 
 
 def _use(volume: ThinVolume, usage: Usage, occupied: int) -> ThinUse:
-    return ThinUse(usage.used, occupied, volume.unwritten(usage, occupied))
+    return ThinUse(usage.used, occupied, volume.unwritten(usage, occupied), bool(volume.record.adopted))

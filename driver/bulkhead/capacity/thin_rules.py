@@ -7,7 +7,7 @@ the room divided after all.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
 from bulkhead.backends.volume import Unwritten
@@ -32,6 +32,7 @@ class ThinUse:
     used: int  # by its files
     occupied: int
     unwritten: Unwritten
+    adopted: bool = False
 
     @property
     def owed(self) -> int:
@@ -41,7 +42,8 @@ class ThinUse:
         """A little later. What has reached the disk since is no longer owed, as it no longer shows as free."""
         landed = min(self.owed, max(0, occupied - self.occupied))
         buffered = max(0, self.unwritten.buffered - landed)
-        return ThinUse(self.used, self.occupied + landed, Unwritten(buffered, self.owed - landed - buffered))
+        unwritten = Unwritten(buffered, self.owed - landed - buffered)
+        return replace(self, occupied=self.occupied + landed, unwritten=unwritten)
 
 
 def is_divided(room: Room) -> bool:

@@ -14,12 +14,13 @@ from bulkhead.capacity.accounts import Capacity
 from bulkhead.capacity.room import Room
 from bulkhead.capacity.thin_rules import FIRST_BYTES
 from bulkhead.linux import xfs_sysfs
-from bulkhead.model import MIB, FsType
+from bulkhead.model import MIB, FsType, Record
 
 PERIOD = 0.5
 
 _CALL_TIMEOUT = 0.2  # after this, a slow call goes on beside the others
 _LONGEST_CALL = 60.0
+_CHANGING_FOR = 3.0  # a writer can go on for a while within blocks that are mapped already
 _PAUSE_AFTER_FAILURE = 3.0
 # The work grows with the number of extents, which pods choose. So each of its kinds gets this share of a core.
 _CPU_SHARE = 0.1
@@ -55,6 +56,11 @@ class ThinUpkeep:
         }
         self._chores: dict[object, _Chores] = {}  # by each volume's identity
         self._xfs_changes: int | None = None
+        self._changed_at: dict[str, tuple[Record, float]] = {}  # by key
+
+    def changing(self) -> list[Record]:
+        """The volumes whose files have changed in the last moments. Any thread can ask."""
+        return [record for record, _ in self._changed_at.copy().values()]
 
     def step(self) -> float:
         began = time.monotonic()
@@ -64,7 +70,7 @@ class ThinUpkeep:
             for chores in busy.values():
                 if chores.waits_for_free and room.free > chores.waits_for_free:
                     chores.due.add(Operation.BACKING)
-            self._run(Operation.BACKING, busy, lambda volume: _back(volume, busy[volume], room))
+            self._run(Operation.BACKING, busy, lambda volume: _back(volume, busy[volume], room.seen_by(volume.record)))
             self._run(Operation.WRITE_OUT, busy, lambda volume: _write_out(volume, busy[volume]))
             self._run(Operation.TRIM, busy, lambda volume: _trim(volume, busy[volume]))
         return max(PERIOD / 5, began + PERIOD - time.monotonic())
@@ -73,6 +79,8 @@ class ThinUpkeep:
         """Note which volumes have changed since the last look."""
         volumes = [each for each in self._index.all() if isinstance(each, ThinVolume) and not each.pending]
         self._chores = {each.identity: self._chores.get(each.identity) or _Chores() for each in volumes}
+        looked_at = time.monotonic()
+        self._changed_at = {key: last for key, last in self._changed_at.items() if last[1] > looked_at - _CHANGING_FOR}
         if not volumes:
             return {}
         uses, before = self._capacity.thin_use(), self._xfs_changes
@@ -85,6 +93,7 @@ class ThinUpkeep:
             if now != (chores.activity, chores.figures):
                 chores.activity, chores.figures = now
                 chores.due |= {Operation.WRITE_OUT, Operation.BACKING}
+                self._changed_at[volume.key] = volume.record, looked_at
         return {volume: self._chores[volume.identity] for volume in volumes if not volume.record.growth}
 
     def _run(self, operation: Operation, busy: dict[ThinVolume, _Chores], work: Callable[[ThinVolume], None]) -> None:

@@ -28,6 +28,7 @@ from bulkhead.linux.loop_pool import LoopPool
 from bulkhead.model import GIB, MIB, FsType, Growth, Kind, Publication, Record
 from bulkhead.quantity import format_bytes
 from bulkhead.report import LOW_MIN_FREE, UNSAFE_JOURNAL
+from bulkhead.volumes import empty_dirs
 from bulkhead.volumes.container_flags import ContainerFlags
 from bulkhead.volumes.propagation import require_propagation
 from bulkhead.volumes.request.attributes import SMALLEST_SIZE, parse_attributes
@@ -48,6 +49,7 @@ def node_checks(settings: Settings) -> dict[str, Callable[[], str]]:
         "data dir": node.data_dir,
         "propagation": node.propagation,
         "mount flags": node.mount_flags,
+        "emptyDirs": node.empty_dirs,
         "room": node.room,
         "minFree": node.min_free,
         "journals": node.journals,
@@ -59,7 +61,7 @@ def node_checks(settings: Settings) -> dict[str, Callable[[], str]]:
     }
     if settings.limits.set_aside:
         checks["setAside"] = node.set_aside
-    if settings.limits.allow_unreserved:
+    if settings.limits.allow_unreserved or empty_dirs.can_check_layout():  # the chart's driver serves adopted pods
         checks["unreserved"] = node.unreserved
     if settings.limits.allow_growth:
         checks |= {f"growing {each}": functools.partial(node.growth, each) for each in FsType}
@@ -123,6 +125,13 @@ class _Node:
         if obstacle := ContainerFlags(self._dir, None).obstacle():
             raise CheckWarning(obstacle)
         return "locked, so containers keep nosuid, nodev and noexec"
+
+    def empty_dirs(self) -> str:
+        if self._kubelet is None or not empty_dirs.can_check_layout():
+            return "kubelet's layout is checked only in the chart's pod"
+        if fault := empty_dirs.layout_fault(self._kubelet):
+            raise NotPossible(fault)
+        return "kubelet keeps them where adoption expects"
 
     def room(self) -> str:
         disk = self._node.capacity.disk()

@@ -9,13 +9,17 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
+from bulkhead.adoption import AdoptSettings, parse_headroom
 from bulkhead.capacity.limits import Limits
 from bulkhead.cli.settings import Settings
 from bulkhead.errors import InvalidRequest
 from bulkhead.model import BLOCK, DEFAULT_DRIVER_NAME, Amount, FsType
+from bulkhead.quantity import round_up
 from bulkhead.volumes.kubelet_dir import KubeletDir
-from bulkhead.volumes.request.attributes import SMALLEST_SIZE, too_small
-from bulkhead.volumes.request.values import parse_quantity, parse_share, refusal, round_up
+from bulkhead.volumes.request.attributes import SMALLEST_SIZE, adopted_attributes, too_small
+from bulkhead.volumes.request.values import parse_quantity, parse_share, refusal
 
 _STANDALONE_DATA_DIR = Path("/var/lib/bulkhead")
 _USUAL_KUBELET_DIR = Path("/var/lib/kubelet")
@@ -80,6 +84,18 @@ def _matching(pattern: str, expected: str) -> Callable[[str, str], str]:
     return parse
 
 
+def _adopt_settings(key: str, value: str) -> AdoptSettings:
+    try:
+        settings = msgspec.json.decode(value, type=AdoptSettings)
+    except msgspec.DecodeError as error:
+        raise refusal(key, value, f'is malformed ({error}); write such as {{"defaultSize": "10Gi"}}') from None
+    _default_size(f"defaultSize in {key}", settings.default_size)
+    if parse_headroom(settings.headroom) is None:
+        raise refusal(f"headroom in {key}", settings.headroom, "is malformed; write such as 50%, 1Gi or 0")
+    adopted_attributes(settings.attributes)
+    return settings
+
+
 def _switch(key: str, value: str) -> bool:
     return _matching("true|false", "true or false")(key, value.lower()) == "true"
 
@@ -97,6 +113,7 @@ LIMITS = (
     Flag("disk-budget", "Q|N%", _amount, "most that all Disk volumes may be charged together", "50%"),
     Flag("memory-budget", "Q|N%", _amount, "most that all Memory claims may hold together", "25%"),
     Flag("min-free", "Q|N%", _amount, "refuse a volume that would leave less of the disk free", "16%"),
+    Flag("adopt-min-free", "Q|N%", _amount, "the same for adopted emptyDirs (default: 5%, or --min-free if lower)"),
     Flag("max-volume-size", "Q", _largest_size, "largest single volume"),
     Flag("default-disk-size", "Q", _default_size, "for a Disk volume with no size"),
     Flag("allow-unreserved", "", _switch, 'accept volumes with reserve: "false"', "false"),
@@ -119,6 +136,7 @@ SERVICE = (
     Flag("kubelet-ca-file", "FILE", _path, "who signed kubelet's certificate, if not the cluster's CA"),
     Flag("kubelet-insecure-tls", "", _switch, "do not verify kubelet's certificate", "false"),
     Flag("watch-emptydirs", "", _switch, "report the usage of plain emptyDirs too", "false"),
+    Flag("adopt-settings", "JSON", _adopt_settings, "the chart's value adopt, for the ceilings of emptyDirs", "{}"),
     Flag("advertise-capacity", "", _switch, "publish the extended resource <driver name>/disk", "false"),
     Flag("controller", "", _switch, "also serve the node-local Controller service", "false"),
     Flag(
@@ -130,7 +148,9 @@ SERVICE = (
     ),
 )
 # Those of SERVICE that say how the driver reaches the cluster, and what it does there.
-CLUSTER = tuple(flag for flag in SERVICE if flag.name not in ("endpoint", "metrics-address", "log-level"))
+CLUSTER = tuple(
+    flag for flag in SERVICE if flag.name not in ("endpoint", "metrics-address", "adopt-settings", "log-level")
+)
 
 
 def add_flags(parser: argparse.ArgumentParser, flags: Sequence[Flag]) -> None:

@@ -41,11 +41,14 @@ from bulkhead.rpc.server import serve_csi
 from bulkhead.usage.peaks import PeaksFile
 from bulkhead.usage.sampler import Sampler
 from bulkhead.usage.volume_stats import VolumeStats
+from bulkhead.volumes.adopted import AdoptedVolumes
 from bulkhead.volumes.claim_mounts import ClaimMounts
 from bulkhead.volumes.claim_resize import ResizeRefusals
 from bulkhead.volumes.claims import Claims
 from bulkhead.volumes.container_flags import ContainerFlags
+from bulkhead.volumes.empty_dirs import layout_fault
 from bulkhead.volumes.health import DataDirHealth
+from bulkhead.volumes.hidden_files import HiddenFiles
 from bulkhead.volumes.inline import InlineVolumes
 from bulkhead.volumes.lifecycle import Lifecycle
 from bulkhead.volumes.propagation import require_propagation, require_propagation_from_container
@@ -112,10 +115,25 @@ class _Driver:
         resizer = Resizer(limits, store, self.capacity, self.limiter, cluster, events)
         lifecycle = Lifecycle(store, backends, self.capacity, self.limiter, resizer, flags, events)
         self.reconciler = Reconciler(store, locks, lifecycle, resizer, kubelet)
+        adopted = AdoptedVolumes(
+            settings.driver_name,
+            settings.adopt_settings,
+            limits,
+            store,
+            locks,
+            backends,
+            self.capacity,
+            lifecycle,
+            targets,
+            flags,
+            cluster,
+            events,
+        )
         self.service = VolumeService(
             store,
             locks,
             InlineVolumes(limits, store, backends, lifecycle, targets, flags, cluster, events),
+            adopted,
             Claims(limits, store, backends, self.capacity, lifecycle),
             ClaimMounts(store, lifecycle, targets, flags),
             resizer,
@@ -135,8 +153,12 @@ class _Driver:
         loops.start("share out the disk's room", self.limiter.step, longest_retry=1)
         if self.settings.limits.set_aside:
             loops.start("set space aside", self.capacity.keep_set_aside, longest_retry=1)
-        loops.start("back and trim the images", ThinUpkeep(self.store, self.capacity, self.failures).step)
+        upkeep = ThinUpkeep(self.store, self.capacity, self.failures)
+        loops.start("back and trim the images", upkeep.step)
         loops.start("sample the volumes", self.sampler.step)
+        loops.start("follow the adopted volumes", lambda: self.sampler.follow(upkeep.changing))
+        if kubelet := self.settings.kubelet:
+            loops.start("look below the adopted volumes", HiddenFiles(kubelet, self.store, self.events).step)
         if self.kube:
             self.kube.start(loops, self.store, self.service, self.capacity, self.sampler, self.failures)
         self._listen(running, loops)
@@ -144,7 +166,8 @@ class _Driver:
     def _listen(self, running: ExitStack, loops: Loops) -> None:
         settings, kube = self.settings, self.kube
         evictor, summary = (kube.evictor, kube.summary) if kube else (None, None)
-        sources = Sources(self.store, self.sampler, self.capacity, self.limiter, self.failures, evictor, summary)
+        fault = layout_fault(settings.kubelet) if settings.kubelet else None
+        sources = Sources(self.store, self.sampler, self.capacity, self.limiter, self.failures, evictor, summary, fault)
         series, health = Series(sources), DataDirHealth(settings.data_dir, self.store.failure)
         expands = settings.controller and settings.limits.allow_growth
         plugin = Plugin(settings.driver_name, settings.node_id, settings.controller, expands)

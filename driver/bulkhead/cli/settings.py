@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from bulkhead.adoption import AdoptSettings
 from bulkhead.capacity.limits import Limits
 from bulkhead.errors import InvalidRequest
 from bulkhead.volumes.kubelet_dir import KubeletDir
@@ -30,6 +31,7 @@ class Settings:
     kubelet_ca_file: Path | None
     kubelet_insecure_tls: bool
     watch_emptydirs: bool
+    adopt_settings: AdoptSettings
     advertise_capacity: bool
     controller: bool
     log_level: str

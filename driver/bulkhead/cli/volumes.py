@@ -8,8 +8,9 @@ from bulkhead.backends.volume import StoredVolume, Volume
 from bulkhead.cli.inspection import Inspection
 from bulkhead.cli.settings import Settings
 from bulkhead.errors import NotFound
-from bulkhead.model import Medium, Usage
+from bulkhead.model import Usage
 from bulkhead.quantity import format_bytes
+from bulkhead.report import kind_shown
 from bulkhead.volumes.lifecycle import is_held
 
 _BAR_WIDTH = 20
@@ -22,7 +23,8 @@ def execute(settings: Settings) -> int:
         raise NotFound(f"{data_dir} does not exist; give the driver's --kubelet-dir or --data-dir")
     node = Inspection(settings, data_dir)
     usage = {sample.record.id: sample.usage for sample in node.sampler.snapshot(max_age=0)}
-    rows = [_describe(it, usage.get(it.record.id) if isinstance(it, Volume) else None) for it in node.store.all()]
+    volumes = [each for each in node.store.all() if not (isinstance(each, Volume) and each.record.is_gate)]
+    rows = [_describe(it, usage.get(it.record.id) if isinstance(it, Volume) else None) for it in volumes]
     rows.sort(key=_cells)
     print(json.dumps(rows, indent=2) if settings.output == "json" else _table([_HEADINGS, *map(_cells, rows)]))
     return 0
@@ -45,6 +47,7 @@ def _describe(volume: StoredVolume, usage: Usage | None) -> dict[str, Any]:
         "sizeBytes": record and record.spec.size,
         "chargeBytes": record and record.charge,
         "reserved": record and record.charge > 0,
+        "adopted": record and record.adopted is not None,
         "occupiedBytes": volume.occupied,
         "usedBytes": usage and usage.used,
         "availableBytes": usage and usage.available,
@@ -78,7 +81,7 @@ def _cells(row: dict[str, Any]) -> tuple[str, ...]:
         joined("namespace"),
         joined("pod"),
         joined("volume") or row["id"] or row["directory"],
-        "unreserved" if row["medium"] == Medium.DISK and not row["reserved"] else row["kind"],
+        kind_shown(row["kind"], row["medium"], reserved=row["reserved"], adopted=row["adopted"]),
         row["medium"] or "",
         format_bytes(size) if size else "",
         "" if used is None else format_bytes(used),

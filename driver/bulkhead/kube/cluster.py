@@ -4,14 +4,14 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
+from bulkhead import pod_resources
 from bulkhead.errors import Unavailable
-from bulkhead.kube.client import pod_resources
 from bulkhead.kube.client.node_cache import NodeCache
 from bulkhead.kube.client.pod_cache import PodCache
 from bulkhead.kube.decoding import ApiFailure
 from bulkhead.kube.extended_resource.offer import requested_and_not_taken
-from bulkhead.model import PodRef, Record
-from bulkhead.volumes.cluster import MemoryCeiling
+from bulkhead.model import MemoryCeiling, PodRef, Record
+from bulkhead.schema import Pod
 
 READ_SECONDS = 3.0  # how long a publish waits for the API
 
@@ -32,7 +32,7 @@ class ApiCluster:
         try:
             limit = self._pods.read(pod, READ_SECONDS).memory_limit
         except ApiFailure as error:
-            raise Unavailable(f"cannot read pod {pod.namespace}/{pod.name} from the API: {error}") from error
+            raise _unreadable(pod, error) from error
         try:
             node = self._node.get(timeout=max(0.5, deadline - time.monotonic()))
             if node.allocatable_memory is None:
@@ -42,6 +42,12 @@ class ApiCluster:
                 return pod_resources.pod_ceiling(limit)
             raise Unavailable(f"cannot read node {self._node.name} from the API: {error}") from error
         return pod_resources.memory_ceiling(limit, node.allocatable_memory, node.kubelet_version)
+
+    def stored_pod(self, pod: PodRef) -> Pod:
+        try:
+            return self._pods.fetch(pod, READ_SECONDS)
+        except ApiFailure as error:
+            raise _unreadable(pod, error) from error
 
     def kubelet_version(self, patience: float) -> tuple[int, int] | None:
         with suppress(ApiFailure):
@@ -53,3 +59,7 @@ class ApiCluster:
         if (pods := self._pods.all()) is None:
             raise WaitingForCluster("the driver cannot list this node's pods, whose requests come first")
         return requested_and_not_taken(pods, records)
+
+
+def _unreadable(pod: PodRef, error: ApiFailure) -> Unavailable:
+    return Unavailable(f"cannot read pod {pod.namespace}/{pod.name} from the API: {error}")

@@ -21,11 +21,10 @@ from bulkhead.kube.client.pod_info import GrowAnnotation, PodInfo
 from bulkhead.kube.cluster import WaitingForCluster
 from bulkhead.kube.extended_resource.offer import requested_and_not_taken
 from bulkhead.model import Medium, PodRef, Record
-from bulkhead.quantity import format_bytes
+from bulkhead.quantity import format_bytes, round_up
 from bulkhead.volumes.cluster import Cluster
 from bulkhead.volumes.request.attributes import asked_in
 from bulkhead.volumes.request.grow import parse_grow
-from bulkhead.volumes.request.values import round_up
 from bulkhead.volumes.resize import LONGEST_PAUSE
 from bulkhead.volumes.service import VolumeService
 from bulkhead.volumes.store.index import Store
@@ -107,6 +106,9 @@ class ResizeRequests:
         try:
             if (attributes := annotation.attributes.get(request.volume)) is None:
                 raise InvalidRequest("the pod has no inline volume of that name from this driver; check the name")
+            covers = next((each.covers for each in own.values() if each.is_gate), None)
+            if request.volume in annotation.empty_dirs and covers is not None and request.volume not in covers:
+                raise InvalidRequest("it is an emptyDir that was not adopted; `kubectl bulkhead doctor POD` says why")
             if record := own.get(request.volume):  # otherwise kubelet has not asked for it yet
                 self._check(pod, record, size, list(own.values()))
                 self._service.grow(record.id, size, None if record.spec.asked else asked_in(attributes))

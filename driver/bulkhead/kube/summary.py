@@ -13,9 +13,9 @@ from bulkhead.kube.client.node_cache import NodeCache
 from bulkhead.kube.client.pod_cache import PodCache
 from bulkhead.kube.client.pod_info import PodInfo
 from bulkhead.kube.decoding import ApiFailure, decode
-from bulkhead.kube.schema import Identity, Object
 from bulkhead.model import PodRef
 from bulkhead.report import EmptyDirReport
+from bulkhead.schema import Identity, Object
 
 _EVICTION_PERIOD = 10.0  # that of kubelet's own checks
 _EMPTY_DIR_PERIOD = 15.0  # kubelet itself measures a volume every minute or two

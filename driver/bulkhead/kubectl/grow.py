@@ -9,18 +9,19 @@ from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
 
+from bulkhead.adoption import growable_volumes
 from bulkhead.errors import BulkheadError, InvalidRequest, NotPossible
 from bulkhead.events import SIZE_ANNOTATION, VOLUME_ANNOTATION, GrowthReason
 from bulkhead.kube.decoding import ApiFailure
-from bulkhead.kube.schema import Event, Pod
 from bulkhead.kubectl.client.api import Resource
 from bulkhead.kubectl.client.pods import pod_events, read_pod
 from bulkhead.kubectl.installation import driver_pods, find_release, node_report
 from bulkhead.kubectl.session import Session
 from bulkhead.kubectl.terminal import note, print_json, say, some
 from bulkhead.model import KIB, Medium
-from bulkhead.quantity import format_bytes, quantity_bytes
-from bulkhead.volumes.request.values import SIZE, SIZE_IN_BYTES, round_up
+from bulkhead.quantity import format_bytes, quantity_bytes, round_up
+from bulkhead.schema import Event, Pod
+from bulkhead.volumes.request.values import SIZE, SIZE_IN_BYTES
 
 _POLL = 0.3
 _MOST_CONFLICTS = 5
@@ -76,7 +77,7 @@ def execute(session: Session, pod_name: str, volume: str, size: int, seconds: fl
 
 
 def _check(session: Session, pod: Pod, volume: str, size: int) -> None:
-    name, own = pod.metadata.name, pod.inline_volumes(session.driver_name)
+    name, own = pod.metadata.name, growable_volumes(pod, session.driver_name)
     if claim := pod.claims().get(volume):
         patch = f'{{"spec":{{"resources":{{"requests":{{"storage":"{_spelled(size)}"}}}}}}}}'
         command = session.kubectl("-n", pod.metadata.namespace, "patch", "pvc", claim, "-p", patch)
@@ -142,7 +143,7 @@ def _has_that_size(request: _Request, last: tuple[Result, str] | None) -> bool:
     """As far as the pod and its events show."""
     if asked := _sizes_asked(request, request.pod).get(request.volume):
         return asked == request.size and last is not None and last[0] is Result.GROWN
-    attributes = request.pod.inline_volumes(request.session.driver_name)[request.volume]
+    attributes = growable_volumes(request.pod, request.session.driver_name)[request.volume]
     written = quantity_bytes(attributes.get(SIZE, attributes.get(SIZE_IN_BYTES, "")).strip())
     may_be_cut_down = attributes.get("medium", "").strip().lower() == Medium.MEMORY.lower()
     return written is not None and round_up(written) == request.size and not may_be_cut_down

@@ -10,12 +10,12 @@ import msgspec
 
 from bulkhead.errors import NotFound
 from bulkhead.kube.decoding import ApiFailure
-from bulkhead.kube.schema import Container, Named, Object, Pod
-from bulkhead.kubectl.adoption import AdoptSettings
 from bulkhead.kubectl.client.api import Resource
 from bulkhead.kubectl.client.nodes import ask_all
+from bulkhead.kubectl.gate_policy import PolicySettings
 from bulkhead.kubectl.session import Session
 from bulkhead.report import ROUTE, NodeReport
+from bulkhead.schema import Container, Named, Object, Pod
 
 STORAGE_API = "storage.k8s.io/v1"
 
@@ -34,7 +34,7 @@ class Release(Object):
     name: str
     namespace: str
     daemon_set: str
-    adopt: AdoptSettings
+    adopt: PolicySettings
     policies: tuple[str, ...] = ()
 
     @property

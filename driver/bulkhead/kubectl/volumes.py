@@ -2,14 +2,13 @@
 
 import msgspec
 
-from bulkhead.kube.schema import Pod
 from bulkhead.kubectl.client.api import Resource
 from bulkhead.kubectl.client.nodes import by_cause
 from bulkhead.kubectl.installation import driver_pods, find_release, node_reports
 from bulkhead.kubectl.session import Session
 from bulkhead.kubectl.terminal import Cell, Colour, Column, figure, note, print_json, print_table, progress
-from bulkhead.model import Medium
-from bulkhead.report import VolumeReport
+from bulkhead.report import VolumeReport, kind_shown
+from bulkhead.schema import Pod
 
 NEARLY_FULL = 0.9
 
@@ -86,7 +85,7 @@ def _cells(node: str, volume: VolumeReport) -> tuple[Cell, ...]:
         inodes,
         _bar(volume),
         f"{volume.inodes_used}/{volume.inodes}" if volume.inodes else "-",
-        "unreserved" if volume.medium == Medium.DISK and not volume.reserved else volume.kind,
+        kind_shown(volume.kind, volume.medium, reserved=volume.reserved, adopted=volume.adopted),
         volume.medium,
         node,
         volume.fault or "-",

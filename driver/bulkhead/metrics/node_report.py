@@ -14,8 +14,8 @@ from bulkhead.usage.sampler import Sampler
 
 def node_report(name: str, sources: Sources) -> bytes:
     report = NodeReport(node=name, version=__version__, volumes=list(_volumes(sources.sampler)), disk=_disk(sources))
-    if sources.summary:
-        report.empty_dirs, report.kubelet_summary_available = sources.summary.empty_dirs(), sources.summary.available
+    report.empty_dirs, report.layout_fault = sources.plain_empty_dirs(), sources.layout_fault
+    report.kubelet_summary_available = sources.summary is not None and sources.summary.available
     return msgspec.json.encode(report)
 
 
@@ -36,6 +36,7 @@ def _volumes(sampler: Sampler) -> Iterator[VolumeReport]:
                 peak_bytes=sample.peak.used,
                 peak_inodes=sample.peak.inodes_used,
                 fault=sample.health.faults.get(target),
+                adopted=record.adopted is not None,
                 unsafe_journal=sample.health.unsafe_journal,
             )
             if usage := sample.usage:

@@ -155,7 +155,7 @@ class Series(Collector):
         )
 
     def _empty_dirs(self) -> Iterator[Metric]:
-        if not self._sources.summary or (empty_dirs := self._sources.summary.empty_dirs()) is None:
+        if (empty_dirs := self._sources.plain_empty_dirs()) is None:
             return
         rows = {(each.namespace, each.pod, each.volume, each.medium): each for each in empty_dirs}
         for name, meaning in _EMPTY_DIR_SERIES.items():

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from bulkhead.backends.runner import Failures
-from bulkhead.backends.volume import DamagedVolume, VolumeIndex
+from bulkhead.backends.volume import DamagedVolume, Volume, VolumeIndex
 from bulkhead.capacity.accounts import Capacity
 from bulkhead.capacity.thin_limiter import ThinLimiter
 from bulkhead.model import PodRef, Publication, Record
+from bulkhead.report import EmptyDirReport
 from bulkhead.usage.sampler import Sampler
 from bulkhead.volumes.lifecycle import is_held
 
@@ -28,6 +29,15 @@ class Sources:
     failures: Failures
     evictor: "Evictor | None"  # both None without API access
     summary: "KubeletSummary | None"
+    layout_fault: str | None = None  # of kubelet's directory, as found at the start
+
+    def plain_empty_dirs(self) -> list[EmptyDirReport] | None:
+        """None unless they are watched, and kubelet answers. An adopted one is reported as a volume."""
+        if not self.summary or (empty_dirs := self.summary.empty_dirs()) is None:
+            return None
+        records = (each.record for each in self.index.all() if isinstance(each, Volume) and each.record.adopted)
+        adopted = {(pod.uid, name) for record in records for pod, name, _ in uses(record)}
+        return [each for each in empty_dirs if (each.pod_uid, each.volume) not in adopted]
 
     def damaged_volumes(self) -> int:
         return sum(isinstance(each, DamagedVolume) and not each.pending for each in self.index.all())

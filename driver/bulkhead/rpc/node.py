@@ -1,7 +1,6 @@
 """The CSI Node service."""
 
 from collections.abc import Mapping
-from pathlib import Path
 
 import grpc
 
@@ -15,13 +14,14 @@ from bulkhead.rpc.plugin import Plugin
 from bulkhead.rpc.status import one_line
 from bulkhead.usage.snapshot import Sample
 from bulkhead.usage.volume_stats import VolumeStats
-from bulkhead.volumes.request.attributes import check_bulk
+from bulkhead.volumes.empty_dirs import name_of
 from bulkhead.volumes.request.values import SIZE, SIZE_IN_BYTES
 from bulkhead.volumes.service import VolumeService
 
 _Rpc = csi.NodeServiceCapability.RPC
 _CAPABILITIES = (_Rpc.GET_VOLUME_STATS, _Rpc.VOLUME_CONDITION, _Rpc.VOLUME_MOUNT_GROUP)
 _KUBELET = "csi.storage.k8s.io/"
+_MOST_LOGGED = 8  # of the volumes of one gate; a client drops an answer whose details are too long
 
 
 class Node(NodeServicer):
@@ -41,13 +41,12 @@ class Node(NodeServicer):
     def NodePublishVolume(
         self, request: csi.NodePublishVolumeRequest, context: object
     ) -> csi.NodePublishVolumeResponse:
-        check_bulk(request.volume_context)
         volume_id = fields.identifier("volume_id", request.volume_id)
         target = fields.target_path(request.target_path)
         capability = fields.capability(request.volume_capability)
         attributes = dict(request.volume_context)
         publication = Publication(
-            str(target), request.readonly, capability.access, capability.flags, _pod(attributes), _name_in(target)
+            str(target), request.readonly, capability.access, capability.flags, _pod(attributes), name_of(target)
         )
         self._volumes.publish(
             PublishRequest(
@@ -60,10 +59,10 @@ class Node(NodeServicer):
         self, request: csi.NodeUnpublishVolumeRequest, context: grpc.ServicerContext
     ) -> csi.NodeUnpublishVolumeResponse:
         volume_id, target = fields.required("volume_id", request.volume_id), fields.target_path(request.target_path)
-        with self._stats.last_reading(volume_id, target) as last:
+        with self._stats.last_readings(volume_id, target) as last:
             self._volumes.unpublish(volume_id, target)
-        if last:
-            context.set_details(_describe(*last))  # for the call's log line, since the request names no pod
+        if last:  # for the call's log line, since the request names no pod
+            context.set_details("; ".join(_describe(*each) for each in last[:_MOST_LOGGED]))
         return csi.NodeUnpublishVolumeResponse()
 
     def NodeGetVolumeStats(
@@ -124,8 +123,3 @@ def _is_inline(attributes: Mapping[str, str]) -> bool:
 def _pod(attributes: Mapping[str, str]) -> PodRef | None:
     namespace, name, uid = (attributes.get(f"{_KUBELET}pod.{field}", "") for field in ("namespace", "name", "uid"))
     return PodRef(namespace, name, uid) if namespace and name and uid else None
-
-
-def _name_in(target: Path) -> str:
-    """Kubelet names a volume only in its path: `.../kubernetes.io~csi/<name>/mount`."""
-    return target.parent.name if target.parent.parent.name == "kubernetes.io~csi" else ""

@@ -1,6 +1,7 @@
 """Which events a volume's pods get about its usage and health. Pure functions of samples."""
 
 from collections.abc import Iterator, Set
+from dataclasses import replace
 from enum import StrEnum
 
 from bulkhead.events import Event
@@ -42,12 +43,18 @@ def alarm_events(record: Record, usage: Usage, new: Set[Alarm], driver_name: str
     for alarm in sorted(new, reverse=True):
         for publication in record.publications:
             if publication.pod:
-                advice = f" {how_to_grow(record, publication, driver_name)}" if driver_name else ""
+                advice = _advice(record, publication, driver_name)
                 yield Event(
                     publication.pod,
                     alarm,
                     f'Volume "{publication.name}" {_describe(alarm, record.spec, usage)}{advice}',
                 )
+
+
+def _advice(record: Record, publication: Publication, driver_name: str | None) -> str:
+    if record.adopted and (limit := record.adopted.evicted_above) and 2 * record.spec.size > limit:
+        return f" Kubelet evicts the pod above {format_bytes(limit)}, so raise that limit in its manifest."
+    return f" {how_to_grow(record, publication, driver_name)}" if driver_name else ""
 
 
 def how_to_grow(record: Record, publication: Publication, driver_name: str) -> str:
@@ -73,14 +80,17 @@ def event_at_pod_end(sample: Sample, publication: Publication) -> Event | None:
     figures = (
         f"Its sampled peak was {format_bytes(peak.used)} of {format_bytes(spec.size)} ({peak.used * 100 // spec.size}%)"
     ) + (f" and {peak.inodes_used} of {inodes} inodes." if inodes else ".")
+    when = "when"
+    if usage and sample.record.adopted:  # kubelet has emptied it by now
+        usage, when = replace(usage, used=peak.used, inodes_used=peak.inodes_used), "before"
     raised = alarms(spec, usage, frozenset()) if usage else frozenset()
     for alarm, state, setting in (
-        (Alarm.FULL, "full", "size"),
+        (Alarm.FULL, "full", _size_setting(sample.record)),
         (Alarm.OUT_OF_INODES, "out of inodes", _inode_setting(spec)),
     ):
         if alarm in raised:
             message = (
-                f'Volume "{publication.name}" was {state} when pod {pod.name} ended. {figures} Raise its {setting}.'
+                f'Volume "{publication.name}" was {state} {when} pod {pod.name} ended. {figures} Raise its {setting}.'
             )
             return Event(pod, alarm, message, also_on_owner=True, at_pod_end=True)
     if peak.used * 2 > spec.size or peak.inodes_used * 2 > inodes > 0:
@@ -122,6 +132,12 @@ def _describe(alarm: Alarm, spec: Spec, usage: Usage) -> str:
             return f"is full, so writes fail: it holds {amount}. Delete files or raise its size."
         case Alarm.OUT_OF_INODES:
             return f"has used all its {usage.inodes} inodes. Delete files or raise its {_inode_setting(spec)}."
+
+
+def _size_setting(record: Record) -> str:
+    if record.adopted is None:
+        return "size"
+    return "limit" if record.adopted.evicted_above else "namespace's default-size, or give it a sizeLimit"
 
 
 def _inode_setting(spec: Spec) -> str:

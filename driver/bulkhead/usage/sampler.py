@@ -21,6 +21,7 @@ from bulkhead.volumes.store.keys import key_for
 
 READ_TIMEOUT = 2
 SAMPLE_PERIOD = 10.0
+FOLLOW_PERIOD = 0.25
 RECENT = 11.0  # a `max_age` just above that period, so that asking with it seldom causes a reading
 
 _VOLUMES_A_PERIOD = 250  # with more the period grows, since pods choose how many there are
@@ -78,13 +79,13 @@ class Sampler:
         }
 
     def snapshot(self, max_age: float, *readings: Operation, only: Iterable[str] | None = None) -> Snapshot:
-        """Every finished volume, or `only` those with these ids. Readings as old as `max_age` are taken anew first.
+        """Every finished volume but the gates, or `only` those with these ids. Readings of `max_age` are renewed first.
 
         That applies to the `readings` named, of `USAGE`, `HEALTH` and `TRAFFIC`, and by default to the first alone.
         Usage costs one system call, and the others several.
         """
         if only is None:
-            volumes = self._store.all_finished()
+            volumes = [each for each in self._store.all_finished() if not each.record.is_gate]
         else:
             volumes = [volume for volume_id in only if (volume := self._store.finished(key_for(volume_id)))]
         with self._lock:
@@ -115,6 +116,11 @@ class Sampler:
         count = len(self.snapshot(max_age=SAMPLE_PERIOD / 10))
         self.save_peaks()
         return SAMPLE_PERIOD * max(1, count / _VOLUMES_A_PERIOD)
+
+    def follow(self, changing: Callable[[], Iterable[Record]]) -> float:
+        """Read the adopted volumes that are `changing`. Kubelet empties them before their last reading is taken."""
+        self.snapshot(FOLLOW_PERIOD / 2, only=[record.id for record in changing() if record.adopted])
+        return FOLLOW_PERIOD
 
     def save_peaks(self) -> None:
         """It also forgets the volumes that are gone."""

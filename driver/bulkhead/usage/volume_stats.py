@@ -15,6 +15,7 @@ from bulkhead.model import Kind, Publication, Usage
 from bulkhead.usage import alerts
 from bulkhead.usage.sampler import READ_TIMEOUT, Sampler
 from bulkhead.usage.snapshot import Sample
+from bulkhead.volumes.empty_dirs import EmptyDir
 from bulkhead.volumes.store.index import Store
 from bulkhead.volumes.store.keys import key_for
 
@@ -48,20 +49,25 @@ class VolumeStats:
         raise NotFound("no such volume is published at that path; check the id and the path")
 
     @contextlib.contextmanager
-    def last_reading(self, volume_id: str, target: Path) -> Iterator[tuple[Publication, Sample] | None]:
-        """Wraps an unpublish. It reads the volume before, and records the event for the pod's end after.
+    def last_readings(self, volume_id: str, target: Path) -> Iterator[list[tuple[Publication, Sample]]]:
+        """Wraps an unpublish. It reads the volumes that this ends, and afterwards records the events for their pod."""
+        ending = {volume: (use, self._sampler.last_sample(volume)) for volume, use in self._ended_by(volume_id, target)}
+        try:
+            yield list(ending.values())
+        except Exception:  # a gate may have deleted some of its volumes, which its next unpublish will not see
+            ending = {volume: last for volume, last in ending.items() if not self._store.finished(volume.key)}
+            raise
+        finally:
+            self._events.record(*filter(None, (alerts.event_at_pod_end(it, use) for use, it in ending.values())))
 
-        Yields None if the volume is not published there.
-        """
-        volume = self._store.finished(key_for(volume_id))
-        publications = volume.record.publications if volume else ()
-        if not volume or not (publication := next((it for it in publications if Path(it.target) == target), None)):
-            yield None
-            return
-        sample = self._sampler.last_sample(volume)
-        yield publication, sample
-        if event := alerts.event_at_pod_end(sample, publication):
-            self._events.record(event)
+    def _ended_by(self, volume_id: str, target: Path) -> list[tuple[Volume, Publication]]:
+        if (volume := self._store.finished(key_for(volume_id))) is None:
+            return []
+        uses = [(volume, each) for each in volume.record.publications if Path(each.target) == target]
+        if not uses or volume.record.covers is None:
+            return uses
+        covered = (self._store.finished(key_for(EmptyDir.beside(target, it).volume_id)) for it in volume.record.covers)
+        return [(each, each.record.publications[0]) for each in covered if each]
 
 
 def _stats_at(volume: StoredVolume, path: str) -> Stats | None:

@@ -10,11 +10,12 @@ from bulkhead.capacity.accounts import Capacity
 from bulkhead.capacity.limits import Limits
 from bulkhead.errors import Conflict, NoRoom, NotFound, NotPossible, Unavailable
 from bulkhead.model import ClaimRequest, Kind, Medium, Publication, Record
+from bulkhead.quantity import round_down
 from bulkhead.volumes.lifecycle import Lifecycle
 from bulkhead.volumes.request.attributes import SMALLEST_SIZE, Attributes, request_digest
 from bulkhead.volumes.request.size_limits import check_largest
 from bulkhead.volumes.request.storage_class import parse_class, size_in_range
-from bulkhead.volumes.request.values import quote, round_down
+from bulkhead.volumes.request.values import quote
 from bulkhead.volumes.store.index import Store
 from bulkhead.volumes.store.keys import claim_id, key_for
 

@@ -9,9 +9,9 @@ from bulkhead.capacity.accounts import physical_memory
 from bulkhead.capacity.limits import Limits
 from bulkhead.errors import Conflict, InvalidRequest, NotPossible, Unavailable
 from bulkhead.events import EventRecorder, volume_events
-from bulkhead.model import Kind, Medium, PodRef, PublishRequest, Record
+from bulkhead.model import Kind, Medium, MemoryCeiling, PodRef, PublishRequest, Record
 from bulkhead.quantity import format_bytes
-from bulkhead.volumes.cluster import Cluster, MemoryCeiling
+from bulkhead.volumes.cluster import Cluster
 from bulkhead.volumes.container_flags import ContainerFlags
 from bulkhead.volumes.lifecycle import Lifecycle
 from bulkhead.volumes.request.attributes import Attributes, parse_attributes, request_digest

@@ -1,6 +1,7 @@
 """What kubelet's directory says: where a target may be, and which pods are gone."""
 
 import hashlib
+import itertools
 import os
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from bulkhead.errors import NotPossible
 from bulkhead.volumes.propagation import require_propagation
 
 WRONG_DIRECTORY_HINT = "set --kubelet-dir (chart value kubeletDir) to kubelet's --root-dir"
+INLINE_PLUGIN, EMPTY_DIR_PLUGIN = "kubernetes.io~csi", "kubernetes.io~empty-dir"
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,14 +60,15 @@ class KubeletDir:
         return False
 
     def inline_volume_ids(self) -> set[str] | None:
-        """The id that kubelet would give each CSI volume of each pod, or None if the directory looks wrong."""
+        """The id that each CSI volume and emptyDir of each pod would have, or None if the directory looks wrong."""
         if not self.pods.is_dir():
             return None
         ids = set()
-        for uid in os.listdir(self.pods):
-            try:
-                names = os.listdir(self.pods / uid / "volumes" / "kubernetes.io~csi")
-            except (FileNotFoundError, NotADirectoryError):
-                continue
-            ids |= {"csi-" + hashlib.sha256(os.fsencode(uid + name)).hexdigest() for name in names}
+        for uid, plugin in itertools.product(os.listdir(self.pods), (INLINE_PLUGIN, EMPTY_DIR_PLUGIN)):
+            with suppress(FileNotFoundError, NotADirectoryError):
+                ids |= {inline_volume_id(uid, name) for name in os.listdir(self.pods / uid / "volumes" / plugin)}
         return ids
+
+
+def inline_volume_id(pod_uid: str, name: str) -> str:
+    return "csi-" + hashlib.sha256(os.fsencode(pod_uid + name)).hexdigest()

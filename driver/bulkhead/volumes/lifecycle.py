@@ -160,7 +160,8 @@ class Lifecycle:
             if discard_unwritten and unused and not places_of_device(device):
                 self._store.retire(volume)
                 discard_unwritten()
-        targets.remove(path, with_contents=isinstance(volume, Volume) and not volume.pending)
+        if not (isinstance(volume, Volume) and volume.record.adopted):  # an emptyDir is kubelet's, which makes it once
+            targets.remove(path, with_contents=isinstance(volume, Volume) and not volume.pending)
 
     def _delete(self, volume: StoredVolume) -> None:
         if volume.image:

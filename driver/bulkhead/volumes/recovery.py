@@ -14,6 +14,7 @@ from bulkhead.concurrency.keyed_lock import KeyedLock
 from bulkhead.concurrency.loops import Backoff
 from bulkhead.errors import BulkheadError, InProgress
 from bulkhead.model import Kind
+from bulkhead.volumes.empty_dirs import EmptyDir
 from bulkhead.volumes.kubelet_dir import KubeletDir
 from bulkhead.volumes.lifecycle import Lifecycle
 from bulkhead.volumes.resize import LONGEST_PAUSE, Resizer
@@ -98,11 +99,20 @@ class Reconciler:
         if volume.kind is Kind.CLAIM or self._kubelet is None:
             return None
         if isinstance(volume, Volume):
+            if self._is_abandoned(volume):
+                return "kubelet is deleting its emptyDir, and has no gate to unpublish"
             gone = self._kubelet.pod_is_gone(Path(volume.mount_path))
         else:
             keys = wanted_keys()
             gone = keys is not None and volume.key not in keys
         return "its pod is gone" if gone and not volume.in_use() else None
+
+    def _is_abandoned(self, volume: Volume) -> bool:
+        """Kubelet may forget a gate whose publish never succeeded. What that covered would keep the pod from ending."""
+        if (adopted := volume.record.adopted) is None or self._store.get(key_for(adopted.gate)):
+            return False
+        # After a power cut kubelet's mark can be missing too, but then so is the mount.
+        return volume.is_mounted_at(volume.mount_path) and not EmptyDir.at(Path(volume.mount_path)).is_set_up()
 
     def _wanted_keys(self) -> set[str] | None:
         if self._kubelet is None or self._kubelet.path != self._store.kubelet_dir():

@@ -55,7 +55,7 @@ class Resizer:
             return volume
         if not self._limits.allow_growth:
             raise NotPossible("growth is off on this node; have --allow-growth (chart value growth.enabled) turned on")
-        check_growth(volume.spec, size, self._limits.max_volume_size)
+        check_growth(volume.record, size, self._limits.max_volume_size)
         volume = volume.with_record(_with_growth(volume.record, size, asked))
         requested_by_pods = self._requested_by_pods(volume)
         with _mounted_root(volume) as root:

@@ -6,10 +6,12 @@ from pathlib import Path
 from bulkhead.concurrency.keyed_lock import KeyedLock
 from bulkhead.errors import InvalidRequest, NotFound, OutOfRange
 from bulkhead.model import ClaimRequest, Kind, PublishRequest, Record, ScalingRules
+from bulkhead.volumes.adopted import AdoptedVolumes
 from bulkhead.volumes.claim_mounts import ClaimMounts
 from bulkhead.volumes.claim_resize import ResizeRefusals
 from bulkhead.volumes.claims import Claims, usable_claim
 from bulkhead.volumes.inline import InlineVolumes
+from bulkhead.volumes.request.attributes import check_bulk
 from bulkhead.volumes.request.storage_class import size_in_range
 from bulkhead.volumes.resize import Resizer, thaw_if_growing
 from bulkhead.volumes.store.index import Store
@@ -24,6 +26,7 @@ class VolumeService:
         store: Store,
         locks: KeyedLock,
         inline: InlineVolumes,
+        adopted: AdoptedVolumes,
         claims: Claims,
         claim_mounts: ClaimMounts,
         resizer: Resizer,
@@ -32,6 +35,7 @@ class VolumeService:
         self._store = store
         self._locks = locks
         self._inline = inline
+        self._adopted = adopted
         self._claims = claims
         self._claim_mounts = claim_mounts
         self._resizer = resizer
@@ -40,8 +44,11 @@ class VolumeService:
     def publish(self, request: PublishRequest) -> None:
         if request.inline and is_claim_id(request.volume_id):
             raise InvalidRequest("that id belongs to a claim, which an inline request cannot reach; use another id")
+        is_gate = request.inline and self._adopted.is_gate(Path(request.publication.target))
+        if not is_gate:  # whose attributes are a namespace's annotations, of any length
+            check_bulk(request.attributes)
         with self._locks.hold(key_for(request.volume_id)):
-            (self._inline if request.inline else self._claim_mounts).publish(request)
+            (self._adopted if is_gate else self._inline if request.inline else self._claim_mounts).publish(request)
 
     def unpublish(self, volume_id: str, target: Path) -> None:
         key = key_for(volume_id)
@@ -52,6 +59,8 @@ class VolumeService:
             if found and found.kind is Kind.CLAIM:
                 self._claim_mounts.unpublish(found, target)
             else:
+                if self._adopted.is_gate(target):
+                    self._adopted.release_empty_dirs(volume_id, target)
                 self._inline.unpublish(key, target)
 
     def grow(self, volume_id: str, size: int, asked: ScalingRules | None = None) -> Record:

@@ -2,12 +2,11 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.cluster.harness.admission import admitted
-from tests.cluster.harness.commands import eventually
+from tests.cluster.harness.admission import wait_until_adopting
 from tests.cluster.harness.injectors import patching_webhook
 from tests.cluster.harness.pods import throwaway_namespace
 from tests.cluster.scheduling.admission import wait_for_policies
-from tests.support.adoption import ADOPT, RECORD, pod
+from tests.support.adoption import ADOPT
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +28,7 @@ def adopting(driver, namespace_with):
     """A namespace with the label, in which the policies are in force."""
     namespace = namespace_with(labels={ADOPT: "all"})
     wait_for_policies(namespace, driver)
-    eventually(lambda: RECORD in admitted(namespace, pod())["metadata"].get("annotations", {}), "adoption")
+    wait_until_adopting(namespace)
     return namespace
 
 

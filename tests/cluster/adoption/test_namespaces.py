@@ -7,7 +7,16 @@ from tests.cluster.harness.commands import eventually
 from tests.cluster.harness.pods import claim, ephemeral, inline
 from tests.cluster.harness.workloads import KINDS, workload
 from tests.cluster.scheduling.admission import OPT_OUT_LABEL, SCHEDULING_VALUES, policies_only
-from tests.support.adoption import ADOPT, DEFAULT_SIZE, MALFORMED, MAX_SIZE, empty_dir, pod
+from tests.support.adoption import (
+    ADOPT,
+    DEFAULT_SIZE,
+    HEADROOM,
+    MALFORMED,
+    MALFORMED_HEADROOMS,
+    MAX_SIZE,
+    empty_dir,
+    pod,
+)
 
 CHART_VALUES = SCHEDULING_VALUES
 
@@ -24,7 +33,8 @@ def limited(adopting, namespace_with):
 @pytest.fixture(scope="module")
 def claiming(driver, namespace_with):
     namespace = namespace_with(annotations={"claiming.csi/max-size": "1Gi"})
-    with policies_only(namespace, driver, "claiming", {"claims": {"enabled": True}, "defaultDiskSize": "2Gi"}):
+    values = {"claims": {"enabled": True}, "defaultDiskSize": "2Gi", "adopt": {"enabled": False}}
+    with policies_only(namespace, driver, "claiming", values):
         eventually(lambda: denial(dry_run(namespace, claim(CLASS, "2Gi"))), "the policy to be in force", interval=0.1)
         yield namespace
 
@@ -123,6 +133,8 @@ def warnings_about(namespace, **metadata):
         ({"annotations": {MAX_SIZE: "500m"}}, "write 500Mi"),
         ({"annotations": {MAX_SIZE: "10"}}, "bulkhead.csi/max-size is below 1Mi"),
         *(({"annotations": {DEFAULT_SIZE: text}}, "default-size is ignored") for text in MALFORMED if text),
+        ({"labels": {HEADROOM: "0"}}, "make it an annotation"),
+        *(({"annotations": {HEADROOM: text}}, "headroom is ignored; write") for text in MALFORMED_HEADROOMS),
     ],
     ids=str,
 )
@@ -132,6 +144,8 @@ def test_a_slip_in_a_namespace_gets_a_warning_with_the_fix(adopting, metadata, w
 
 def test_a_sound_namespace_gets_none(adopting):
     assert warnings_about(adopting, labels={ADOPT: "sized"}, annotations={DEFAULT_SIZE: " 1.5Gi", MAX_SIZE: ""}) == ""
+    for text in ("", "0", "0Gi", "0%", " 12.5 % ", "4Ki"):
+        assert warnings_about(adopting, annotations={HEADROOM: text}) == ""
 
 
 def test_a_label_for_a_release_that_adopts_nothing_gets_a_warning(claiming):

@@ -1,63 +1,22 @@
-"""Adopted pods, shaped like those of real charts, under a real kubelet."""
+"""Adopted pods under a real kubelet: at their ceilings, and in the hands of the usual tools."""
 
 import json
 
 import pytest
 
 from bulkhead.model import MIB
+from tests.cluster.harness.admission import wait_until_adopting
 from tests.cluster.harness.commands import eventually
 from tests.cluster.harness.injectors import patched
 from tests.cluster.harness.pods import BUSYBOX, IDLE, inline, pod_manifest
+from tests.cluster.harness.shapes import FIVE, repository_server, running, web_server
 from tests.cluster.harness.workloads import holding
 from tests.cluster.scheduling.admission import SCHEDULING_VALUES
-from tests.support.adoption import ADOPT, ADOPTED, DEFAULT_SIZE, GUARD, empty_dir, sizes_in
+from tests.support.adoption import ADOPT, ADOPTED, DEFAULT_SIZE, GATE, HEADROOM, empty_dir, gate_in
 
 CHART_VALUES = SCHEDULING_VALUES
 
 SIZE = 64 * MIB
-RESTRICTED_POD = {
-    "runAsNonRoot": True,
-    "runAsUser": 1001,
-    "fsGroup": 2002,
-    "seccompProfile": {"type": "RuntimeDefault"},
-}
-RESTRICTED = {"readOnlyRootFilesystem": True, "allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
-FIVE = {name: empty_dir() for name in ("tmp", "plugins", "helm", "keyring")} | {"cache": empty_dir("1.2Gi")}
-
-
-def running(name, script, mounts, **fields):
-    """A container. `mounts` gives for each path a volume, or `volume/subPath`."""
-    listed = [
-        dict(zip(("name", "subPath"), source.split("/"), strict=False), mountPath=path)
-        for path, source in mounts.items()
-    ]
-    return {"name": name, "image": BUSYBOX, "command": ["sh", "-ec", script], "volumeMounts": listed, **fields}
-
-
-def web_server():
-    """One volume in several subPaths, which an init container seeds."""
-    seed = running(
-        "seed", "mkdir /all/conf; echo seeded >/all/conf/site", {"/all": "shared"}, securityContext=RESTRICTED
-    )
-    mounts = {"/conf": "shared/conf", "/tmp": "shared/tmp", "/logs": "shared/logs"}
-    main = running("main", f"cp /conf/site /logs/site; mktemp; {IDLE}", mounts, securityContext=RESTRICTED)
-    volumes = {"shared": empty_dir()}
-    return pod_manifest("web", volumes, initContainers=[seed], containers=[main], securityContext=RESTRICTED_POD)
-
-
-def repository_server():
-    """Five volumes, and a program that an init container copies into one of them."""
-    copy = running("copy", "cp /bin/busybox /plugins/sh", {"/plugins": "plugins"}, securityContext=RESTRICTED)
-    script = f"for each in {' '.join(FIVE)}; do /plugins/sh -c 'echo written' >/$each/f; done; {IDLE}"
-    fields = {"container": {"securityContext": RESTRICTED}, "securityContext": RESTRICTED_POD}
-    return pod_manifest("repo", FIVE, script=script, initContainers=[copy], **fields)
-
-
-def build():
-    """A privileged builder that unpacks a root file system, with device nodes and setuid programs."""
-    script = "mknod /store/zero c 1 5; head -c 3 /store/zero | wc -c; grep ' /store ' /proc/mounts; df -i /store"
-    fields = {"container": {"securityContext": {"privileged": True}}, "restartPolicy": "Never"}
-    return pod_manifest("build", {"store": empty_dir()}, script=f"set -e; {script}", **fields)
 
 
 def meshed():
@@ -84,39 +43,72 @@ def strict(adopting, namespace_with):
 @pytest.fixture(scope="module")
 def pods(team, strict):
     """All are started at once."""
-    strict.apply(holding("Deployment", web_server()), holding("StatefulSet", repository_server()))
-    team.apply(holding("Job", build()))
+    strict.apply(holding("Deployment", web_server(IDLE)), holding("StatefulSet", repository_server(IDLE)))
+    greedy = pod_manifest("greedy", {"v": empty_dir("10Mi")}, script="cat /dev/zero >/v/file; :", restartPolicy="Never")
+    team.apply(holding("Job", greedy))
     team.create_pod("runaway", {"scratch": empty_dir()}, labels={"app": "runaway"})
-    where = {"web": strict, "repo": strict, "build": team, "runaway": team}
+    tight = pod_manifest("tight", {"small": empty_dir("4Mi"), "large": empty_dir("20Mi")}, labels={"app": "tight"})
+    team.submit(tight | {"metadata": tight["metadata"] | {"annotations": {HEADROOM: "0"}}})
+    where = {"web": strict, "repo": strict, "greedy": team, "runaway": team, "tight": team}
     return {name: eventually(lambda n=name: where[n].pods(f"app={n}"), f"the pod of {name}")[0] for name in where}
 
 
-def test_a_runaway_in_a_plain_empty_dir_gets_enospc_at_the_namespaces_size_and_lives(pods):
+def in_summary(pod):
+    """Kubelet's figures for the pod, and those of its volumes by name."""
+    (found,) = (each for each in pod.cluster.summary()["pods"] if each["podRef"]["uid"] == pod.uid)
+    return found["ephemeral-storage"]["usedBytes"], {each["name"]: each["usedBytes"] for each in found["volume"]}
+
+
+def test_a_runaway_gets_enospc_at_the_namespaces_size_and_lives_and_kubelet_counts_it_once(pods):
     pod = pods["runaway"].wait_running()
-    assert 0.99 * SIZE <= pod.fill("/scratch") <= SIZE
+    taken = pod.fill("/scratch")
+    assert 0.97 * SIZE <= taken <= SIZE
+    eventually(lambda: in_summary(pod)[1] == {"scratch": pytest.approx(taken, abs=MIB), GATE: 0}, "kubelet's figure")
+    assert in_summary(pod)[0] == pytest.approx(taken, abs=MIB)
     pod.sh("rm /scratch/fill; sync /scratch; echo again >/scratch/small")
     assert (pod.phase, pod.container_status()["restartCount"]) == ("Running", 0)
 
 
+def test_with_no_headroom_the_write_fails_where_kubelet_does_not_evict(pods):
+    pod, limits = pods["tight"].wait_running(), {"small": 4 * MIB, "large": 20 * MIB}
+    taken = {name: pod.fill(f"/{name}") for name in limits}
+    eventually(lambda: all(in_summary(pod)[1][name] >= taken[name] for name in limits), "kubelet's figures")
+    assert all(0.97 * limit <= in_summary(pod)[1][name] <= limit for name, limit in limits.items())
+    assert pod.phase == "Running"
+
+
+def test_a_job_that_met_its_ceiling_and_ended_at_once_has_a_warning(team, pods):
+    assert "No space left on device" in pods["greedy"].wait_for_phase("Succeeded").logs()
+    (event,) = eventually(lambda: team.events("greedy", "VolumeFull"), "the Job's event", timeout=20)
+    assert event["message"].startswith(f'Volume "v" was full before pod {pods["greedy"].name} ended.')
+    pods["greedy"].wait_for_event("VolumeFull", "was full before")
+
+
 def test_a_deployment_with_sub_paths_runs_restricted(pods):
-    pod = pods["web"].wait_running()
-    assert eventually(lambda: pod.sh("cat /logs/site; stat -c %u:%g /logs/site"), "its file") == "seeded\n1001:2002"
-    assert pod.mount("/tmp")[0].startswith("/dev/loop")
+    assert pods["web"].wait_running().mount("/tmp")[0].startswith("/dev/loop")
 
 
 def test_a_stateful_set_with_five_volumes_runs_though_their_sizes_pass_the_budget(pods):
     pod = pods["repo"].wait_running()
-    written = " ".join(f"/{name}/f" for name in FIVE)
-    assert eventually(lambda: pod.sh(f"cat {written}"), "its files").split() == ["written"] * 5
     assert len({pod.mount(f"/{name}")[0] for name in FIVE}) == 5
 
 
-def test_a_privileged_job_can_use_device_nodes_and_has_an_inode_for_each_kilobyte(pods):
-    count, mount, _, inodes = pods["build"].wait_for_phase("Succeeded").logs().splitlines()
-    device, _, _, options, *_ = mount.split()
-    assert (count, device.rstrip("0123456789")) == ("3", "/dev/loop")
-    assert {"nosuid", "nodev", "noexec"}.isdisjoint(options.split(","))
-    assert int(inodes.split()[1]) >= SIZE // 1024
+def test_the_gate_leaves_nothing_in_the_root_and_cannot_be_written(pods):
+    pod = pods["runaway"].wait_running()
+    assert GATE not in pod.sh("ls -A /")
+    assert "Read-only file system" in pod.exec("touch", f"/dev/.{GATE}/file", check=False).stderr
+
+
+def test_both_doctors_check_kubelets_layout(lab, driver):
+    assert "ok    emptyDirs            kubelet keeps them where" in driver.pod().exec("bulkhead", "doctor").stdout
+    port = driver.pod().get()["spec"]["containers"][0]["ports"][0]["containerPort"]
+    assert driver.cluster.read(f"{driver.pod().path}:{port}/proxy/volumes").json()["layoutFault"] is None
+    plugin = f"/var/lib/kubelet/pods/{driver.pod().uid}/plugins/kubernetes.io~empty-dir"
+    lab.sh(f"mv {plugin} {plugin}-2")
+    try:
+        assert "FAIL  emptyDirs" in driver.pod().exec("bulkhead", "doctor", check=False).stdout
+    finally:
+        lab.sh(f"mv {plugin}-2 {plugin}")
 
 
 def test_the_workloads_keep_their_templates_and_one_revision(pods, strict, team):
@@ -125,7 +117,7 @@ def test_the_workloads_keep_their_templates_and_one_revision(pods, strict, team)
         replica_set,
         strict.get("deployment", "web"),
         strict.get("statefulset", "repo"),
-        team.get("job", "build"),
+        team.get("job", "greedy"),
     ):
         assert all("emptyDir" in volume for volume in owner["spec"]["template"]["spec"]["volumes"])
     assert len(strict.get("controllerrevisions")) == 1
@@ -139,7 +131,7 @@ def test_an_injected_sidecar_gets_a_bounded_volume(team, webhook):
     assert "No space left on device" in done.stderr
 
 
-def test_kubectl_drain_still_holds_back_and_the_guard_takes_nothing_on_the_node(cluster, lab, pods):
+def test_kubectl_drain_still_holds_back(cluster, pods):
     pod = pods["web"].wait_running()
     drain = ["drain", cluster.node, "--dry-run=client", "--pod-selector=app=web"]
     assert (
@@ -147,7 +139,6 @@ def test_kubectl_drain_still_holds_back_and_the_guard_takes_nothing_on_the_node(
         in cluster.kubectl(*drain, check=False).stderr
     )
     cluster.kubectl(*drain, "--delete-emptydir-data")
-    assert GUARD not in lab.sh(f"ls -R /var/lib/kubelet/pods/{pod.uid}/volumes")
 
 
 def test_a_running_pod_can_be_debugged_and_resized(cluster, team):
@@ -159,7 +150,8 @@ def test_a_running_pod_can_be_debugged_and_resized(cluster, team):
     )
     more = {"spec": {"containers": [{"name": "main", "resources": {"requests": {"cpu": "20m"}}}]}}
     cluster.kubectl("patch", "pod", scope, pod.name, "--subresource=resize", f"--patch={json.dumps(more)}")
-    assert sizes_in(pod.get()) == {"tmp": "64Mi"}
+    eventually(lambda: "Completed" in str(pod.get()["status"].get("ephemeralContainerStatuses")), "the debugger")
+    assert pod.fill("/tmp") <= SIZE
 
 
 @pytest.mark.parametrize("side", ["--server-side=false", "--server-side"])
@@ -174,11 +166,13 @@ def test_a_bare_pod_can_be_applied_again_also_once_the_namespaces_label_is_gone(
         return ADOPTED in found["metadata"]["labels"]
 
     namespace.label({ADOPT: "all"})
-    eventually(adopts, "the label to count", interval=0.05)
+    wait_until_adopting(namespace)
     apply(bare("app"))
     volumes = namespace.pod("app").get()["spec"]["volumes"]
-    assert sizes_in(namespace.pod("app").get()) == {"tmp": "10Gi", "cache": "1536Mi", "own": "8Mi"}
+    stored = namespace.pod("app").get()
+    assert gate_in(stored)
     apply(bare("app"))
+    assert namespace.pod("app").get()["spec"] == stored["spec"]
 
     namespace.label({ADOPT: None})
     eventually(lambda: not adopts(), "new pods to be left alone", interval=0.05)

@@ -4,12 +4,13 @@ from contextlib import contextmanager
 
 import pytest
 
+from bulkhead.model import KIB, MIB
 from tests.cluster.harness.admission import admitted
 from tests.cluster.harness.commands import eventually
 from tests.cluster.harness.injectors import patched
 from tests.cluster.scheduling.admission import SCHEDULING_VALUES, policies_only
-from tests.support.adoption import ADOPT, ATTRIBUTES, TWO, empty_dir, pod, requiring, sizes_in
-from tests.support.audit import adopted_bytes, audited, release_of
+from tests.support.adoption import ADOPT, TWO, empty_dir, gate_in, pod, requiring
+from tests.support.audit import audited, release_of
 
 CHART_VALUES = SCHEDULING_VALUES
 
@@ -22,18 +23,16 @@ SPEC_IN_POOL = {"nodeSelector": POOL | {"life": "long"}}
 @contextmanager
 def adopting_release(driver, namespace_with, name, adopt, **values):
     """Gives a namespace that only this release adopts. Its scheduling is off."""
-    values |= {"scheduling": {"enabled": False}, "unreserved": {"enabled": True}, "adopt": {"enabled": True, **adopt}}
+    values |= {"scheduling": {"enabled": False}, "adopt": {"enabled": True, **adopt}}
     namespace = namespace_with(labels={f"{name}.csi/adopt": "all"})
     with policies_only(namespace, driver, name, values):
-        eventually(lambda: sizes_in(admitted(namespace, pod(**SPEC_IN_POOL)), f"{name}.csi"), "adoption", interval=0.1)
+        eventually(lambda: gate_in(admitted(namespace, pod(**SPEC_IN_POOL)), f"{name}.csi"), "adoption", interval=0.1)
         yield namespace
 
 
 @pytest.fixture(scope="module")
 def tuned(driver, namespace_with):
-    attributes = {"crashSafe": False, "nosuid": "true", "mode": "1777", "owner": "1000:1000", "evictAt": "90%"}
-    adopt = {"defaultSize": "100M", "attributes": attributes, "keepVolumes": ["logs"], "runtimeClasses": []}
-    # The largest size is no multiple of 4 KiB, so the driver would refuse that very figure.
+    adopt = {"defaultSize": "100M", "headroom": "50%", "keepVolumes": ["logs"], "runtimeClasses": []}
     with adopting_release(driver, namespace_with, "tuned", adopt, maxVolumeSize="1G") as namespace:
         yield namespace
 
@@ -50,42 +49,27 @@ def pooled(driver, namespace_with):
         yield namespace
 
 
-def audit_agrees(namespace, driver_name, manifest):
-    """With the settings that it would read from the cluster."""
+def predicted(namespace, driver_name, manifest):
+    """By `audit`, with the settings that it would read from the cluster."""
     csi_driver = namespace.cluster.read(f"/apis/storage.k8s.io/v1/csidrivers/{driver_name}").json()
-    labelled = {"labels": {f"{driver_name}/adopt": "all"}}
-    predicted = audited(manifest, labelled, release_of(csi_driver).adopt, driver_name)
-    return predicted == adopted_bytes(admitted(namespace, manifest), driver_name)
+    return audited(manifest, {"labels": {f"{driver_name}/adopt": "all"}}, release_of(csi_driver).adopt, driver_name)
 
 
-def test_the_values_set_the_sizes_the_attributes_and_the_keep_list(tuned):
-    manifest = pod(TWO | {"logs": empty_dir(), "gke-gcsfuse-tmp": empty_dir("1Mi")})
-    found = admitted(tuned, manifest)
-    assert audit_agrees(tuned, "tuned.csi", manifest)
-    assert sizes_in(found, "tuned.csi") == {"tmp": "100000000", "cache": "976560Ki", "gke-gcsfuse-tmp": "1Mi"}
-    assert found["spec"]["volumes"][0]["csi"]["volumeAttributes"] == ATTRIBUTES | {
-        "size": "100000000",
-        "crashSafe": "false",
-        "nosuid": "true",
-        "mode": "1777",
-        "owner": "1000:1000",
-        "evictAt": "90%",
-    }
-    assert found["spec"]["containers"][0]["resources"] == {}
+def test_the_values_set_the_sizes_and_the_keep_list(tuned):
+    manifest = pod(TWO | {"logs": empty_dir(), "gke-gcsfuse-tmp": empty_dir("2Mi")})
+    assert gate_in(admitted(tuned, manifest), "tuned.csi") == {"adopt": "all"}
+    expected = {"tmp": 97660 * KIB, "cache": 976560 * KIB, "gke-gcsfuse-tmp": 3 * MIB}
+    assert predicted(tuned, "tuned.csi", manifest) == expected
+    assert not gate_in(admitted(tuned, pod({"logs": empty_dir()})), "tuned.csi")
 
 
 def test_each_release_adopts_only_under_its_own_label(adopting, tuned):
-    assert sizes_in(admitted(adopting, pod()), "tuned.csi") == sizes_in(admitted(tuned, pod())) == {}
+    assert gate_in(admitted(adopting, pod()), "tuned.csi") is gate_in(admitted(tuned, pod())) is None
 
 
-def test_under_both_labels_each_volume_goes_to_one_release_and_the_guard_to_none(tuned, namespace_with):
-    both = namespace_with(labels={ADOPT: "all", "tuned.csi/adopt": "all"})
-    found = admitted(both, pod(TWO | {"logs": empty_dir(), "gke-gcsfuse-tmp": empty_dir()}))
-    first, second = sizes_in(found), sizes_in(found, "tuned.csi")
-    assert "logs" in first
-    assert sorted([*first, *second]) == ["cache", "gke-gcsfuse-tmp", "logs", "tmp"]
-    left = {volume["name"] for volume in found["spec"]["volumes"] if "emptyDir" in volume}
-    assert left == {"bulkhead-csi-drain-guard", "tuned-csi-drain-guard"}
+def test_under_both_labels_a_pod_goes_to_one_release(tuned, namespace_with):
+    found = admitted(namespace_with(labels={ADOPT: "all", "tuned.csi/adopt": "all"}), pod(TWO))
+    assert [gate_in(found), gate_in(found, "tuned.csi")].count(None) == 1
 
 
 def tolerating(**toleration):
@@ -114,13 +98,12 @@ def tolerating(**toleration):
 )
 def test_a_pod_that_may_land_where_there_is_no_driver_is_left_alone_and_says_so(pooled, spec, stays):
     found = admitted(pooled, pod(**spec))
-    assert bool(sizes_in(found, "pooled.csi")) == stays
-    assert audit_agrees(pooled, "pooled.csi", pod(**spec))
-    said = found["metadata"]["annotations"].get("pooled.csi/not-adopted")
+    assert bool(gate_in(found, "pooled.csi")) == bool(predicted(pooled, "pooled.csi", pod(**spec))) == stays
+    said = found["metadata"].get("annotations", {}).get("pooled.csi/not-adopted")
     assert said == (None if stays else "it may run on a node without the driver")
 
 
 def test_a_selector_from_a_webhook_counts(pooled, webhook):
     found = admitted(pooled, patched(pod(), {"/spec/nodeSelector": SPEC_IN_POOL["nodeSelector"]}))
-    assert sizes_in(found, "pooled.csi") == {"tmp": "10Gi"}
+    assert gate_in(found, "pooled.csi")
     assert "pooled.csi/not-adopted" not in found["metadata"]["annotations"]

@@ -1,8 +1,13 @@
 """Asking the API server what it makes of an object, without storing it."""
 
+from tests.cluster.harness.commands import eventually
+from tests.support.adoption import gate_in, pod
+
 
 def dry_run(namespace, manifest):
-    return namespace.cluster.request("POST", f"{collection(namespace, manifest)}?dryRun=All", manifest)
+    """As the manager that its managedFields name, since the API server writes those itself."""
+    as_manager = "".join(f"&fieldManager={each['manager']}" for each in manifest["metadata"].get("managedFields", []))
+    return namespace.cluster.request("POST", f"{collection(namespace, manifest)}?dryRun=All{as_manager}", manifest)
 
 
 def collection(namespace, manifest):
@@ -23,3 +28,8 @@ def denial(reply):
     _, denied, message = reply.json()["message"].partition("denied request: ")
     assert denied, reply.text
     return message
+
+
+def wait_until_adopting(namespace):
+    """The API server takes up a new policy or label a moment after it is stored."""
+    eventually(lambda: gate_in(admitted(namespace, pod())), "adoption", interval=0.1)

@@ -22,10 +22,11 @@ def injected_by(injector, manifest):
     return _with(manifest, "labels", {LABEL: injector})
 
 
-def patched(manifest, changes):
-    """The pod, marked so that the webhook adds each `{path: value}`."""
+def patched(manifest, changes, *, reinvoked=False):
+    """The pod, marked so that the webhook adds each `{path: value}`. One that is `reinvoked` also has the last word."""
     patch = [{"op": "add", "path": path, "value": value} for path, value in changes.items()]
-    return _with(injected_by("webhook", manifest), "annotations", {webhook_server.PATCH: json.dumps(patch)})
+    marked = injected_by("reinvoked-webhook" if reinvoked else "webhook", manifest)
+    return _with(marked, "annotations", {webhook_server.PATCH: json.dumps(patch)})
 
 
 @contextmanager
@@ -45,8 +46,12 @@ def patching_webhook(lab, namespace):
             "admissionReviewVersions": ["v1"],
             "sideEffects": "None",
         }
+        selector = {"matchLabels": {LABEL: "reinvoked-webhook"}}
+        again = webhook | {"name": "again.bulkhead.test", "objectSelector": selector, "reinvocationPolicy": "IfNeeded"}
         probe = patched(pod_manifest("probe"), {"/spec/hostname": "patched"})
-        with _applied(namespace.cluster, _object("v1", "MutatingWebhookConfiguration", "patch", webhooks=[webhook])):
+        with _applied(
+            namespace.cluster, _object("v1", "MutatingWebhookConfiguration", "patch", webhooks=[webhook, again])
+        ):
             eventually(lambda: "hostname" in admitted(namespace, probe)["spec"], "the webhook", interval=0.1)
             yield
 

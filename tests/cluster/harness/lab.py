@@ -54,11 +54,19 @@ class Lab:
 
     def restart_kubelet(self):
         """Returns once the new kubelet serves. It takes up its pods and plugins in the seconds after."""
-        pid_file = self.directory / "kubelet.pid"
+        self._restart("kubelet")
+        eventually(lambda: self.run("busybox", "wget", "-qO-", "http://127.0.0.1:10248/healthz"), "kubelet to serve")
+
+    def restart_runtime(self):
+        """Its containers run on."""
+        self._restart("containerd")
+        eventually(lambda: self.run("ctr", "version"), "containerd to serve")
+
+    def _restart(self, program):
+        pid_file = self.directory / f"{program}.pid"
         old = pid_file.read_text()
         self.sh(f"kill {old}")
-        eventually(lambda: pid_file.read_text() not in ("", old), "a new kubelet")
-        eventually(lambda: self.run("busybox", "wget", "-qO-", "http://127.0.0.1:10248/healthz"), "kubelet to serve")
+        eventually(lambda: pid_file.read_text() not in ("", old), f"a new {program}")
 
     @contextmanager
     def api_unreachable(self, *, silently=False):

@@ -199,11 +199,20 @@ END
 
 start() { "$@" >"$LAB/log/$1.log" 2>&1 & }
 
+# Starts it again whenever it ends, as its service unit would do.
+restarting() {
+  while :; do
+    "$@" >>"$LAB/log/$1.log" 2>&1 &
+    echo $! >"$LAB/$1.pid"
+    wait $! || sleep 1
+  done
+}
+
 init() {
   isolate
   write_config
   start etcd --data-dir /run/etcd --listen-client-urls http://127.0.0.1:2379 --advertise-client-urls http://127.0.0.1:2379
-  start containerd --config containerd.toml
+  restarting containerd --config containerd.toml &
   start kube-apiserver --etcd-servers http://127.0.0.1:2379 --secure-port 443 \
     --advertise-address $NODE_IP --service-cluster-ip-range 10.96.0.0/24 --allow-privileged \
     --tls-cert-file tls.crt --tls-private-key-file tls.key --token-auth-file tokens.csv --client-ca-file tls.crt \
@@ -219,13 +228,7 @@ init() {
   start kube-controller-manager --kubeconfig admin.conf --leader-elect=false --secure-port 0 \
     --service-account-private-key-file sa.key --root-ca-file tls.crt --flex-volume-plugin-dir /run/flex
   start kube-scheduler --kubeconfig admin.conf --leader-elect=false --secure-port 0
-  # Restarted when it ends, as its service unit would do.
-  while :; do
-    kubelet --config kubelet.yaml --kubeconfig node.conf --node-ip $NODE_IP \
-      --volume-plugin-dir /run/flex >>log/kubelet.log 2>&1 &
-    echo $! >kubelet.pid
-    wait $! || sleep 1
-  done
+  restarting kubelet --config kubelet.yaml --kubeconfig node.conf --node-ip $NODE_IP --volume-plugin-dir /run/flex
 }
 
 node_exec() {

@@ -53,7 +53,8 @@ class Release:
         """Take the driver off every node for a while."""
         before = self.values
         try:
-            self.configure(_merged(before, {"nodeSelector": {"bulkhead.csi/no-such-label": "true"}}), wait=False)
+            # With a nodeSelector instead, adoption would leave new pods alone.
+            self.configure(_merged(before, {"priorityClassName": "bulkhead-test-no-such-class"}), wait=False)
             eventually(lambda: not self._pods() and not self.registered(), "the driver to stop")
             yield
         finally:

@@ -1,54 +1,26 @@
 """With kubelet's default thresholds and the chart's defaults, no volume and no set-aside gets another pod evicted."""
 
-import os
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from bulkhead.model import MIB
 from tests.cluster.harness.commands import eventually
+from tests.cluster.harness.disks import KubeletDisk
 from tests.cluster.harness.pods import inline
 
 LAB_SETTINGS = {"LAB_DISK": "4G"}
 CHART_VALUES = {"minFree": "", "unreserved": {"enabled": True}}
 
 THRESHOLD = 0.15
-EVICTION_PERIOD = 10  # kubelet's, in seconds
 WRITE = "dd if=/dev/zero bs=1M count=20 conv=fsync 2>/dev/null >>/tmp/file"
-
-
-class Node:
-    def __init__(self, lab, cluster):
-        self._lab, self._cluster = lab, cluster
-        self.total = os.statvfs(lab.root / "var/lib").f_blocks * 4096
-
-    def free(self):
-        """As a share of the disk, counted as kubelet counts it."""
-        return os.statvfs(self._lab.root / "var/lib").f_bavail * 4096 / self.total
-
-    def fill_to(self, share):
-        self._lab.sh(f"fallocate --length {int((self.free() - share) * self.total)} /var/lib/filler")
-
-    def has_pressure(self):
-        conditions = self._cluster.get("node", self._cluster.node)["status"]["conditions"]
-        return next(each["status"] for each in conditions if each["type"] == "DiskPressure") == "True"
-
-    def wait_for_kubelet(self):
-        """Until it has seen the disk as it is now, and has had its turn to evict."""
-
-        def has_seen():
-            return abs(self._cluster.summary()["node"]["fs"]["availableBytes"] / self.total - self.free()) < 0.001
-
-        eventually(has_seen, "kubelet to measure the disk", interval=1)
-        time.sleep(EVICTION_PERIOD + 2)
 
 
 @pytest.fixture
 def node(lab, cluster, driver):
     driver.wait_until_empty()
-    yield Node(lab, cluster)
+    yield KubeletDisk(lab, cluster)
     lab.sh("rm -f /var/lib/filler")
 
 

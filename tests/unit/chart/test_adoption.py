@@ -1,14 +1,18 @@
 """The values of adoption and of unreserved volumes, and an upgrade from a release that had none of them."""
 
+import argparse
 import re
 import shutil
 
 import pytest
 
+from bulkhead.adoption import AdoptSettings
+from bulkhead.cli.options import LIMITS, PLACES, SERVICE, add_flags, read_settings
 from bulkhead.errors import BulkheadError
-from bulkhead.volumes.request.attributes import parse_attributes
+from bulkhead.volumes.request.attributes import adopted_attributes
 from bulkhead.volumes.request.size_limits import size_asked
-from tests.support.adoption import ATTRIBUTES, requiring
+from tests.support.adoption import requiring
+from tests.support.audit import release_of
 from tests.support.chart import DEPLOY, helm_template, render
 
 NEWEST = "--kube-version=1.36.0"
@@ -16,7 +20,7 @@ SERVED = "--api-versions=admissionregistration.k8s.io/{}/MutatingAdmissionPolicy
 
 
 def adopting(adopt=None, **values):
-    return {"unreserved": {"enabled": True}, "adopt": {"enabled": True, **(adopt or {})}, **values}
+    return {"adopt": {"enabled": True, **(adopt or {})}, **values}
 
 
 def refusal(values, *flags):
@@ -37,9 +41,44 @@ def test_without_the_api_the_chart_fails_and_names_the_way_out(flags):
 
 
 @pytest.mark.parametrize(
+    ("values", "flags", "adopts"),
+    [
+        ({}, [NEWEST], True),
+        ({}, ["--kube-version=1.34.0", SERVED.format("v1beta1")], True),
+        ({}, ["--kube-version=1.34.0"], False),
+        ({}, ["--kube-version=1.33.0", SERVED.format("v1alpha1")], False),
+        ({"adopt": {"enabled": False}}, [NEWEST], False),
+        ({"maxVolumeSize": "1M"}, [NEWEST], False),
+    ],
+    ids=str,
+)
+def test_with_no_value_set_it_adopts_wherever_it_can(values, flags, adopts):
+    manifests = render(values, *flags)
+    assert ("bulkhead-adopt" in [each["metadata"]["name"] for each in manifests]) == adopts
+    assert release_of(manifests.one("CSIDriver")).adopt.enabled == adopts
+
+
+@pytest.mark.parametrize(("headroom", "text"), [(0, "0"), ("0%", "0%"), ("250%", "250%"), ("1.5Gi", "1.5Gi")])
+def test_the_driver_and_the_plugin_get_the_same_settings_and_nobody_gets_unreserved_volumes(headroom, text):
+    given = {"headroom": headroom, "defaultSize": "1G", "keepVolumes": [], "attributes": {"crashSafe": False}}
+    manifests = render({"adopt": given | {"minFree": "7%"}}, NEWEST)
+    variables = manifests.one("DaemonSet")["spec"]["template"]["spec"]["containers"][0]["env"]
+    add_flags(parser := argparse.ArgumentParser(), (*PLACES, *LIMITS, *SERVICE))
+    settings = read_settings(parser.parse_args([]), {each["name"]: each.get("value", "") for each in variables})
+    assert settings.adopt_settings == AdoptSettings("1G", text, (), {"crashSafe": "false"})
+    assert release_of(manifests.one("CSIDriver")).adopt.headroom == text
+    assert (settings.limits.adopted_floor(1000), settings.limits.allow_unreserved) == (70, False)
+
+
+@pytest.mark.parametrize(
     ("values", "named"),
     [
-        ({"adopt": {"enabled": True}}, "set unreserved.enabled=true too"),
+        ({"adopt": {"enabled": "yes"}}, "enabled"),
+        (adopting({"headroom": "50"}), "write a share such as 50%"),
+        (adopting({"headroom": 50}), "headroom"),
+        (adopting({"headroom": "half"}), "headroom"),
+        (adopting({"minFree": "8Ei"}), "adopt.minFree 8Ei does not fit 64 bits"),
+        (adopting({"defaultSize": "8Ei"}), "adopt.defaultSize 8Ei does not fit 64 bits"),
         (adopting({"defaultSize": "10"}), "write at least 1Mi"),
         (adopting({"defaultSize": ""}), "adopt.defaultSize"),
         (adopting({"defaultSize": "10GB"}), "defaultSize"),
@@ -66,7 +105,7 @@ def test_a_bad_value_is_refused_by_name(values, named):
 def test_an_attribute_is_accepted_only_if_the_driver_takes_it_for_the_smallest_volume(attribute):
     key, value = attribute.split("=")
     try:
-        sound = bool(size_asked(parse_attributes(ATTRIBUTES | {"size": "1Mi", key: value}), None, None))
+        sound = bool(size_asked(adopted_attributes({"size": "1Mi", key: value}), None, None))
     except BulkheadError:
         sound = False
     done = helm_template(adopting({"attributes": {key: value}}), NEWEST)
@@ -107,4 +146,5 @@ def reusing(released, tmp_path_factory):
     ids=["defaults", "old features", "new features"],
 )
 def test_a_key_that_the_old_release_lacks_has_its_default(reusing, values):
+    values = {"adopt": {"enabled": False}} | values  # 0.2.0 has that key, with another default
     assert render(values, NEWEST, chart=reusing) == render(values, NEWEST)

@@ -28,7 +28,7 @@ def host_mounts(manifests):
     """(path on the node, path in the driver, propagation)"""
     spec = pod_spec(manifests)
     paths = {volume["name"]: volume["hostPath"]["path"] for volume in spec["volumes"] if "hostPath" in volume}
-    mounts = spec["containers"][0]["volumeMounts"]
+    mounts = [mount for mount in spec["containers"][0]["volumeMounts"] if mount["name"] in paths]
     return [(paths[mount["name"]], mount["mountPath"], mount["mountPropagation"]) for mount in mounts]
 
 
@@ -94,7 +94,8 @@ def test_rights_follow_the_features(values, further):
 
 def test_limits_left_empty_are_left_to_the_driver(defaults):
     assert settings(defaults).keys() == {
-        *("NODE_ID", "DRIVER_NAME", "KUBELET_DIR", "DATA_DIR", "EVICTION", "METRICS_ADDRESS", "LOG_LEVEL")
+        *("NODE_ID", "DRIVER_NAME", "KUBELET_DIR", "DATA_DIR", "EVICTION", "METRICS_ADDRESS", "LOG_LEVEL"),
+        "ADOPT_SETTINGS",
     }
 
 

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 import yaml
 
-from tests.support.adoption import CASES, POD_LEVEL_LIMIT, Case, as_adopted, pod
+from tests.support.adoption import CASES, TMP, Case, as_adopted, pod
 from tests.support.chart import DEPLOY
 from tests.support.needs import need
 
@@ -54,10 +54,6 @@ def test_an_adopted_pod_comes_out_of_a_second_run_unchanged(tmp_path):
     assert through_kyverno(tmp_path, POLICY, cases) == [case.pod for case in cases]
 
 
-def test_a_pod_level_limit_gives_the_size(tmp_path):
-    assert through_kyverno(tmp_path, POLICY, [POD_LEVEL_LIMIT]) == [as_adopted(POD_LEVEL_LIMIT)]
-
-
 def test_a_workloads_template_is_left_alone(tmp_path):
     template = {"metadata": {"labels": {"app": "app"}}, "spec": pod()["spec"]}
     spec = {"selector": {"matchLabels": {"app": "app"}}, "template": template}
@@ -68,6 +64,8 @@ def test_a_workloads_template_is_left_alone(tmp_path):
 def test_the_policy_can_be_rendered_with_other_values(tmp_path):
     need(shutil.which("helm"), "helm is not on PATH")
     policy = tmp_path / "policy.yaml"
-    policy.write_bytes(subprocess.check_output([DEPLOY / "render-kyverno", "--set=maxVolumeSize=3Gi"]))
-    case = Case("cut down", pod(), {"tmp": "3Gi"})
-    assert through_kyverno(tmp_path, policy, [case]) == [as_adopted(case)]
+    policy.write_bytes(subprocess.check_output([DEPLOY / "render-kyverno", "--set=nodeSelector.pool=ci"]))
+    inside, outside = Case("inside", pod(nodeSelector={"pool": "ci"}), TMP), Case("outside", pod(), {})
+    adopted, left = through_kyverno(tmp_path, policy, [inside, outside])
+    assert adopted == as_adopted(inside)
+    assert (left["spec"], list(left["metadata"]["annotations"])) == (outside.pod["spec"], ["bulkhead.csi/not-adopted"])

@@ -8,8 +8,10 @@ GROUP = "admissionregistration.k8s.io"
 SCHEDULING = {"scheduling": {"enabled": True}}
 BY_HAND = {"scheduling": {"enabled": True, "addRequests": False}}
 UNCHECKED = {"validation": {"enabled": False}}
-ADOPTING = {"adopt": {"enabled": True}, "unreserved": {"enabled": True}}
-CHECKS = {"attributes", "evict-at", "grow", "max-size", "namespace"}
+ADOPTING = {"adopt": {"enabled": True}}
+NOT_ADOPTING = {"adopt": {"enabled": False}}
+CHECKS = {"attributes", "evict-at", "gate", "grow", "max-size", "namespace"}
+ADOPTION = {"adopt", "drop-gate", "gate", "max-size", "namespace"}
 
 
 def cluster(version, *mutating_versions):
@@ -25,14 +27,14 @@ def cluster(version, *mutating_versions):
         ({"eviction": "off"}, cluster("1.30.0"), CHECKS),
         ({"eviction": "enforce"}, cluster("1.30.0"), CHECKS - {"evict-at"}),
         ({"claims": {"enabled": True}}, cluster("1.30.0"), CHECKS | {"max-claim-size"}),
-        (UNCHECKED, cluster("1.36.0"), set()),
+        (UNCHECKED | NOT_ADOPTING, cluster("1.36.0"), set()),
         (UNCHECKED | {"growth": {"enabled": True}}, cluster("1.30.0"), {"grow"}),
-        (SCHEDULING, cluster("1.36.0"), CHECKS | {"add-request", "check-request", "own-node"}),
-        (SCHEDULING | UNCHECKED, cluster("1.36.0"), {"add-request", "check-request", "own-node"}),
+        (SCHEDULING, cluster("1.36.0"), CHECKS | ADOPTION | {"add-request", "check-request", "own-node"}),
+        (SCHEDULING | UNCHECKED | NOT_ADOPTING, cluster("1.36.0"), {"add-request", "check-request", "own-node"}),
         (BY_HAND, cluster("1.30.0"), CHECKS | {"check-request", "own-node"}),
         (BY_HAND, cluster("1.29.9"), set()),
-        (ADOPTING, cluster("1.34.0", "v1beta1"), CHECKS | {"adopt", "keep-adopted"}),
-        (ADOPTING | UNCHECKED, cluster("1.36.0"), {"adopt", "keep-adopted", "max-size", "namespace"}),
+        (ADOPTING, cluster("1.34.0", "v1beta1"), CHECKS | ADOPTION),
+        (ADOPTING | UNCHECKED, cluster("1.36.0"), ADOPTION),
     ],
 )
 def test_each_policy_that_the_values_and_the_cluster_allow_is_installed_and_bound(values, flags, expected):
@@ -54,7 +56,7 @@ def test_each_policy_that_the_values_and_the_cluster_allow_is_installed_and_boun
 def test_the_newest_version_served_is_used(flags, version):
     manifests = render(SCHEDULING, *flags)
     for kind in ("MutatingAdmissionPolicy", "MutatingAdmissionPolicyBinding"):
-        assert manifests.one(kind)["apiVersion"] == f"{GROUP}/{version}"
+        assert {each["apiVersion"] for each in manifests.of_kind(kind)} == {f"{GROUP}/{version}"}
 
 
 def test_scheduling_without_the_mutating_api_fails_and_names_the_way_out():

@@ -36,6 +36,7 @@ FLAGS = {
     "watch-emptydirs": "true",
 }
 # Each has its upgrade step in CHANGELOG.md.
+GONE = {"bulkhead-keep-adopted"}  # the changelog has its upgrade step
 CHANGED_DEFAULTS = {"min-free": ("Fraction(3, 20)", "Fraction(4, 25)")}
 # Runs in a release, and so uses that release's Python names.
 READ_FLAGS = """if True:
@@ -88,13 +89,13 @@ def test_every_chart_value_is_accepted_and_gives_the_driver_the_same_settings(re
         changed["setAside"] = "10%"
     for values in (defaults, changed):
         old, new = (render(values, "--kube-version=1.36.0", **where) for where in ({"chart": chart}, {}))
-        assert {(each["kind"], each["metadata"]["name"]) for each in old} <= {
+        assert {(each["kind"], each["metadata"]["name"]) for each in old if each["metadata"]["name"] not in GONE} <= {
             (each["kind"], each["metadata"]["name"]) for each in new
         }
         old_driver, new_driver = (
             each.one("DaemonSet")["spec"]["template"]["spec"]["containers"][0] for each in (old, new)
         )
-        assert old_driver["env"] == new_driver["env"]
+        assert old_driver["env"] == [each for each in new_driver["env"] if each["name"] != "BULKHEAD_ADOPT_SETTINGS"]
 
 
 def test_every_alert_of_the_rendered_chart_keeps_its_name_and_labels(released):

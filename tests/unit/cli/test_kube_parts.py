@@ -7,8 +7,7 @@ import pytest
 from bulkhead.errors import BulkheadError, Unavailable
 from bulkhead.events import volume_events
 from bulkhead.kube import cluster
-from bulkhead.model import GIB, MIB
-from bulkhead.volumes.cluster import MemoryCeiling
+from bulkhead.model import GIB, MIB, MemoryCeiling
 from tests.support.api_server import STALL, status
 from tests.support.samples import NODE, pod, ref, volume
 from tests.support.waiting import wait_until

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from fractions import Fraction
 
 import pytest
@@ -6,13 +7,14 @@ from hypothesis import strategies as st
 
 from bulkhead.kube.eviction.rules import CLEAR, Reason, can_breach, judge
 from bulkhead.kube.summary import Part
-from bulkhead.model import BLOCK, MIB, FsType
+from bulkhead.model import BLOCK, MIB, Adopted, FsType
 from bulkhead.usage.alerts import Alarm, alarms
 from tests.support.samples import info, usage, volume
 
 DISK, SECOND, MEMORY = volume(size=200 * MIB), volume("second"), volume("shm", fs_type=FsType.TMPFS, size=200 * MIB)
 AT_HALF, AT_FULL = volume(evict_at=50 * MIB), volume(evict_at=100 * MIB)
 MEMORY_AT_FULL = volume(fs_type=FsType.TMPFS, evict_at=100 * MIB)
+ADOPTED, ADOPTED_AT_HALF = (replace(each, adopted=Adopted("gate", None)) for each in (SECOND, AT_HALF))
 LIMITED = info(storage="100Mi")
 
 
@@ -28,6 +30,8 @@ LIMITED = info(storage="100Mi")
         (None, {AT_HALF: 50 * MIB - 1}, None),
         (None, {AT_HALF: 50 * MIB}, Reason.EVICT_AT),
         (None, {AT_HALF: None}, None),
+        ("100Mi", {DISK: 60 * MIB, ADOPTED: 60 * MIB}, None),  # until kubelet's figure has it
+        ("100Mi", {ADOPTED_AT_HALF: 50 * MIB}, Reason.EVICT_AT),
         (None, {AT_FULL: 97 * MIB}, None),
         (None, {AT_FULL: 100 * MIB - 511 * BLOCK}, Reason.EVICT_AT),
         (None, {MEMORY_AT_FULL: 100 * MIB - BLOCK}, None),

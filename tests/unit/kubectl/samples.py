@@ -4,7 +4,8 @@ import itertools
 
 from tests.support import adoption
 
-ADOPTING = {"unreserved": {"enabled": True}, "adopt": {"enabled": True}}
+ADOPTING = {"adopt": {"enabled": True}}
+NOT_ADOPTING = {"adopt": {"enabled": False}}
 SCRATCH = {"scratch": {"csi": {"driver": "bulkhead.csi", "volumeAttributes": {"size": "1Gi"}}}}
 # Clears the screen, sets the title, writes to the clipboard, starts a line of its own, and reverses the text.
 HOSTILE = "\x1b[2J\x1b]0;title\x07\x9b31m\x1b]52;c;eA==\x07\r\nok\u202e\x7f"

@@ -8,7 +8,7 @@ from bulkhead.kubectl.client import api
 from bulkhead.model import GIB, MIB
 from tests.support.adoption import ADOPT, KEEP, MAX_SIZE, TMP, Case, as_adopted, empty_dir
 from tests.support.stand_in import SILENT, volume_report
-from tests.unit.kubectl.samples import ADOPTING, HOSTILE, is_inert, owner, pod
+from tests.unit.kubectl.samples import ADOPTING, HOSTILE, NOT_ADOPTING, is_inert, owner, pod
 
 WEB = {"ownerReferences": owner("ReplicaSet", "web-5d9c"), "labels": {"pod-template-hash": "5d9c", "app": "web"}}
 
@@ -32,7 +32,7 @@ def test_before_the_driver_is_installed_it_measures_judges_warns_and_gives_the_c
         pod("web1", **WEB), pod("web2", node="b", **WEB), pod("agent", ownerReferences=owner("DaemonSet", "logs"))
     )
     cluster.add(pod("db", {"tmp": empty_dir("1Gi"), "shm": empty_dir(medium="Memory")}))
-    hold(cluster, "a", web1=GIB, db=1536 * MIB, agent=MIB)
+    hold(cluster, "a", web1=GIB, db=2560 * MIB, agent=MIB)
     hold(cluster, "b", web2=12 * GIB)
     done = run("audit", "--context=prod")
     assert done.out == (
@@ -40,20 +40,20 @@ def test_before_the_driver_is_installed_it_measures_judges_warns_and_gives_the_c
         "ds/logs     tmp         -    1Mi    256Mi      -  no: node's pod\n"
         "deploy/web  tmp         -   12Gi     32Gi  !10Gi  if labelled\n"
         "pod/db      shm         -      -        -      -  no: not on disk\n"
-        "pod/db      tmp       1Gi  1.5Gi      4Gi   !1Gi  if labelled\n"
+        "pod/db      tmp       1Gi  2.5Gi      8Gi   !2Gi  if labelled\n"
         "\n"
         "4 emptyDirs: 0 adopted, 2 that adoption would take, and 2 that it would leave alone.\n"
         "  not on disk: It has a medium, such as Memory, so it is not on the node's disk.\n"
         "  node's pod: Static, DaemonSet and system-critical pods must start while the driver is down.\n"
         "\n"
         'warning: "tmp" of Deployment team/web holds 12Gi, and would get only 10Gi, from its default size.\n'
-        "         Raise that to 32Gi, or keep the volume an emptyDir.\n"
-        'warning: "tmp" of Pod team/db holds 1.5Gi, and would get only 1Gi, from its sizeLimit. Raise that to\n'
-        "         4Gi, or keep the volume an emptyDir.\n"
+        "         Raise that to 32Gi, or keep the volume from adoption.\n"
+        'warning: "tmp" of Pod team/db holds 2.5Gi, and would get only 2Gi, from its sizeLimit. Raise that to\n'
+        "         8Gi, or keep the volume from adoption.\n"
         "\n"
         "Next:\n"
-        "  helm install bulkhead deploy/chart -n kube-system --set image.repository=REGISTRY/bulkhead,"
-        "unreserved.enabled=true,adopt.enabled=true --kube-context=prod\n"
+        "  helm install bulkhead deploy/chart -n kube-system --set image.repository=REGISTRY/bulkhead"
+        " --kube-context=prod\n"
         "  kubectl annotate namespace team --overwrite bulkhead.csi/default-size=32Gi --context=prod\n"
         "  kubectl annotate namespace team --overwrite bulkhead.csi/keep-emptydir=tmp --context=prod\n"
         "  kubectl label namespace team bulkhead.csi/adopt=all --context=prod\n"
@@ -63,7 +63,7 @@ def test_before_the_driver_is_installed_it_measures_judges_warns_and_gives_the_c
 
 
 def test_the_releases_values_and_the_namespace_decide_and_only_what_is_left_to_do_is_offered(run, cluster, install):
-    install(unreserved={"enabled": True}, adopt={"enabled": True, "defaultSize": "2Gi", "keepVolumes": ["logs"]})
+    install(adopt={"enabled": True, "defaultSize": "2Gi", "keepVolumes": ["logs"]})
     namespace(cluster)["labels"] = {ADOPT: "all"}
     cluster.add(pod("web1", {"tmp": empty_dir(), "logs": empty_dir()}, **WEB))
     found = run("audit", "-ojson").json()
@@ -75,10 +75,10 @@ def test_the_releases_values_and_the_namespace_decide_and_only_what_is_left_to_d
 
 
 def test_a_release_with_adoption_off_gets_the_upgrade_first(run, cluster, install):
-    install()
+    install(**NOT_ADOPTING)
     cluster.add(pod())
     assert run("audit", "-ojson").json()["next"][0] == (
-        "helm upgrade bulkhead deploy/chart -n storage --reuse-values --set unreserved.enabled=true,adopt.enabled=true"
+        "helm upgrade bulkhead deploy/chart -n storage --reuse-values --set adopt.enabled=true"
     )
 
 
@@ -92,13 +92,13 @@ def test_a_volume_above_max_size_is_kept_beside_those_that_already_are(run, clus
 def test_a_driver_that_watches_gives_peaks_and_needs_no_right_on_nodes(run, cluster, install):
     names = {"namespace": "team", "pod": "plain", "podUid": "1", "volume": "tmp", "medium": "Disk"}
     plain = names | {"usedBytes": MIB, "inodesUsed": 1, "peakBytes": 11 * GIB}
-    adopted = volume_report("adopted", GIB, 10 * GIB, volume="tmp", peakBytes=3 * GIB)
+    adopted = volume_report("adopted", GIB, 12 * GIB, volume="tmp", peakBytes=3 * GIB)
     cluster.add_node("a", install(**ADOPTING, metrics={"emptyDirs": True}), [adopted], emptyDirs=[plain])
     cluster.add(pod("plain"), as_adopted(Case("", pod("adopted"), TMP)))
     cluster.denied = {"get nodes/proxy"}
     done = run("audit")
     assert done.rows == [
-        ["pod/adopted", "tmp", "-", "1Gi", "8Gi", "10Gi", "adopted"],
+        ["pod/adopted", "tmp", "-", "1Gi", "8Gi", "12Gi", "adopted"],
         ["pod/plain", "tmp", "-", "1Mi", "32Gi", "!10Gi", "if", "labelled"],
     ]
     assert "has held 11Gi" in done.out

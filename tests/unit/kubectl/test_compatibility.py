@@ -41,7 +41,9 @@ def assert_has_all_of(old, new):
 )
 def test_every_flag_and_json_field_is_still_there(run, cluster, install, releases, command, field):
     cluster.add_node("a", install(**ADOPTING), [volume_report("app", GIB)])
-    cluster.add(pod("app", SCRATCH | {"tmp": empty_dir("1Gi")}, labels={"app": "app"}))
+    cluster.add(
+        pod("app", SCRATCH | {"tmp": empty_dir(), "shm": empty_dir("1Gi", medium="Memory")}, labels={"app": "app"})
+    )
     arguments = [*command.split(), "--output=json"]
     old = json.loads(releases("0.2.0").python("-c", RUN_ON_A_SOCKET, cluster.server_address, *arguments))
     assert old[field]

@@ -5,9 +5,9 @@ import hashlib
 import pytest
 
 from bulkhead.model import GIB
-from tests.support.adoption import ADOPT, container, empty_dir
+from tests.support.adoption import ADOPT, KEEP, TMP, TWO, Case, as_adopted, container, empty_dir
 from tests.support.stand_in import volume_report
-from tests.unit.kubectl.samples import ADOPTING, HOSTILE, SCRATCH, event, is_inert, pod
+from tests.unit.kubectl.samples import ADOPTING, HOSTILE, NOT_ADOPTING, SCRATCH, event, is_inert, pod
 
 DISK = "bulkhead.csi/disk"
 SCHEDULING = {"scheduling": {"enabled": True}}
@@ -68,7 +68,8 @@ def test_a_default_installation_is_healthy_and_says_what_is_off(run, cluster, in
     cluster.add_node("windows")["metadata"]["labels"]["kubernetes.io/os"] = "windows"
     assert [" ".join(line.split()[:2]) for line in findings(run)] == [
         *(f"ok {check}" for check in ["release", "nodes", "disks", "volumes", "policies"]),
-        *(f"off {it}" for it in ["scheduling", "unreserved", "adoption", "growth", "eviction", "claims", "emptyDirs"]),
+        *["off scheduling", "off unreserved", "note adoption"],
+        *(f"off {it}" for it in ["growth", "eviction", "claims", "emptyDirs"]),
         "ok uninstall",
     ]
 
@@ -101,7 +102,7 @@ TROUBLES = {
         ADOPTING,
         lambda it: it.objects["mutatingadmissionpolicies"].clear(),
         "FAIL policies",
-        "keep-adopted",
+        "drop-gate",
     ),
     "no offer": (SCHEDULING, lambda it: None, "FAIL offers", "on a"),
     "an old offer": (
@@ -110,8 +111,9 @@ TROUBLES = {
         "warn offers",
         "patch",
     ),
-    "a label alone": ({}, labelled("all"), "warn adoption", "adopt.enabled=true"),
-    "no label": (ADOPTING, lambda it: None, "warn adoption", "audit -A"),
+    "a label alone": (NOT_ADOPTING, labelled("all"), "warn adoption", "adopt.enabled=true"),
+    "no label": (ADOPTING, lambda it: None, "note adoption", "audit -A"),
+    "another layout": ({}, reporting(layoutFault="it differs"), "warn adoption", "On a, it differs."),
     "a wrong label": (ADOPTING, labelled("true"), "warn adoption", "write all or sized"),
     "unreserved": ({}, lambda it: it.add(with_attribute(reserve="false")), "warn unreserved", "team/app"),
     "evictAt": ({}, lambda it: it.add(with_attribute(evictAt="90%")), "warn eviction", "eviction=enforce"),
@@ -163,7 +165,12 @@ PODS = {
     "a busy volume": ([pod("app", SCRATCH, **DELETED)], "FAIL unmount", "/target is busy"),
     "a full volume": ([pod("app", SCRATCH)], "warn volumes", "kubectl bulkhead grow app scratch 2Gi -n team"),
     "not adopted": ([pod("app", {"shm": empty_dir(medium="Memory")})], "note adoption", "shm. It has a medium"),
-    "not yet adopted": ([pod()], "note adoption", "adopt.enabled is off"),
+    "not yet adopted": ([pod()], "note adoption", "lacks the label"),
+    "kept": (
+        [as_adopted(Case("", pod("app", TWO, annotations={KEEP: "cache"}), TMP))],
+        "note adoption",
+        ": cache. It is",
+    ),
     "gone": ([event("VolumePeakUsage", "Its sampled peak was 3Gi")], "note events", "3Gi"),
 }
 

@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass
 
 from bulkhead.kube.client.api import TIMEOUT, Api, path_of
-from bulkhead.kube.client.pod_resources import disk_resource
-from bulkhead.kube.schema import Node
+from bulkhead.pod_resources import disk_resource
 from bulkhead.quantity import quantity_bytes
+from bulkhead.schema import Node
 
 _ADDRESS_TYPES = ("InternalIP", "ExternalIP", "InternalDNS", "Hostname")
 

@@ -8,10 +8,10 @@ from msgspec import Raw, Struct
 
 from bulkhead.concurrency.loops import backoff
 from bulkhead.kube.client.api import Api, path_of, refusal
-from bulkhead.kube.client.pod_info import Owner, PodInfo, pod_info
+from bulkhead.kube.client.pod_info import Owner, PodInfo, pod_info, ref_of
 from bulkhead.kube.decoding import ApiFailure, decode
-from bulkhead.kube.schema import Identity, Pod
 from bulkhead.model import PodRef
+from bulkhead.schema import Identity, Pod
 
 log = logging.getLogger(__name__)
 
@@ -55,15 +55,18 @@ class PodCache:
         if cached := self.get(pod):
             return cached
         try:
-            found = self._api.get(path_of("namespaces", pod.namespace, "pods", pod.name), Pod, timeout=timeout)
+            return pod_info(self.fetch(pod, timeout), self._driver_name)
         except ApiFailure:
             if cached := self.get(pod):  # the watch has caught up meanwhile
                 return cached
             raise
-        info = pod_info(found, self._driver_name)
-        if info.ref != pod:
+
+    def fetch(self, pod: PodRef, timeout: float) -> Pod:
+        """From the API, with all that the cache leaves out."""
+        found = self._api.get(path_of("namespaces", pod.namespace, "pods", pod.name), Pod, timeout=timeout)
+        if ref_of(found) != pod:
             raise ApiFailure("another pod has taken its name", 410)
-        return info
+        return found
 
     def owner_of(self, pod: PodRef, timeout: float) -> Owner | None:
         """Also of a pod that has ended."""

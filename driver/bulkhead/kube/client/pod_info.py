@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
-from bulkhead.kube.client import pod_resources
-from bulkhead.kube.schema import OwnerReference, Pod, PodVolume
+from bulkhead import pod_resources
+from bulkhead.adoption import growable_volumes
 from bulkhead.model import Medium, PodRef
+from bulkhead.schema import OwnerReference, Pod, PodVolume
 from bulkhead.volumes.request.grow import LONGEST_ANNOTATION
 
 MOST_LOCAL_VOLUMES = 64  # a manifest has room for tens of thousands
@@ -30,6 +31,7 @@ class Owner:
 class GrowAnnotation:
     text: str  # one character longer than allowed if it was cut short
     attributes: dict[str, dict[str, str]]  # of each volume that it names, those that follow the size
+    empty_dirs: frozenset[str]  # among those volumes
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -57,14 +59,13 @@ class PodInfo:
 
 def pod_info(pod: Pod, driver_name: str) -> PodInfo:
     metadata, spec = pod.metadata, pod.spec
-    # Forging this annotation gains nothing, since kubelet runs no pod that has it. `config.source` could be forged.
-    mirror_of = pod.mirror_of
     storage_limit = pod_resources.storage_limit(spec)
     local = [each.name for each in spec.volumes if storage_limit is not None and _is_local(each)]
     return PodInfo(
-        ref=PodRef(metadata.namespace, metadata.name, mirror_of[:64] if mirror_of else metadata.uid),
+        ref=ref_of(pod),
         owner=_owner(metadata.owner_references),
-        critical=mirror_of is not None or spec.priority >= _SYSTEM_CRITICAL_PRIORITY,
+        # Forging this annotation gains nothing, since kubelet runs no pod that has it. `config.source` could be forged.
+        critical=pod.mirror_of is not None or spec.priority >= _SYSTEM_CRITICAL_PRIORITY,
         admitted=pod.status.start_time is not None,
         pending=pod.status.phase == "Pending",
         grace_ends=metadata.deletion_timestamp.timestamp() if metadata.deletion_timestamp else None,
@@ -79,16 +80,21 @@ def pod_info(pod: Pod, driver_name: str) -> PodInfo:
     )
 
 
+def ref_of(pod: Pod) -> PodRef:
+    metadata = pod.metadata
+    return PodRef(metadata.namespace, metadata.name, pod.mirror_of[:64] if pod.mirror_of else metadata.uid)
+
+
 def _grow_annotation(pod: Pod, driver_name: str) -> GrowAnnotation | None:
     if not (text := pod.metadata.annotations.get(f"{driver_name}/grow", "")[: LONGEST_ANNOTATION + 1]):
         return None
     named = set(re.split(r"[\s,=]+", text))
     attributes = {
         name: {key: typed.get(key, "").strip()[:_LONGEST_VALUE] for key in _FOLLOW_THE_SIZE}
-        for name, typed in pod.inline_volumes(driver_name).items()
+        for name, typed in growable_volumes(pod, driver_name).items()
         if name in named
     }
-    return GrowAnnotation(text, attributes)
+    return GrowAnnotation(text, attributes, frozenset(attributes.keys() - pod.inline_volumes(driver_name).keys()))
 
 
 def _empty_dirs(volumes: tuple[PodVolume, ...]) -> Iterator[tuple[str, Medium]]:

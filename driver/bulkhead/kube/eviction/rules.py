@@ -90,11 +90,16 @@ def size_warning(pod: PodInfo, volumes: Sequence[Record]) -> Event | None:
 
 
 def disk_size(volumes: Sequence[Record]) -> int:
-    return sum(volume.spec.size for volume in volumes if volume.spec.medium is Medium.DISK)
+    return sum(volume.spec.size for volume in volumes if _is_hidden_from_kubelet(volume))
 
 
 def disk_used(volumes: Sequence[Record], usage: Mapping[str, Usage]) -> int:
-    return sum(usage[volume.id].used for volume in volumes if volume.spec.medium is Medium.DISK and volume.id in usage)
+    return sum(usage[volume.id].used for volume in volumes if _is_hidden_from_kubelet(volume) and volume.id in usage)
+
+
+def _is_hidden_from_kubelet(volume: Record) -> bool:
+    """Whether it takes the node's disk and is missing from kubelet's figure. An adopted volume is in that figure."""
+    return volume.spec.medium is Medium.DISK and not volume.adopted
 
 
 def _at_mark(spec: Spec, usage: Usage) -> str | None:

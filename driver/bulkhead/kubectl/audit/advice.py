@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from bulkhead.kubectl.adoption import Adoption, SizedBy
+from bulkhead.adoption import Adoption, SizedBy
 from bulkhead.kubectl.audit.inventory import Inventory, Item, State
 from bulkhead.kubectl.session import Session
 from bulkhead.model import MIB
@@ -32,7 +32,7 @@ def warning(item: Item) -> str:
     return (
         f'"{item.verdict.volume}" of {item.kind} {item.namespace}/{item.workload} {held}, and would get only '
         f"{format_bytes(item.size or 0)}, from its {item.verdict.sized_by}. "
-        f"Raise that to {format_bytes(suggested_size(item) or 0)}, or keep the volume an emptyDir."
+        f"Raise that to {format_bytes(suggested_size(item) or 0)}, or keep the volume from adoption."
     )
 
 
@@ -42,7 +42,7 @@ def namespace_steps(session: Session, inventory: Inventory) -> tuple[list[str], 
     for item in filter(is_to_be_adopted, inventory.items):
         waiting[item.namespace].append(item)
     first = sorted(waiting, key=lambda name: -len(waiting[name]))[:MOST_NAMESPACES]
-    steps = [step for name in first for step in _steps(session, name, inventory.namespaces[name], waiting[name])]
+    steps = [step for name in first for step in _steps(session, name, inventory.namespaces[name].rules, waiting[name])]
     return steps, len(waiting) - len(first)
 
 
@@ -62,7 +62,7 @@ def _steps(session: Session, namespace: str, adoption: Adoption, items: Sequence
         yield annotate("default-size", format_bytes(max(sizes)))
     if to_keep:
         yield annotate("keep-emptydir", ",".join(sorted({*adoption.kept, *to_keep})))
-    if adoption.label is None:
+    if adoption.mode is None:
         yield session.kubectl("label", "namespace", namespace, f"{session.key('adopt')}=all")
     running = (it for it in items if it.pods and it.verdict.volume not in to_keep)
     # An owner's name is its pod's author's to choose. Behind its kind, it cannot pass for a flag.

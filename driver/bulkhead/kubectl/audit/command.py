@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Sequence
 
-from bulkhead.kubectl.adoption import AdoptSettings, Why
+from bulkhead.adoption import Why
 from bulkhead.kubectl.audit import advice
 from bulkhead.kubectl.audit.inventory import Item, State, take_inventory
 from bulkhead.kubectl.audit.usage import measure
 from bulkhead.kubectl.client.api import Forbidden
+from bulkhead.kubectl.gate_policy import PolicySettings
 from bulkhead.kubectl.installation import NotInstalled, Outdated, Release, find_release, upgrade_command
 from bulkhead.kubectl.session import Session
 from bulkhead.kubectl.terminal import (
@@ -22,9 +23,7 @@ from bulkhead.kubectl.terminal import (
     say_command,
 )
 from bulkhead.model import DEFAULT_DRIVER_NAME
-from bulkhead.quantity import quantity_bytes
 
-_ADOPTING = ("unreserved.enabled=true", "adopt.enabled=true")
 _SHORT_KINDS = {"Deployment": "deploy", "StatefulSet": "sts", "DaemonSet": "ds", "ReplicaSet": "rs"}
 _COLUMNS = (
     Column("NAMESPACE", name=True),
@@ -39,7 +38,7 @@ _WIDE_COLUMNS = (Column("PEAK", figures=True), Column("PODS", figures=True), Col
 def execute(session: Session) -> int:
     gaps: list[str] = []
     release, set_up = _installation(session, gaps.append)
-    inventory = take_inventory(session, release.adopt if release else AdoptSettings(), gaps.append)
+    inventory = take_inventory(session, release.adopt if release else PolicySettings(), gaps.append)
     measure(session, release, inventory, gaps.append)
     items = inventory.items
     warnings = [advice.warning(item) for item in items if advice.is_too_small(item)]
@@ -73,7 +72,7 @@ def _installation(session: Session, gap: Callable[[str], None]) -> tuple[Release
     except NotInstalled:
         gap(f"Bulkhead is not installed, so {defaults}")
         instance = [] if session.driver_name == DEFAULT_DRIVER_NAME else [f"driverName={session.driver_name}"]
-        values = ",".join(["image.repository=REGISTRY/bulkhead", *instance, *_ADOPTING])
+        values = ",".join(["image.repository=REGISTRY/bulkhead", *instance])
         return None, [session.helm("install", "bulkhead", "deploy/chart", "-n", "kube-system", "--set", values)]
     except (Outdated, Forbidden) as error:
         gap(f"{defaults}, since {error}")
@@ -81,7 +80,7 @@ def _installation(session: Session, gap: Callable[[str], None]) -> tuple[Release
     if release.adopt.enabled:
         return release, []
     gap("adopt.enabled is off, so nothing is adopted yet, unless Kyverno runs the policy")
-    return release, [upgrade_command(session, release, *_ADOPTING)]
+    return release, [upgrade_command(session, release, "adopt.enabled=true")]
 
 
 def _print_items(session: Session, items: Sequence[Item], warnings: Sequence[str]) -> None:
@@ -104,10 +103,6 @@ def _print_items(session: Session, items: Sequence[Item], warnings: Sequence[str
         say(warning, "warning: ", Colour.YELLOW)
 
 
-def _limit(item: Item) -> int | None:
-    return quantity_bytes(item.verdict.size_limit or "") or None
-
-
 def _cells(item: Item) -> tuple[Cell, ...]:
     verdict, alarm = item.verdict, Colour.RED if advice.is_too_small(item) else None
     adoption: Cell = item.state, Colour.GREEN if item.state is State.ADOPTED else None
@@ -117,10 +112,10 @@ def _cells(item: Item) -> tuple[Cell, ...]:
         item.namespace,
         f"{_SHORT_KINDS.get(item.kind, item.kind.lower())}/{item.workload}",
         verdict.volume,
-        figure(min(limit, 2**63) if (limit := _limit(item)) else None),
+        figure(verdict.size_limit),
         (figure(item.used), alarm),
         figure(advice.suggested_size(item)),
-        (("!" if alarm else "") + figure(item.size and min(item.size, 2**63)), alarm),
+        (("!" if alarm else "") + figure(item.size), alarm),
         adoption,
         figure(item.peak),
         str(item.pods),
@@ -136,7 +131,7 @@ def _fields(item: Item) -> dict[str, object]:
         "workload": item.workload,
         "volume": item.verdict.volume,
         "pods": item.pods,
-        "limitBytes": _limit(item),
+        "limitBytes": item.verdict.size_limit,
         "usedBytes": item.used,
         "peakBytes": item.peak,
         "suggestedBytes": advice.suggested_size(item),

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from bulkhead.kube.schema import Metadata, Named, Object, Pod
-from bulkhead.kubectl.adoption import Adoption, AdoptSettings, Verdict
+from bulkhead.adoption import Verdict, gate_of
 from bulkhead.kubectl.client.api import Forbidden, Resource
+from bulkhead.kubectl.gate_policy import NamespacePolicy, PolicySettings
 from bulkhead.kubectl.session import Session
 from bulkhead.kubectl.terminal import progress
-from bulkhead.quantity import quantity_bytes
+from bulkhead.schema import Metadata, Named, Object, Pod
 
 VolumeKey = tuple[str, str, str]  # namespace, pod and volume
 
@@ -46,7 +46,7 @@ class Item:
 class Inventory:
     items: list[Item] = field(default_factory=list)
     on_node: dict[str, dict[VolumeKey, Item]] = field(default_factory=dict)  # of the pods that have not finished
-    namespaces: dict[str, Adoption] = field(default_factory=dict)
+    namespaces: dict[str, NamespacePolicy] = field(default_factory=dict)
 
 
 class _WorkloadSpec(Object):
@@ -59,23 +59,23 @@ class _Workload(Named):
     spec: _WorkloadSpec | None = None
 
 
-def take_inventory(session: Session, settings: AdoptSettings, gap: Callable[[str], None]) -> Inventory:
+def take_inventory(session: Session, settings: PolicySettings, gap: Callable[[str], None]) -> Inventory:
     """`gap` is told what could not be read."""
     inventory, namespaces = Inventory(), _namespaces(session, gap)
     items: dict[tuple[object, ...], Item] = {}
 
     def items_of(namespace: str, workload: tuple[str, str], pod: Pod, names_its_node: bool) -> Iterator[Item]:
-        if (adoption := inventory.namespaces.get(namespace)) is None:
-            adoption = Adoption(session.driver_name, settings, namespaces.get(namespace, Metadata()))
-            inventory.namespaces[namespace] = adoption
-        own = pod.inline_volumes(session.driver_name)
-        for verdict in adoption.judge(pod, names_its_node=names_its_node):
-            if verdict.volume in own:
-                state, size = State.ADOPTED, quantity_bytes(own[verdict.volume].get("size", ""))
+        if (policy := inventory.namespaces.get(namespace)) is None:
+            policy = NamespacePolicy(session.driver_name, settings, namespaces.get(namespace, Metadata()))
+            inventory.namespaces[namespace] = policy
+        for verdict in policy.judge(pod, names_its_node=names_its_node):
+            if verdict.why_not:
+                state = State.NO
+            elif gate_of(pod, session.driver_name) is not None:
+                state = State.ADOPTED
             else:
-                state = State.NO if verdict.why_not else State.YES if adoption.label else State.IF_LABELLED
-                size = verdict.size
-            fields = (namespace, *workload, verdict, state, size)
+                state = State.YES if policy.rules.mode else State.IF_LABELLED
+            fields = (namespace, *workload, verdict, state, verdict.size)
             yield items.get(fields) or items.setdefault(fields, Item(*fields))
 
     idle = dict(_idle_workloads(session, gap))

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 
-from bulkhead.kube.schema import Object
 from bulkhead.kubectl.audit.inventory import Inventory, State
 from bulkhead.kubectl.client.api import Forbidden, Resource
 from bulkhead.kubectl.client.nodes import ask_all, by_cause
 from bulkhead.kubectl.installation import Release, driver_pods, node_reports
 from bulkhead.kubectl.session import Session
+from bulkhead.report import VolumeReport
+from bulkhead.schema import Object
 
 
 class _Volume(Object):
@@ -62,6 +63,8 @@ def _from_drivers(session: Session, release: Release, inventory: Inventory, unan
         for each in report.volumes + (report.empty_dirs or []):
             if (item := items.get((each.namespace, each.pod, each.volume))) and each.used_bytes is not None:
                 item.measured(each.used_bytes, each.peak_bytes)
+                if isinstance(each, VolumeReport):  # it may have grown, or been cut to the size of the disk
+                    item.size = each.size_bytes
                 del items[each.namespace, each.pod, each.volume]
         # Kubelet may have measured a new pod since the driver last asked it, but that is no reason to need a right.
         if report.empty_dirs is not None or not items:

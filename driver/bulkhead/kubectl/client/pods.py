@@ -1,8 +1,8 @@
 """One pod, as the user names it, and its events."""
 
 from bulkhead.errors import NotFound
-from bulkhead.kube.schema import Event, Pod
 from bulkhead.kubectl.client.api import Api, Resource
+from bulkhead.schema import Event, Pod
 
 
 def read_pod(api: Api, namespace: str, name: str) -> Pod:

@@ -8,7 +8,6 @@ from functools import cached_property
 from msgspec import field
 
 from bulkhead.errors import NotFound
-from bulkhead.kube.schema import Csi, Named, Node, Object, Pod
 from bulkhead.kubectl import installation
 from bulkhead.kubectl.client.api import Resource
 from bulkhead.kubectl.installation import DriverPod, Release
@@ -16,6 +15,7 @@ from bulkhead.kubectl.session import Session
 from bulkhead.kubectl.terminal import progress
 from bulkhead.quantity import quantity_bytes
 from bulkhead.report import NodeReport
+from bulkhead.schema import Csi, Named, Node, Object, Pod
 
 
 class Use(Enum):

@@ -1,12 +1,12 @@
 """Each optional feature: whether it is on, and whether the cluster expects otherwise."""
 
-from bulkhead.kube.schema import Named
-from bulkhead.kubectl.adoption import MODES
+from bulkhead.adoption import MODES
 from bulkhead.kubectl.client.api import Resource
 from bulkhead.kubectl.doctor.facts import Facts, Use
 from bulkhead.kubectl.doctor.finding import Finding, Findings, Level
 from bulkhead.kubectl.installation import STORAGE_API
 from bulkhead.kubectl.terminal import counted, some
+from bulkhead.schema import Named
 
 
 class _StorageClass(Named):
@@ -31,13 +31,15 @@ def adoption(facts: Facts) -> Findings:
     if enabled and labelled:
         yield Finding(Level.OK, f"The emptyDirs of new pods are adopted in {some(labelled)}.")
     elif enabled:
-        text = f"It is on, but no namespace has the label {key}, so nothing is adopted."
-        yield Finding(Level.WARN, text, facts.session.plugin("audit", "-A"))
+        text = f"No namespace has the label {key}, so nothing is adopted."
+        yield Finding(Level.NOTE, text, facts.session.plugin("audit", "-A"))
     elif labelled:
         text = f"The label {key} on {some(labelled)} does nothing, unless Kyverno runs the policy."
-        yield Finding(Level.WARN, text, facts.upgrade("unreserved.enabled=true", "adopt.enabled=true"))
+        yield Finding(Level.WARN, text, facts.upgrade("adopt.enabled=true"))
     if slips := [name for name, label in facts.adopt_labels.items() if label not in (*MODES, "none")]:
         yield Finding(Level.WARN, f"The label {key} on {some(slips)} does nothing; write all or sized.")
+    if faults := {node: report.layout_fault for node, report in facts.reports.by_node.items() if report.layout_fault}:
+        yield Finding(Level.FAIL if labelled else Level.WARN, f"On {some(faults)}, {faults[min(faults)]}.")
 
 
 def growth(facts: Facts) -> Findings:

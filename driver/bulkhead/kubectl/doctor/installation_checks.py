@@ -5,9 +5,8 @@ from collections.abc import Callable
 from msgspec import field
 
 from bulkhead import __version__
+from bulkhead.adoption import MODES
 from bulkhead.kube.decoding import ApiFailure
-from bulkhead.kube.schema import NameAndValue, Named, Node, Object
-from bulkhead.kubectl.adoption import MODES
 from bulkhead.kubectl.client.api import Resource
 from bulkhead.kubectl.client.nodes import by_cause
 from bulkhead.kubectl.doctor.facts import Facts, Use
@@ -17,6 +16,7 @@ from bulkhead.kubectl.terminal import counted, some
 from bulkhead.kubectl.volumes import NEARLY_FULL, fullness
 from bulkhead.quantity import format_bytes
 from bulkhead.report import LOW_MIN_FREE, UNSAFE_JOURNAL, DiskReport, VolumeReport
+from bulkhead.schema import NameAndValue, Named, Node, Object
 
 _ADMISSION = "admissionregistration.k8s.io"
 _DISK_TROUBLES: dict[str, tuple[Level, Callable[[DiskReport], object]]] = {

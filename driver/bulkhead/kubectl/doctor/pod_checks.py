@@ -5,20 +5,21 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import cached_property
 
+from bulkhead.adoption import gate_of
 from bulkhead.errors import NotFound
-from bulkhead.kube.schema import Event, Named, Node, Pod
 from bulkhead.kubectl import installation
-from bulkhead.kubectl.adoption import Adoption
 from bulkhead.kubectl.audit.inventory import names_its_node
 from bulkhead.kubectl.client.api import Resource
 from bulkhead.kubectl.client.pods import pod_events
 from bulkhead.kubectl.doctor.facts import Facts
 from bulkhead.kubectl.doctor.finding import Finding, Findings, Level
+from bulkhead.kubectl.gate_policy import NamespacePolicy
 from bulkhead.kubectl.terminal import some
 from bulkhead.kubectl.volumes import NEARLY_FULL, fullness
 from bulkhead.model import Kind
 from bulkhead.quantity import format_bytes, quantity_bytes
 from bulkhead.report import UNSAFE_JOURNAL, VolumeReport
+from bulkhead.schema import Event, Named, Node, Pod
 
 _NOT_OURS = "That is not Bulkhead's doing."
 _LOG_LINES = "2000"
@@ -111,16 +112,16 @@ class PodChecks:
             return
         namespace = self._facts.api.get(Resource("namespaces", name=self._namespace), Named).metadata
         settings, key = self._facts.release.adopt, self._session.key("adopt")
-        adoption = Adoption(self._session.driver_name, settings, namespace)
+        policy = NamespacePolicy(self._session.driver_name, settings, namespace)
         if not settings.enabled:
             waits_for = "adopt.enabled is off."
-        elif adoption.label is None:
+        elif policy.rules.mode is None:
             waits_for = f"Its namespace lacks the label {key}."
         else:
             waits_for = "Only new pods are adopted, so replace this one."
         causes: dict[str, list[str]] = {}
-        for verdict in adoption.judge(self._pod, names_its_node=names_its_node(self._pod)):
-            if verdict.volume not in self._inline:
+        for verdict in policy.judge(self._pod, names_its_node=names_its_node(self._pod)):
+            if verdict.why_not or gate_of(self._pod, self._session.driver_name) is None:
                 causes.setdefault(verdict.why_not.sentence if verdict.why_not else waits_for, []).append(verdict.volume)
         for cause, names in causes.items():
             yield Finding(Level.NOTE, f"Not adopted: {some(names)}. {cause}")

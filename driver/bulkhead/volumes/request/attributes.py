@@ -10,18 +10,16 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from bulkhead.errors import InvalidRequest
-from bulkhead.model import BLOCK, GIB, KIB, MIB, FsType, InodeRule, Medium, ScalingRules, Spec
-from bulkhead.quantity import format_bytes
+from bulkhead.model import BLOCK, KIB, LARGEST_UNRESERVED_SIZE, MIB, FsType, InodeRule, Medium, ScalingRules, Spec
+from bulkhead.quantity import SPACE, format_bytes, round_up
 from bulkhead.volumes.request.values import (
     SIZE,
     SIZE_IN_BYTES,
-    SPACE,
     parse_decimal_bytes,
     parse_quantity,
     parse_share,
     quote,
     refusal,
-    round_up,
 )
 
 MAX_ATTRIBUTES = 64
@@ -36,8 +34,6 @@ MAX_INODES = 2**31
 BYTES_PER_INODE = BLOCK
 LEAST_BYTES_PER_INODE = KIB
 
-# The kernel keeps a description of each of a volume's block groups in memory, however little it holds.
-LARGEST_UNRESERVED_SIZE = 4096 * GIB
 # Below these, writing out what a pod has cached takes so long that it can hardly end.
 LEAST_BANDWIDTH = 64 * KIB
 FEWEST_IOPS = 10
@@ -208,6 +204,11 @@ def parse_attributes(attributes: Mapping[str, str], fs_type: str = "") -> Attrib
         max_bandwidth=_bandwidth(values["maxBandwidth"]),
         max_iops=_iops(values["maxIOPS"]),
     )
+
+
+def adopted_attributes(further: Mapping[str, str]) -> Attributes:
+    """Those that make a volume as free as an emptyDir, with the chart's `adopt.attributes` laid over them."""
+    return parse_attributes({"nosuid": "false", "nodev": "false", "inodes": "max", **further, "reserve": "false"})
 
 
 def choose_fs_type(medium: str, fs_type: str) -> FsType:

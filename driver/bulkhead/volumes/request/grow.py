@@ -1,7 +1,8 @@
 """The annotation that grows a pod's volumes, such as `scratch=2Gi,cache=4Gi`."""
 
 from bulkhead.errors import InvalidRequest
-from bulkhead.volumes.request.values import SPACE, parse_quantity, quote, round_up
+from bulkhead.quantity import SPACE, round_up
+from bulkhead.volumes.request.values import parse_quantity, quote
 
 LONGEST_ANNOTATION = 4096
 MOST_ENTRIES = 64

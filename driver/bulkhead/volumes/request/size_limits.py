@@ -1,10 +1,11 @@
 """The rules that give an inline volume its size."""
 
+from bulkhead.adoption import just_below
 from bulkhead.errors import InvalidRequest, OutOfRange
-from bulkhead.model import BLOCK, Medium, Spec
-from bulkhead.quantity import format_bytes
-from bulkhead.volumes.request.attributes import LARGEST_UNRESERVED_SIZE, SMALLEST_SIZE, Attributes, too_small
-from bulkhead.volumes.request.values import SIZE, SIZE_IN_BYTES, refusal, round_down, round_up
+from bulkhead.model import BLOCK, LARGEST_UNRESERVED_SIZE, Medium, Record
+from bulkhead.quantity import format_bytes, round_down, round_up
+from bulkhead.volumes.request.attributes import SMALLEST_SIZE, Attributes, too_small
+from bulkhead.volumes.request.values import SIZE, SIZE_IN_BYTES, refusal
 
 GIVE_A_SIZE = f'set {SIZE_IN_BYTES} (bytes, such as "1073741824") or {SIZE} (such as 1Gi) under volumeAttributes'
 
@@ -40,9 +41,14 @@ def check_largest(size: int, largest: int | None) -> None:
         )
 
 
-def check_growth(spec: Spec, size: int, largest: int | None) -> None:
+def check_growth(record: Record, size: int, largest: int | None) -> None:
+    if record.adopted and (limit := record.adopted.evicted_above) and size > just_below(limit):
+        raise OutOfRange(
+            f"kubelet evicts the pod once the volume holds more than {format_bytes(limit)}, its sizeLimit or the pod's "
+            "ephemeral-storage limit; raise that in the manifest, and replace the pod"
+        )
     check_largest(size, largest)
-    if not spec.reserve and size > LARGEST_UNRESERVED_SIZE:
+    if not record.spec.reserve and size > LARGEST_UNRESERVED_SIZE:
         raise OutOfRange(f"an unreserved volume has at most {format_bytes(LARGEST_UNRESERVED_SIZE)}; ask for less")
 
 

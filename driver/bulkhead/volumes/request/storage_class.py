@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from bulkhead.errors import InvalidRequest, OutOfRange
 from bulkhead.model import GIB, FsType, Record
-from bulkhead.quantity import MAX_BYTES
+from bulkhead.quantity import MAX_BYTES, round_down, round_up
 from bulkhead.volumes.request.attributes import (
     SMALLEST_SIZE,
     Attributes,
@@ -13,7 +13,7 @@ from bulkhead.volumes.request.attributes import (
     request_digest,
     too_small,
 )
-from bulkhead.volumes.request.values import SIZE, SIZE_IN_BYTES, quote, round_down, round_up
+from bulkhead.volumes.request.values import SIZE, SIZE_IN_BYTES, quote
 
 _FS_TYPE = "csi.storage.k8s.io/fstype"
 _DEFAULT_SIZE = GIB

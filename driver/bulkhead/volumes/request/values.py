@@ -5,14 +5,10 @@ import re
 from fractions import Fraction
 
 from bulkhead.errors import InvalidRequest
-from bulkhead.model import BLOCK
-from bulkhead.quantity import MAX_BYTES, exact_quantity, quantity_bytes
+from bulkhead.quantity import MAX_BYTES, exact_quantity, round_up, typed_bytes
 
 SIZE_IN_BYTES = "csi.storage.k8s.io/size"
 SIZE = "size"
-
-# What surrounds a value and is ignored. Only ASCII, so that the admission policy can do exactly the same.
-SPACE = " \t\n\r\v\f"
 
 _DIGITS = re.compile(r"[0-9]{1,32}")
 _GROUPED = re.compile(r"[0-9]{1,3}(?:[,_ '][0-9]{3})+")
@@ -28,18 +24,10 @@ def refusal(key: str, value: str, problem: str) -> InvalidRequest:
     return InvalidRequest(f"{key}: {quote(value)} {problem}")
 
 
-def round_up(size: int) -> int:
-    return -(-size // BLOCK) * BLOCK
-
-
-def round_down(size: int) -> int:
-    return size // BLOCK * BLOCK
-
-
 def parse_decimal_bytes(key: str, value: str) -> int:
     if _DIGITS.fullmatch(value):
         return _fitting(key, value, int(value))
-    meant = _as_quantity(value) or next(filter(None, map(_as_quantity, _respellings(value))), None)
+    meant = typed_bytes(value) or next(filter(None, map(typed_bytes, _respellings(value))), None)
     if meant is None or meant > MAX_BYTES:
         fix = f'write at most 19 ASCII digits, such as "1073741824", or use the key {SIZE} for a quantity such as 1Gi'
     elif re.search(r"[0-9][eE][+-]?[0-9]", value):
@@ -50,10 +38,10 @@ def parse_decimal_bytes(key: str, value: str) -> int:
 
 
 def parse_quantity(key: str, value: str) -> int:
-    size = _as_quantity(value)
+    size = typed_bytes(value)
     if size is not None:
         return _fitting(key, value, size)
-    options = [option for option in _respellings(value) if _as_quantity(option)]
+    options = [option for option in _respellings(value) if typed_bytes(option)]
     fix = f"write {' or '.join(options)}" if options else "write one such as 64Mi, 1.5Gi or 500M"
     if exact_quantity(value) is not None:
         raise refusal(key, value, f"counts fractions of a byte; {fix}")
@@ -65,12 +53,6 @@ def parse_share(value: str) -> Fraction | None:
     if not re.fullmatch(r"[0-9]{1,3}(\.[0-9]{1,6})?%", value) or Fraction(value[:-1]) > 100:
         return None
     return Fraction(value[:-1]) / 100
-
-
-def _as_quantity(value: str) -> int | None:
-    # The API server spells 1.2Gi as 1288490188800m. But one that is too small for any volume is a slip for Mi.
-    size = quantity_bytes(value)
-    return None if value.endswith(("m", "u", "n")) and (size or 0) < BLOCK else size
 
 
 def _fitting(key: str, value: str, size: int) -> int:

@@ -101,8 +101,8 @@ class Store:
     def commit(self, volume: Volume) -> Volume:
         """Write the volume's record, and mark it finished if it is pending. If that fails, the index keeps the old."""
         directory, before = volume.directory, self._volumes[volume.key]
-        # An inline Memory volume does not outlive a reboot, so its record need not either.
-        durable = volume.kind is Kind.CLAIM or volume.medium is Medium.DISK
+        # An inline Memory volume does not outlive a reboot, so its record need not either, unless it is a gate.
+        durable = volume.kind is Kind.CLAIM or volume.medium is Medium.DISK or volume.record.is_gate
         try:
             if not volume.pending:
                 directory.path.mkdir(0o700, parents=True, exist_ok=True)  # somebody may have deleted it

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from bulkhead.model import Access, FsType, Growth, InodeRule, Kind, Publication, Record, ScalingRules, Spec
+from bulkhead.model import Access, Adopted, FsType, Growth, InodeRule, Kind, Publication, Record, ScalingRules, Spec
 
 FORMAT = 3  # the newest that this release reads
 
@@ -57,6 +57,11 @@ class _Growth(Struct):
     blocks_before: int
 
 
+class _Adopted(Struct):
+    gate: str
+    evicted_above: int | None
+
+
 class _Asked(Struct):
     inodes: int | InodeRule
     evict_at_bytes: int | None
@@ -93,6 +98,9 @@ class _Record(_Header, omit_defaults=True):
     sector_size: int | None = None
     additions: _Additions | None = None
     growth: _Growth | None = None
+    # Only in format 3: release 0.2.0 knows neither a gate nor what it covers.
+    adopted: _Adopted | None = None
+    covers: tuple[str, ...] | None = None
 
 
 def encode(record: Record) -> bytes:
@@ -101,7 +109,7 @@ def encode(record: Record) -> bytes:
     # Release 0.2.0 would take all that the limit of such a volume withholds for data.
     is_thin_xfs = record.spec.fs_type is FsType.XFS and not record.spec.reserve
     stored = _Record(
-        format=3 if is_thin_xfs else 2 if needs_additions or record.growth else 1,
+        format=3 if is_thin_xfs or record.adopted or record.is_gate else 2 if needs_additions or record.growth else 1,
         id=record.id,
         kind=record.kind,
         spec=msgspec.convert(record.spec, _Spec, from_attributes=True),
@@ -115,6 +123,8 @@ def encode(record: Record) -> bytes:
         sector_size=record.sector_size,
         additions=additions if needs_additions else None,
         growth=msgspec.convert(record.growth, _Growth, from_attributes=True) if record.growth else None,
+        adopted=msgspec.convert(record.adopted, _Adopted, from_attributes=True) if record.adopted else None,
+        covers=record.covers,
     )
     return msgspec.json.encode(stored) + b"\n"
 
@@ -141,6 +151,8 @@ def decode(data: bytes) -> Record:
         image_size=stored.image_size,
         sector_size=stored.sector_size,
         growth=Growth(**asdict(stored.growth)) if stored.growth else None,
+        adopted=Adopted(**asdict(stored.adopted)) if stored.adopted else None,
+        covers=stored.covers,
     )
 
 

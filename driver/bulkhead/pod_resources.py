@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 
-from bulkhead.kube.schema import Container, PodSpec
+from bulkhead.model import MemoryCeiling
 from bulkhead.quantity import MAX_BYTES, exact_quantity
-from bulkhead.volumes.cluster import MemoryCeiling
+from bulkhead.schema import Container, PodSpec
 
 _MEMORY = "memory"
 _STORAGE = "ephemeral-storage"

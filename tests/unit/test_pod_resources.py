@@ -4,10 +4,9 @@ from pathlib import Path
 import pytest
 
 from bulkhead.kube.client.pod_info import Owner
-from bulkhead.kube.client.pod_resources import memory_ceiling
 from bulkhead.model import GIB, MIB
-from bulkhead.quantity import MAX_BYTES, quantity_bytes
-from bulkhead.volumes.request.values import round_up
+from bulkhead.pod_resources import memory_ceiling
+from bulkhead.quantity import MAX_BYTES, quantity_bytes, round_up
 from tests.support.samples import JOB, container, info
 
 MEASURED = json.loads(Path(__file__).with_name("memory-sizes.json").read_text())

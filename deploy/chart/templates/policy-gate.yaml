@@ -1,0 +1,28 @@
+{{- if include "bulkhead.policy.readsNamespaces" . }}
+{{- $gate := include "bulkhead.gate.name" . }}
+# Refuses a gate that is not its namespace's. The driver takes a gate's word for that namespace's settings.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+{{ include "bulkhead.policy.metadata" (list . "gate") }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+  matchConditions:
+    - name: has-a-gate
+      expression: object.spec.?volumes.orValue([]).exists(v, v.name == '{{ $gate }}' && has(v.csi))
+  variables:
+    - name: podNamespace
+      expression: dyn(namespaceObject)
+    - name: settings
+      expression: |-
+        {{- include "bulkhead.gate.attributes" . | nindent 8 }}
+  validations:
+    - expression: |-
+        variables.settings[?'adopt'].orValue('') in ['all', 'sized'] &&
+        object.spec.volumes.all(v, v.name != '{{ $gate }}' || dyn(v.csi.?volumeAttributes.orValue({})) == variables.settings)
+      message: the volume {{ $gate }} is for adoption to add, with its namespace's settings; remove it and its mount
+---
+{{ include "bulkhead.policy.binding" (list . "Deny" "gate") }}
+{{- end }}
