@@ -615,6 +615,7 @@ spec:
 ---
 # Source: bulkhead/templates/policy-gate.yaml
 # Refuses a gate that is not its namespace's. The driver takes a gate's word for that namespace's settings.
+# The driver serves a gate whatever the values are, so no value turns this off.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:

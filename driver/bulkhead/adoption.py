@@ -72,6 +72,7 @@ class Verdict:
     sized_by: SizedBy | None = None
     why_not: Why | None = None
     evicted_above: int | None = None  # the lower of its sizeLimit and its pod's limit, which kubelet enforces
+    clones: bool = True  # kubelet counts each clone of a file in full, so a ceiling with no headroom allows none
 
 
 class Adoption:
@@ -116,7 +117,9 @@ class Adoption:
             if size > self.largest:
                 size, sized_by = self.largest, SizedBy.LARGEST
             evicted_above = min(filter(None, (size_limit, pod_limit)), default=None)
-            return Verdict(name, size_limit, size, sized_by, evicted_above=evicted_above)
+            return Verdict(
+                name, size_limit, size, sized_by, evicted_above=evicted_above, clones=bool(headroom or not limit)
+            )
 
         return [judge_one(name, it.medium, _stored_bytes(it.size_limit or "0") or None) for name, it in sources.items()]
 

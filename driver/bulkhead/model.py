@@ -89,6 +89,7 @@ class Spec:
     evict_at: int | None = None
     max_bandwidth: int | None = None  # bytes a second
     max_iops: int | None = None
+    clones: bool = True  # False keeps thin XFS from cloning files
     asked: ScalingRules | None = field(default=None, compare=False)  # None for a volume of 0.1.0, whose figures stay
 
     @property
@@ -155,6 +156,11 @@ class Record:
     growth: Growth | None = None  # begun, and not finished
     adopted: Adopted | None = None
     covers: tuple[str, ...] | None = None  # for a gate, the names of the emptyDirs that were adopted through it
+
+    @property
+    def limit(self) -> int:
+        """The most that it can hold and keep: its size, or the lower limit at which kubelet evicts its pod."""
+        return min(self.spec.size, (self.adopted and self.adopted.evicted_above) or self.spec.size)
 
     @property
     def is_gate(self) -> bool:

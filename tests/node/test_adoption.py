@@ -94,6 +94,7 @@ def test_with_no_headroom_kubelet_never_finds_a_full_volume_above_its_limit(driv
     pod = published(driver, api, dict.fromkeys(["one", "many"], str(limit)), annotations={HEADROOM: "0"})
     assert fill(pod["one"] / "file") >= 0.98 * limit
     take(pod["many"] / "file", int(limit * 0.95))
+    assert "not supported" in as_user("cp --reflink=always file clone", pod["many"], uid=0).stderr
     make_files(pod["many"])
     fill(pod["many"] / "file")
     assert all(int(run("du", "-sx", "--block-size=1", pod[name]).split()[0]) <= limit for name in pod.names)
@@ -206,6 +207,33 @@ def test_a_repeated_publish_decides_nothing_anew_and_needs_no_api(driver, api):
 
 
 @pytest.mark.kernel
+def test_a_volume_with_no_headroom_grows_to_exactly_its_new_size(driver, api):
+    pod = published(driver, api, {"v": "1Ti"}, settings={"max-size": "20Mi", "headroom": "0"})
+    for size in (30 * MIB, 3 * GIB):
+        assert pod.ask_to_grow(f"v={size}")[0] == "VolumeGrown"
+        assert available(pod["v"]) == size
+
+
+def test_what_a_failed_publish_has_covered_comes_back_after_a_reboot_although_it_is_kept_since(driver, api):
+    pod = AdoptedPod(driver, api)
+    (pod["cache"] / "stray").touch()
+    with refused("UNAVAILABLE", "would hide the files"):
+        pod.publish()
+    pod.manifest["metadata"]["annotations"][KEEP] = "tmp,cache"
+    pod.publish()
+    save(pod["tmp"] / "file", b"kept")
+    driver.reboot()
+    pod.publish()
+    assert (pod.covered(), (pod["tmp"] / "file").read_text()) == (["tmp"], "kept")
+    driver.kill()
+    driver.drop_mounts()
+    run("rm", "-r", pod.home("tmp"))
+    driver.start()
+    with refused("UNAVAILABLE", '"tmp"', "gone from the data dir"):
+        pod.publish()
+
+
+@pytest.mark.kernel
 def test_after_a_reboot_its_data_is_back_with_no_api(driver, api):
     pod = published(driver, api)
     for name in pod.names:
@@ -289,6 +317,24 @@ def test_a_pod_that_met_the_ceiling_and_its_owner_are_warned_although_kubelet_ha
     assert at_the_end == on_owner["message"]
     assert "Kubelet evicts the pod above 16Mi" in full
     assert "grow" not in full
+
+
+def test_warnings_go_by_the_limit_at_which_kubelet_evicts_and_name_what_sets_the_ceiling(driver, api):
+    pod = published(driver, api, {"near": "20Mi", "half": "20Mi", "cut": "1Gi"}, settings={"max-size": "50Mi"})
+    save(pod["near"] / "file", bytes(19 * MIB))
+    save(pod["half"] / "file", bytes(11 * MIB))
+    limits = {each.labels["volume"]: each.value for each in driver.samples("bulkhead_volume_limit_bytes")}
+    assert limits == {"near": 20 * MIB, "half": 20 * MIB}
+    assert wait_until(lambda: pod.events("VolumeNearlyFull")) == [
+        'Volume "near" is at 90% of its limit or more: it holds 19Mi. '
+        "Kubelet evicts the pod above 20Mi, so raise that limit in its manifest."
+    ]
+    fill(pod["cut"] / "file")
+    assert "max-size" in wait_until(lambda: pod.events("VolumeFull"))[0]
+    pod.unpublish()
+    wait_until(lambda: len(pod.events("VolumeFull") + pod.events("VolumePeakUsage")) == 4, "the last events")
+    assert "Raise its namespace's max-size" in pod.events("VolumeFull")[1]
+    assert all("above half of its limit" in message for message in pod.events("VolumePeakUsage"))
 
 
 def test_it_grows_unless_kubelet_would_evict_the_pod_at_the_new_size(driver, api):

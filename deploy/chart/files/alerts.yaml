@@ -2,7 +2,7 @@ groups:
   - name: bulkhead
     rules:
       - alert: BulkheadVolumeNearlyFull
-        expr: bulkhead_volume_used_bytes / bulkhead_volume_capacity_bytes > 0.9
+        expr: bulkhead_volume_used_bytes / (bulkhead_volume_limit_bytes or bulkhead_volume_capacity_bytes) > 0.9
         for: 5m
         labels:
           severity: warning
@@ -11,7 +11,8 @@ groups:
             Volume {{ $labels.volume }} of {{ $labels.namespace }}/{{ $labels.pod }}
             is {{ $value | humanizePercentage }} full.
           description: >-
-            Writes will fail with ENOSPC. Have the pod delete files, or raise the volume's size. With growth.enabled,
+            Writes will fail with ENOSPC, or kubelet will evict the pod at its emptyDir's limit.
+            Have the pod delete files, or raise that size or limit. With growth.enabled,
             an inline volume grows by
             `kubectl bulkhead grow {{ $labels.pod }} {{ $labels.volume }} SIZE -n {{ $labels.namespace }}`,
             and a claim by its storage request.

@@ -1,6 +1,7 @@
-{{- if include "bulkhead.policy.readsNamespaces" . }}
+{{- if include "bulkhead.policy.canValidate" . }}
 {{- $gate := include "bulkhead.gate.name" . }}
 # Refuses a gate that is not its namespace's. The driver takes a gate's word for that namespace's settings.
+# The driver serves a gate whatever the values are, so no value turns this off.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 {{ include "bulkhead.policy.metadata" (list . "gate") }}

@@ -76,10 +76,15 @@ class XfsGeometry:
     inode_size: int
     inode_share: int  # the most of its space that inodes may take, in percent
     blocks: int
+    flags: int
+
+    @property
+    def has_reflinks(self) -> bool:
+        return bool(self.flags & 1 << 20)
 
 
 def xfs_geometry(fd: int) -> XfsGeometry:
-    return XfsGeometry(*struct.unpack_from("=8xI12xIIQ", fcntl.ioctl(fd, _XFS_IOC_FSGEOMETRY_V1, bytes(112))))
+    return XfsGeometry(*struct.unpack_from("=8xI12xIIQ52xI", fcntl.ioctl(fd, _XFS_IOC_FSGEOMETRY_V1, bytes(112))))
 
 
 def grow_xfs(fd: int, blocks: int) -> None:

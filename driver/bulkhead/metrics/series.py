@@ -91,6 +91,9 @@ class Series(Collector):
             yield _by_volume(name, meaning, {labels: getattr(it.usage, field) for labels, (it, _) in rows.items()})
         for name, (field, meaning) in _PEAK_SERIES.items():
             yield _by_volume(name, meaning, {labels: getattr(it.peak, field) for labels, (it, _) in rows.items()})
+        meaning = "The limit above which kubelet evicts the pod of an adopted volume, where that is below its size."
+        limited = {labels: it.record for labels, (it, _) in rows.items() if it.record.limit < it.record.spec.size}
+        yield _by_volume("limit_bytes", meaning, {labels: record.limit for labels, record in limited.items()})
         # A claim that no pod has used since a reboot is not expected to give a reading.
         unread = sum(bool(sample.record.publications) and not sample.usage for sample in snapshot)
         yield GaugeMetricFamily(

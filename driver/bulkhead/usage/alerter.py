@@ -31,7 +31,7 @@ class FullnessAlerter:
             record, usage = sample.record, sample.last_known_usage
             last, raised = earlier.get(record.id, (None, frozenset()))
             if usage and usage is not last:  # the same object until the volume is read again
-                before, raised = raised, alerts.alarms(record.spec, usage, raised)
+                before, raised = raised, alerts.alarms(record, usage, raised)
                 self._events.record(*alerts.alarm_events(record, usage, raised - before, self._driver_name))
             self._seen[record.id] = usage, raised
         return FULLNESS_PERIOD

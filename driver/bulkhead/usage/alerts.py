@@ -4,6 +4,7 @@ from collections.abc import Iterator, Set
 from dataclasses import replace
 from enum import StrEnum
 
+from bulkhead.adoption import just_below
 from bulkhead.events import Event
 from bulkhead.model import DEFAULT_DRIVER_NAME, MIB, Kind, Medium, PodRef, Publication, Record, Spec, Usage
 from bulkhead.quantity import format_bytes
@@ -27,12 +28,12 @@ def full_mark(spec: Spec) -> int:
     return spec.size - (min(spec.size // 50, 5 * MIB) if spec.medium is Medium.DISK else 0)
 
 
-def alarms(spec: Spec, usage: Usage, before: frozenset[Alarm]) -> frozenset[Alarm]:
+def alarms(record: Record, usage: Usage, before: frozenset[Alarm]) -> frozenset[Alarm]:
     """Hysteresis: an alarm stays on until usage is 5% below its mark, so that hovering there gives one event."""
     levels = (
-        (Alarm.NEARLY_FULL, usage.used, spec.size * _NEARLY),
+        (Alarm.NEARLY_FULL, usage.used, record.limit * _NEARLY),
         (Alarm.NEARLY_FULL, usage.inodes_used, usage.inodes * _NEARLY),
-        (Alarm.FULL, usage.used, full_mark(spec)),
+        (Alarm.FULL, usage.used, full_mark(record.spec)),
         (Alarm.OUT_OF_INODES, usage.inodes_used, usage.inodes),
     )
     return frozenset(alarm for alarm, used, mark in levels if used >= mark * (0.95 if alarm in before else 1) > 0)
@@ -47,12 +48,14 @@ def alarm_events(record: Record, usage: Usage, new: Set[Alarm], driver_name: str
                 yield Event(
                     publication.pod,
                     alarm,
-                    f'Volume "{publication.name}" {_describe(alarm, record.spec, usage)}{advice}',
+                    f'Volume "{publication.name}" {_describe(alarm, record, usage)}{advice}',
                 )
 
 
 def _advice(record: Record, publication: Publication, driver_name: str | None) -> str:
-    if record.adopted and (limit := record.adopted.evicted_above) and 2 * record.spec.size > limit:
+    if _is_cut_down(record):
+        return " Its ceiling is the largest that its namespace's max-size, maxVolumeSize and the node's disk allow."
+    if record.adopted and (limit := record.adopted.evicted_above):
         return f" Kubelet evicts the pod above {format_bytes(limit)}, so raise that limit in its manifest."
     return f" {how_to_grow(record, publication, driver_name)}" if driver_name else ""
 
@@ -83,7 +86,7 @@ def event_at_pod_end(sample: Sample, publication: Publication) -> Event | None:
     when = "when"
     if usage and sample.record.adopted:  # kubelet has emptied it by now
         usage, when = replace(usage, used=peak.used, inodes_used=peak.inodes_used), "before"
-    raised = alarms(spec, usage, frozenset()) if usage else frozenset()
+    raised = alarms(sample.record, usage, frozenset()) if usage else frozenset()
     for alarm, state, setting in (
         (Alarm.FULL, "full", _size_setting(sample.record)),
         (Alarm.OUT_OF_INODES, "out of inodes", _inode_setting(spec)),
@@ -93,8 +96,9 @@ def event_at_pod_end(sample: Sample, publication: Publication) -> Event | None:
                 f'Volume "{publication.name}" was {state} {when} pod {pod.name} ended. {figures} Raise its {setting}.'
             )
             return Event(pod, alarm, message, also_on_owner=True, at_pod_end=True)
-    if peak.used * 2 > spec.size or peak.inodes_used * 2 > inodes > 0:
-        message = f'Volume "{publication.name}" was over half full before pod {pod.name} ended. {figures}'
+    if peak.used * 2 > sample.record.limit or peak.inodes_used * 2 > inodes > 0:
+        state = "over half full" if sample.record.limit == spec.size else "above half of its limit"
+        message = f'Volume "{publication.name}" was {state} before pod {pod.name} ended. {figures}'
         return Event(pod, "VolumePeakUsage", message, warning=False, at_pod_end=True)
     return None
 
@@ -118,14 +122,17 @@ def _faults(snapshot: Snapshot) -> Iterator[tuple[Record, PodRef, str, str]]:
                 yield sample.record, publication.pod, publication.name, fault
 
 
-def _describe(alarm: Alarm, spec: Spec, usage: Usage) -> str:
+def _describe(alarm: Alarm, record: Record, usage: Usage) -> str:
+    spec = record.spec
     amount = f"{format_bytes(usage.used)} of {format_bytes(spec.size)}"
     match alarm:
-        case Alarm.NEARLY_FULL if usage.used < spec.size * _NEARLY:
+        case Alarm.NEARLY_FULL if usage.used < record.limit * _NEARLY:
             return (
                 f"is at least 90% full: it has used {usage.inodes_used} of its {usage.inodes} inodes. "
                 f"Delete files or raise its {_inode_setting(spec)}."
             )
+        case Alarm.NEARLY_FULL if record.limit < spec.size:
+            return f"is at 90% of its limit or more: it holds {format_bytes(usage.used)}."
         case Alarm.NEARLY_FULL:
             return f"is at least 90% full: it holds {amount}."
         case Alarm.FULL:
@@ -134,9 +141,16 @@ def _describe(alarm: Alarm, spec: Spec, usage: Usage) -> str:
             return f"has used all its {usage.inodes} inodes. Delete files or raise its {_inode_setting(spec)}."
 
 
+def _is_cut_down(record: Record) -> bool:
+    """Whether it is adopted, and its ceiling lies below the limit that its author declared."""
+    return record.adopted is not None and record.spec.size < just_below(record.adopted.evicted_above or 0)
+
+
 def _size_setting(record: Record) -> str:
     if record.adopted is None:
         return "size"
+    if _is_cut_down(record):
+        return "namespace's max-size, or the chart's maxVolumeSize"
     return "limit" if record.adopted.evicted_above else "namespace's default-size, or give it a sizeLimit"
 
 

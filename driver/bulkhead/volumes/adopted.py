@@ -107,7 +107,10 @@ class AdoptedVolumes:
         if not is_mounted:
             self._targets.check(target)
         verdicts = functools.cache(lambda: self._verdicts(request))
-        names = tuple(verdicts()) if gate is None or gate.record.covers is None else gate.record.covers
+        if gate is None or (names := gate.record.covers) is None:
+            # What an earlier try has covered stays so, even if the pod or the chart now says to keep it.
+            begun = [each.name for each in empty_dirs_beside(target) if self._has_a_volume(each)]
+            names = tuple(dict.fromkeys([*verdicts(), *begun]))
         for name in names:
             self._cover(request, EmptyDir.beside(target, name), verdicts)
         if gate is None:
@@ -118,6 +121,10 @@ class AdoptedVolumes:
             self._lifecycle.create(record)
         elif not is_mounted:
             self._lifecycle.restore(gate)
+
+    def _has_a_volume(self, empty_dir: EmptyDir) -> bool:
+        found = self._store.get(key_for(empty_dir.volume_id))
+        return found is not None and not found.pending
 
     def _verdicts(self, request: PublishRequest) -> dict[str, Verdict]:
         if self._cluster is None or (ref := request.publication.pod) is None:
@@ -149,6 +156,8 @@ class AdoptedVolumes:
                     self._lifecycle.restore(found)
                 elif verdict := verdicts().get(empty_dir.name):
                     self._create(request, empty_dir, verdict)
+                else:
+                    raise Unavailable("its volume is gone from the data dir; delete the pod to start afresh")
         except (BulkheadError, OSError) as error:
             kind = type(error) if isinstance(error, InProgress | NoRoom) else Unavailable
             raise kind(f'cannot bound the emptyDir "{empty_dir.name}": {error}') from error
@@ -175,7 +184,7 @@ class AdoptedVolumes:
         record = Record(
             empty_dir.volume_id,
             Kind.INLINE,
-            attributes.spec(verdict.size),
+            replace(attributes.spec(verdict.size), clones=verdict.clones),
             request_digest="",
             charge=0,
             group=request.group if given.keys() & {"mode", "owner"} else None,

@@ -154,6 +154,13 @@ def test_a_driver_that_stops_answering_is_noticed_in_a_job_of_any_name(promtool)
     assert done.returncode == 0, done.stderr
 
 
+def test_an_adopted_volume_is_nearly_full_at_its_limit_and_not_at_its_ceiling(promtool):
+    firing = 'count(ALERTS{alertname="BulkheadVolumeNearlyFull", alertstate="firing"})'
+    one = {"eval_time": "20m", "expr": firing, "exp_samples": [{"labels": "{}", "value": 1}]}
+    done = promtool([*volume_bytes("48x30"), ("bulkhead_volume_limit_bytes", VOLUME, "50x30")], promql_expr_test=[one])
+    assert done.returncode == 0, done.stderr
+
+
 @pytest.mark.parametrize("situation", QUIET)
 def test_no_alert_ever_fires_for(promtool, situation):
     never = {"eval_time": "30m", "expr": 'count_over_time(ALERTS{alertstate="firing"}[31m])', "exp_samples": []}

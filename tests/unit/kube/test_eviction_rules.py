@@ -144,4 +144,4 @@ def test_a_pod_is_at_risk_only_if_filling_its_volumes_would_be_a_breach(limit, o
     ],
 )
 def test_alarms_go_on_at_their_mark_and_off_a_little_below(percent, inodes, before, after):
-    assert alarms(SECOND.spec, usage(SECOND, percent * MIB, inodes), frozenset(before)) == after
+    assert alarms(SECOND, usage(SECOND, percent * MIB, inodes), frozenset(before)) == after

@@ -43,6 +43,7 @@ class _Additions(Struct, omit_defaults=True):
     reserve: bool = True
     max_bandwidth: int | None = None
     max_iops: int | None = None
+    clones: bool = True  # False only for an adopted volume, and so in format 3
 
 
 class _Growth(Struct):

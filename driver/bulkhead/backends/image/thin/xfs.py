@@ -47,6 +47,8 @@ _SUPERBLOCK = struct.Struct(">4s44xQ28xI8xI24xB")
 class ThinXfsLayout(XfsLayout):
     """With reflinks the kernel keeps back room for a second tree in each group. The log is in the first group."""
 
+    has_reflinks: bool = True
+
     def capacity(self, blocks: int) -> int:
         whole, rest = divmod(blocks, self.group_blocks)
         plain = whole * self._capacity_of(self.group_blocks) + (self._capacity_of(rest) if rest else 0)
@@ -55,6 +57,8 @@ class ThinXfsLayout(XfsLayout):
         return plain - self._capacity_of(with_log) + self._capacity_of(with_log - _LOG // BLOCK)
 
     def _capacity_of(self, blocks: int) -> int:
+        if not self.has_reflinks:
+            return self._group_capacity(blocks)
         tree = level = -(-blocks // _FEWEST_COUNTS_IN_A_LEAF)
         while level > 1:
             level = -(-level // _FEWEST_COUNTS_IN_A_NODE)
@@ -68,12 +72,14 @@ class ThinXfs(Xfs):
         return _new_layout(spec.size).blocks * BLOCK
 
     def format(self, image: int, spec: Spec, timeout: float) -> programs.Outcome:
-        options = ["-l", f"size={_LOG},agnum=0", "-m", ",".join(f"{name}=1" for name in _FEATURES)]
+        features = [name for name in _FEATURES if spec.clones or name != "reflink"]
+        options = ["-l", f"size={_LOG},agnum=0", "-m", ",".join(f"{name}=1" for name in features)]
         # By default inodes may take only a quarter of the space, and a write to a clone sets 128 KiB aside.
-        options += ["-i", f"size={INODE_SIZE},maxpct=100", "-d", f"agcount={_new_groups(spec.size)},cowextsize=1"]
+        options += ["-i", f"size={INODE_SIZE},maxpct=100", "-d", f"agcount={_new_groups(spec.size)}"]
+        options += ["-d", "cowextsize=1"] if spec.clones else []
         if self._version >= (5, 19):
             options.append("--unsupported")  # or it insists on 300 MiB, two groups and a log of 64 MiB
-        outcome = self._mkfs(image, options, timeout, keeping=_FEATURES)
+        outcome = self._mkfs(image, options, timeout, keeping=features)
         if not outcome.status and backing.allocate(image, _log(image)):
             raise NoRoom("the node's disk has no room for the volume's log; free some of that disk")
         return outcome
@@ -111,7 +117,7 @@ class ThinXfs(Xfs):
 
     def layout(self, device: LoopDevice, root: int) -> Layout:
         geometry = fs_control.xfs_geometry(root)
-        return ThinXfsLayout(geometry.blocks, geometry.group_blocks, geometry.inode_size)
+        return ThinXfsLayout(geometry.blocks, geometry.group_blocks, geometry.inode_size, geometry.has_reflinks)
 
     @functools.cached_property
     def _version(self) -> tuple[int, ...]:
