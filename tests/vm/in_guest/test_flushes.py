@@ -17,7 +17,7 @@ KINDS = {
 }
 
 
-def play(driver, volume, kind, mount_options):
+def play(driver, volume, kind, mount_options, driver_runs):
     """Plays the histories on a disk that logs its writes, and marks the end of each as a moment to cut the power."""
     histories = []
     with write_log.logged_disk(driver.root, 512 * MIB) as device:
@@ -27,6 +27,8 @@ def play(driver, volume, kind, mount_options):
             driver.start("--allow-unreserved", "--disk-budget=100%")
             volume.publish()
             write_log.mark(0)
+            if not driver_runs:
+                driver.kill()
             if mount_options:
                 run("mount", "-o", f"remount,{mount_options}", volume.target)
             for number in range(1, CUTS + 1):
@@ -39,9 +41,10 @@ def play(driver, volume, kind, mount_options):
     return histories
 
 
-def objections(driver, kind, mount_options=""):
+def objections(driver, kind, mount_options="", *, driver_runs=False):
+    """A driver that runs trims unreserved volumes, which could do harm, and syncs them, which could hide harm."""
     driver.data_dir.mkdir()
-    histories, cuts = play(driver, volume := KINDS[kind](driver), kind, mount_options), []
+    histories, cuts = play(driver, volume := KINDS[kind](driver), kind, mount_options, driver_runs), []
     for count in map(int, filter(str.isdigit, write_log.replay(driver.root, driver.root / "replayed"))):
         cuts.append(count)
         run("cp", "--sparse=always", driver.root / "replayed", driver.root / "after-the-cut")
@@ -63,9 +66,11 @@ def power_off(driver):
     run("umount", driver.data_dir)
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_each_file_is_in_a_state_that_its_history_allows(make_driver, kind):
-    assert list(objections(make_driver(), kind)) == []
+@pytest.mark.parametrize(
+    ("kind", "driver_runs"), [*((kind, False) for kind in KINDS), ("unreserved ext4", True), ("unreserved xfs", True)]
+)
+def test_each_file_is_in_a_state_that_its_history_allows(make_driver, kind, driver_runs):
+    assert list(objections(make_driver(), kind, driver_runs=driver_runs)) == []
 
 
 def test_with_barriers_off_one_is_not(make_driver):
@@ -74,5 +79,5 @@ def test_with_barriers_off_one_is_not(make_driver):
 
 def test_in_writeback_mode_one_is_not(make_driver):
     faults.mount_ext4_in_writeback_mode(driver := make_driver())
-    # The commit's timer would otherwise hide the fault from a processor as slow as this.
-    assert any(" holds b'" in objection for objection in objections(driver, "unreserved ext4", "commit=600"))
+    # With discard, as 0.2.0 mounted it. The commit's timer would hide the fault from a processor as slow as this.
+    assert any(" holds b'" in objection for objection in objections(driver, "unreserved ext4", "discard,commit=600"))
