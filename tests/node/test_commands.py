@@ -43,6 +43,7 @@ def test_volumes_lists_each_volume_beside_a_running_driver_and_changes_nothing(d
         "sizeBytes": 8 * MIB,
         "chargeBytes": 16 * MIB,
         "reserved": True,
+        "adopted": False,
         "occupiedBytes": disk.image.stat().st_blocks * 512,
         "usedBytes": 2 * MIB,
         "availableBytes": 6 * MIB,
@@ -74,7 +75,7 @@ def test_doctor_passes_a_good_node_with_xfs_and_leaves_nothing(on_own_disk):
     status, checks = doctor(driver)
     assert checks.pop("API")[0] == "warn"
     assert (status, {verdict for verdict, _ in checks.values()}) == (0, {"ok"}), checks
-    assert len(checks) == 13
+    assert len(checks) == 14
     assert sorted(os.listdir(driver.data_dir)) == before
     assert not driver.leftovers()
 

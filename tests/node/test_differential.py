@@ -23,7 +23,7 @@ SIZE = 16 * MIB
 
 # The words by which each row of the table is known, and the operation that shows it.
 ROWS = {
-    "ENOSPC and the pod lives": "more_than_the_size",
+    "A full volume": "more_than_the_size",
     "number of files": "very_many_files",
     "Setuid": "setuid_programs",
     "Device nodes": "device_nodes",
@@ -33,7 +33,7 @@ ROWS = {
     "extended attributes": "very_large_extended_attributes",
 }
 FS_TYPES_OF = {
-    "All": {"tmpfs", "ext4", "xfs"},
+    "By hand": {"tmpfs", "ext4", "xfs"},
     "Disk": {"ext4", "xfs"},
     "Memory": {"tmpfs"},
     "ext4": {"ext4"},

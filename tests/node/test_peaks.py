@@ -129,6 +129,7 @@ def test_the_nodes_report_has_each_volume_with_its_pod_figures_and_fault(driver)
         "peakInodes": 1,
         "fault": None,
         "unsafeJournal": False,
+        "adopted": False,
     }
     assert by_pod[broken.pod_name]["fault"]
     assert (by_pod[""]["volume"], by_pod[""]["kind"]) == (unused.id, "claim")
