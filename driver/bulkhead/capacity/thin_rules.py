@@ -57,10 +57,10 @@ def limit(usage: Usage, room: Room, reusable: int = 0, bands: int = 1) -> int:
 
     Each of the `bands` takes 1/128 of the room off that, but at most 64 MiB.
     """
-    most = room.for_first_bytes // room.thin_volumes if is_divided(room) else room.for_first_bytes
-    shared = min(room.shared, most)
+    shares = room.thin_volumes if is_divided(room) else 1
+    shared = room.shared // shares
     shared -= bands * min(shared // 128, 64 * MIB)
-    first = min(_first_bytes(usage), usage.used + most)
+    first = min(_first_bytes(usage), usage.used + room.for_first_bytes // shares)
     return min(usage.capacity, max(usage.used + max(shared, reusable), first)) // BLOCK * BLOCK
 
 

@@ -48,6 +48,11 @@ def test_on_a_real_disk_a_runaway_leaves_its_neighbours_their_first_bytes_above_
     assert rules.limit(usage(0), space(16 * GIB)) == 0
 
 
+def test_on_a_small_disk_runaways_together_leave_the_room_for_new_volumes():
+    space = Room(4000 * MIB, 840 * MIB, 640 * MIB, on_kubelets_disk=True, thin_volumes=4)
+    assert rules.limit(usage(0), space, bands=0) == (840 - 680) // 4 * MIB
+
+
 def test_at_the_floor_the_tables_of_very_many_inodes_count_toward_the_first_bytes():
     at_the_floor = Room(2 * GIB, GIB, GIB)
     allowed = [rules.limit(Usage(50 * GIB, MIB, 0, 2**24, files), at_the_floor) for files in (10_000, 200_000)]
