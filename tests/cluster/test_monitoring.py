@@ -9,8 +9,10 @@ import pytest
 import yaml
 
 from bulkhead.model import MIB
+from tests.cluster.harness.admission import wait_until_adopting
 from tests.cluster.harness.commands import eventually, run
-from tests.cluster.harness.pods import inline
+from tests.cluster.harness.pods import inline, throwaway_namespace
+from tests.support.adoption import ADOPT, empty_dir
 from tests.support.chart import DEPLOY, render
 from tests.support.needs import need
 
@@ -107,10 +109,13 @@ def test_a_panel_has_data_and_the_labels_for_its_legend(query, pod, panel):
         assert set(re.findall(r"{{(\w+)}}", target["legendFormat"])) <= found[0]["metric"].keys()
 
 
-def test_the_rules_use_only_series_that_the_driver_exports(driver, pod):
+def test_the_rules_use_only_series_that_the_driver_exports(cluster, driver, pod):
     used = {name for rule in RULES for name in re.findall(r"bulkhead_\w+", rule["expr"])}
     assert used
-    assert used <= {sample.name for sample in driver.scrape()}
+    with throwaway_namespace(cluster, labels={ADOPT: "all"}) as adopting:
+        wait_until_adopting(adopting)
+        adopting.create_pod("limited", {"v": empty_dir("16Mi")}).wait_running()
+        assert used <= {sample.name for sample in driver.scrape()}
 
 
 def test_the_full_volume_alone_meets_the_condition_of_its_alert(query, pod):
