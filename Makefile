@@ -16,8 +16,8 @@ demo: $(VENV)/.run ## Fill a volume of each medium through the real driver
 test: $(VENV)/.test ## Unit tests, and node tests on real mounts
 	$(BIN)/pytest -n 2 tests/unit tests/node
 
-test-cluster: $(VENV)/.test ## Real pods under a real kubelet
-	$(BIN)/pytest tests/cluster
+test-cluster: $(VENV)/.test ## Real pods under a real kubelet; ARGS go to pytest
+	$(BIN)/pytest tests/cluster $(ARGS)
 
 test-vm: $(VENV)/.test ## Other kernels, two nodes and power cuts, on emulated nodes; ARGS go to pytest
 	$(BIN)/pytest -v -n 2 --dist loadgroup --timeout 2400 tests/vm $(ARGS)
