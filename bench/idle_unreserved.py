@@ -26,7 +26,7 @@ def idle_cost(bench):
         without = _percent_of_a_core(driver.restart("--allow-unreserved"), seconds)
         memory, threads = _kernel_memory(), _kernel_threads()
         for _ in range(count):
-            volume = Inline(driver, 10 * GIB, reserve="false", inodes="max")
+            volume = Inline(driver, 10 * GIB, reserve="false")
             volumes.callback(volume.close)
             volume.up()
             (volume.path / "file").write_bytes(bytes(MIB))

@@ -14,7 +14,7 @@ PLAIN = "plain directory"
 RESERVED, ADOPTED, UNSAFE = "reserved", "adopted", 'crashSafe: "false"'
 VOLUMES = {
     RESERVED: ("2Gi", {}),
-    ADOPTED: ("10Gi", {"reserve": "false", "inodes": "max", "nosuid": "false", "nodev": "false"}),
+    ADOPTED: ("10Gi", {"reserve": "false", "nosuid": "false", "nodev": "false"}),
     UNSAFE: ("2Gi", {"crashSafe": "false"}),
 }
 UNPACK, COMMIT, BUILD = "Unpack a source tree, and sync", "git commit of that tree", "C build"
