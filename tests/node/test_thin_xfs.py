@@ -123,7 +123,7 @@ def test_usage_and_the_peak_stay_exact_as_the_limit_moves_and_inodes_do_not_seem
     volume = unreserved(node, 10 * GIB).publish()
     for name in "ab":
         take(volume.target / name, 100 * MIB)
-    wait_until(lambda: occupied(volume.image) > 200 * MIB, "they are backed")
+    wait_until(lambda: occupied(volume.image) > 210 * MIB, "they are backed, beside the log")
     for left in (300 * MIB, 0, 50 * MIB):
         (node.data_dir / "filler").unlink(missing_ok=True)
         take(node.data_dir / "filler", available(node.data_dir) - 128 * MIB - left)
