@@ -13,9 +13,9 @@ LEVEL = (0.9, 1.1)
 
 def number(value):
     """Three significant digits, with no exponent."""
-    if value >= 100 or value == int(value):
+    if abs(value) >= 100 or value == int(value):
         return f"{value:,.0f}"
-    return f"{value:.{min(3, 2 - math.floor(math.log10(value)))}f}"
+    return f"{value:.{min(3, 2 - math.floor(math.log10(abs(value))))}f}"
 
 
 def figure(samples, unit=""):
