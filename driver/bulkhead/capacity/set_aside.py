@@ -16,8 +16,8 @@ from bulkhead.capacity.room import Room
 from bulkhead.capacity.thin_rules import FASTEST_WRITING, SLOWEST_LOOK
 from bulkhead.linux import syscalls
 from bulkhead.linux.files import opened
-from bulkhead.model import BLOCK, GIB, MIB, Amount, resolve
-from bulkhead.quantity import format_bytes
+from bulkhead.model import GIB, MIB, Amount, resolve
+from bulkhead.quantity import format_bytes, round_down
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ def next_size(room: Room, wanted: int, *, newly_taken: int) -> int:
     room = replace(room, free=room.free + handed_over, set_aside=room.set_aside - handed_over)
     # Whole MiB, and one to spare for the file's own index, so that it never goes below the floor.
     top_up = min(max(0, (room.above(room.shared_floor) // MIB - 1) * MIB), _MOST_AT_ONCE)
-    return min(room.set_aside + top_up - room.set_aside_to_release, max(0, wanted)) // BLOCK * BLOCK
+    return round_down(min(room.set_aside + top_up - room.set_aside_to_release, max(0, wanted)))
 
 
 def seconds_to_next_look(room: Room) -> float:

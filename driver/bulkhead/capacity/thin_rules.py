@@ -12,7 +12,8 @@ from fractions import Fraction
 
 from bulkhead.backends.volume import Unwritten
 from bulkhead.capacity.room import Room
-from bulkhead.model import BLOCK, GIB, KIB, MIB, Usage
+from bulkhead.model import GIB, KIB, MIB, Usage
+from bulkhead.quantity import round_down
 
 # What every volume can hold after others have taken all the shared room. The extra is for the files' indexes.
 FIRST_BYTES = 32 * MIB + 256 * KIB
@@ -61,7 +62,7 @@ def limit(usage: Usage, room: Room, reusable: int = 0, bands: int = 1) -> int:
     shared = room.shared // shares
     shared -= bands * min(shared // 128, 64 * MIB)
     first = min(_first_bytes(usage), usage.used + room.for_first_bytes // shares)
-    return min(usage.capacity, max(usage.used + max(shared, reusable), first)) // BLOCK * BLOCK
+    return round_down(min(usage.capacity, max(usage.used + max(shared, reusable), first)))
 
 
 def needs_new_limit(usage: Usage, room: Room, reusable: int = 0) -> bool:
@@ -79,7 +80,7 @@ def shares_at_a_stop(count: int, growing: int) -> tuple[Fraction, Fraction]:
 def limit_at_a_stop(usage: Usage, room: Room, share: Fraction) -> int:
     """Nobody will lower it again, so it gives only a share of the room."""
     first = min(_first_bytes(usage), usage.used + int(room.for_first_bytes * share))
-    return min(usage.capacity, max(usage.used + int(room.shared * share), first)) // BLOCK * BLOCK
+    return round_down(min(usage.capacity, max(usage.used + int(room.shared * share), first)))
 
 
 def _first_bytes(usage: Usage) -> int:

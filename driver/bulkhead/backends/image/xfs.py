@@ -9,6 +9,7 @@ from bulkhead.backends.image.layout import Layout
 from bulkhead.linux import fs_control, programs
 from bulkhead.linux.loop import LoopDevice
 from bulkhead.model import BLOCK, MIB, Spec
+from bulkhead.quantity import round_down
 
 OWN_INODES = 3  # the root, and two for the unused realtime section
 
@@ -63,7 +64,7 @@ class Xfs:
 
     def image_size(self, spec: Spec) -> int:
         """A 64 MiB log, 32 MiB that XFS withholds for itself, and 2% for the trees that grow with the size."""
-        return (spec.size + spec.size // 50 + 96 * MIB) // BLOCK * BLOCK
+        return round_down(spec.size + spec.size // 50 + 96 * MIB)
 
     def format(self, image: int, spec: Spec, timeout: float) -> programs.Outcome:
         return self._mkfs(image, [], timeout)

@@ -9,7 +9,7 @@ from bulkhead.backends.image.loop_image import device_under
 from bulkhead.backends.image.thin import backing
 from bulkhead.backends.image.volume import ImageVolume
 from bulkhead.backends.volume import ThinVolume, Unwritten
-from bulkhead.concurrency.gate import Gate
+from bulkhead.concurrency.shared_lock import SharedLock
 from bulkhead.linux import page_cache, syscalls
 from bulkhead.linux.files import reopened_directory
 from bulkhead.model import BLOCK, MIB, Usage
@@ -25,7 +25,7 @@ class _Backing:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ThinImageVolume(ImageVolume, ThinVolume):
     # These stay with the volume when its record changes.
-    upkeep: Gate = field(default_factory=Gate)
+    upkeep: SharedLock = field(default_factory=SharedLock)
     last_backing: _Backing = field(default_factory=_Backing)
     sparse = True
 
@@ -61,7 +61,7 @@ class ThinImageVolume(ImageVolume, ThinVolume):
     @contextmanager
     def unmounting(self, root: int) -> Iterator[Callable[[], None] | None]:
         self.stop_waiting()
-        with super().unmounting(root) as discard_unwritten, self.upkeep.closed(_UPKEEP_PATIENCE):
+        with super().unmounting(root) as discard_unwritten, self.upkeep.exclusive(_UPKEEP_PATIENCE):
             yield discard_unwritten
 
     @abstractmethod
@@ -75,7 +75,7 @@ class ThinImageVolume(ImageVolume, ThinVolume):
     @contextmanager
     def _open_root(self) -> Iterator[int | None]:
         """For work that may take long. An unmount waits for it. Yields None if the volume is not mounted."""
-        with self.upkeep.enter() as allowed:
+        with self.upkeep.try_shared() as allowed:
             if allowed:
                 with self.root() as root:
                     if root is not None:

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 
-class Gate:
+class SharedLock:
     def __init__(self) -> None:
         self._changed = threading.Condition()
         self._inside = 0
         self._closed = False
 
     @contextmanager
-    def enter(self) -> Iterator[bool]:
-        """Never waits. Yields False while the gate is closed."""
+    def try_shared(self) -> Iterator[bool]:
+        """Never waits. Yields False while the owner has it or waits for it."""
         with self._changed:
             allowed = not self._closed
             self._inside += allowed
@@ -25,7 +25,7 @@ class Gate:
                 self._changed.notify_all()
 
     @contextmanager
-    def closed(self, patience: float) -> Iterator[None]:
+    def exclusive(self, patience: float) -> Iterator[None]:
         """Keeps others out, and first waits that many seconds at most for those who are inside."""
         with self._changed:
             self._closed = True
