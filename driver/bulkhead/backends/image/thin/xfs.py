@@ -106,7 +106,7 @@ class ThinXfs(Xfs):
                 if error.errno != errno.ENOSPC:
                     raise
             filled = fs_control.xfs_reserve_filled(root)
-            if filled == blocks or not statfs.sound(os.fstatvfs(root)).f_bavail:
+            if filled == blocks or _stays_full(root):
                 return
             # A writer took some of the blocks first, and the kernel then took none. It tries only on an increase.
             fs_control.set_xfs_reserve(root, filled)
@@ -151,6 +151,15 @@ def counters(root: int) -> tuple[os.statvfs_result, int]:
         if before == after:
             break
     return figures, min(before, after)
+
+
+def _stays_full(root: int) -> bool:
+    """A write that is being refused takes its blocks for a moment, so one look can miss some that are free."""
+    for _ in range(_ATTEMPTS):
+        if statfs.sound(os.fstatvfs(root)).f_bavail:
+            return False
+        os.sched_yield()  # that writer may be waiting for this processor
+    return True
 
 
 def _least_withheld(size: int) -> int:
