@@ -5,7 +5,7 @@ import json
 import pytest
 
 from bulkhead.model import MIB
-from tests.cluster.harness.admission import wait_until_adopting
+from tests.cluster.harness.admission import admitted, wait_until_adopting
 from tests.cluster.harness.commands import eventually
 from tests.cluster.harness.injectors import patched
 from tests.cluster.harness.pods import BUSYBOX, IDLE, inline, pod_manifest
@@ -162,8 +162,7 @@ def test_a_bare_pod_can_be_applied_again_also_once_the_namespaces_label_is_gone(
         return cluster.kubectl("apply", side, "--validate=false", scope, "-f-", stdin=json.dumps(manifest), check=check)
 
     def adopts():
-        found = cluster.request("POST", f"/api/v1/namespaces/{namespace.name}/pods?dryRun=All", bare("probe")).json()
-        return ADOPTED in found["metadata"]["labels"]
+        return ADOPTED in admitted(namespace, bare("probe"))["metadata"]["labels"]
 
     namespace.label({ADOPT: "all"})
     wait_until_adopting(namespace)
