@@ -1,4 +1,4 @@
-"""Which of a pod's emptyDirs are adopted, and the ceiling of each. Pure functions, for the driver and for `audit`.
+"""The ceilings of a pod's emptyDirs and writable layers. Pure functions, for the driver and for `audit`.
 
 Admission gives a pod one inline volume, the gate, whose attributes are its namespace's settings. When kubelet publishes
 the gate, the driver applies these rules to the pod as it was stored.
@@ -6,7 +6,7 @@ the gate, the driver applies these rules to the pod as it was stored.
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, StrEnum
 from fractions import Fraction
 
@@ -15,9 +15,10 @@ from msgspec import field
 from bulkhead import pod_resources
 from bulkhead.model import BLOCK, LARGEST_UNRESERVED_SIZE, MIB, Amount, resolve
 from bulkhead.quantity import MAX_BYTES, SPACE, quantity_bytes, round_down, round_up, typed_bytes
-from bulkhead.schema import Metadata, Object, Pod
+from bulkhead.schema import Container, Metadata, Object, Pod
 
-MODES = ("all", "sized")
+WHOLE_POD = "whole-pod"
+MODES = ("all", "sized", WHOLE_POD)
 # The gate's attributes are the namespace's label `adopt` and these annotations, each without the driver's name.
 NAMESPACE_ANNOTATIONS = ("default-size", "max-size", "headroom", "keep-emptydir")
 
@@ -42,7 +43,7 @@ class Why(Enum):
     UNSIZED = "unsized", "It has no sizeLimit, and its namespace is labelled sized. Label it all."
     KEPT = "kept", "It is named in a keep-emptydir annotation, or in the chart's adopt.keepVolumes."
     # For these the pod gets no gate.
-    LABEL = "ns label", "Its namespace has the adopt label, with a value other than all or sized."
+    LABEL = "ns label", "Its namespace has the adopt label, with a value other than all, sized or whole-pod."
     OPTS_OUT = "opts out", "Its pod has the adopt label with the value none."
     NODE_POD = "node's pod", "Static, DaemonSet and system-critical pods must start while the driver is down."
     WINDOWS = "Windows", "Its pod may run on Windows, where there is no driver."
@@ -66,13 +67,14 @@ class SizedBy(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
-    volume: str
-    size_limit: int | None  # None if it has none
+    volume: str  # or the container whose layer it is
+    size_limit: int | None  # None if it has none, as a layer never does
     size: int | None = None  # its ceiling, unless there is a `why_not`
     sized_by: SizedBy | None = None
     why_not: Why | None = None
     evicted_above: int | None = None  # the lower of its sizeLimit and its pod's limit, which kubelet enforces
     clones: bool = True  # kubelet counts each clone of a file in full, so a ceiling with no headroom allows none
+    read_only: bool = False  # a container that cannot write its root needs the ceiling only for its image's VOLUMEs
 
 
 class Adoption:
@@ -97,9 +99,7 @@ class Adoption:
         if not sources:
             return []
         kept = {*self._settings.keep_volumes, *self.kept, *_names_in(annotations.get(self._key("keep-emptydir"), ""))}
-        headrooms = map(parse_headroom, (annotations.get(self._key("headroom"), ""), *self._headrooms))
-        headroom = next(each for each in headrooms if each is not None)
-        pod_limit = pod_resources.storage_limit(pod.spec) or None
+        headroom, pod_limit = self._headroom(pod), pod_resources.storage_limit(pod.spec) or None
 
         def judge_one(name: str, medium: str, size_limit: int | None) -> Verdict:
             reasons = {
@@ -110,18 +110,22 @@ class Adoption:
             }
             if why_not := next((why for why, holds in reasons.items() if holds), None):
                 return Verdict(name, size_limit, why_not=why_not)
-            if limit := size_limit or pod_limit:
-                size, sized_by = _ceiling(limit, headroom), SizedBy.SIZE_LIMIT if size_limit else SizedBy.POD_LIMIT
-            else:
-                size, sized_by = round_up(max(self._default, _SMALLEST)), SizedBy.DEFAULT
-            if size > self.largest:
-                size, sized_by = self.largest, SizedBy.LARGEST
-            evicted_above = min(filter(None, (size_limit, pod_limit)), default=None)
-            return Verdict(
-                name, size_limit, size, sized_by, evicted_above=evicted_above, clones=bool(headroom or not limit)
-            )
+            return self._sized(name, size_limit, pod_limit, headroom)
 
         return [judge_one(name, it.medium, _stored_bytes(it.size_limit or "0") or None) for name, it in sources.items()]
+
+    def judge_layers(self, pod: Pod) -> list[Verdict]:
+        """What whole-pod gives each container. The last has no name, and stands for every debug container."""
+        headroom = self._headroom(pod)
+
+        def judge_one(container: Container) -> Verdict:
+            if self.largest < _SMALLEST:
+                return Verdict(container.name, None, why_not=Why.MAX_SIZE)
+            verdict = self._sized(container.name, None, pod_resources.container_storage_limit(container), headroom)
+            context = container.security_context
+            return replace(verdict, read_only=context is not None and context.read_only_root_filesystem)
+
+        return [judge_one(each) for each in (*pod.spec.init_containers, *pod.spec.containers, Container())]
 
     def slip_in(self, pod: Pod) -> str | None:
         """What is wrong with the pod's own headroom, if anything."""
@@ -129,6 +133,20 @@ class Adoption:
         if text.strip(SPACE) and parse_headroom(text) is None:
             return f"The annotation {key} is ignored; write a share such as 50%, a quantity such as 1Gi, or 0."
         return None
+
+    def _headroom(self, pod: Pod) -> Amount:
+        texts = pod.metadata.annotations.get(self._key("headroom"), ""), *self._headrooms
+        return next(each for each in map(parse_headroom, texts) if each is not None)
+
+    def _sized(self, name: str, size_limit: int | None, storage_limit: int | None, headroom: Amount) -> Verdict:
+        if limit := size_limit or storage_limit:
+            size, sized_by = _ceiling(limit, headroom), SizedBy.SIZE_LIMIT if size_limit else SizedBy.POD_LIMIT
+        else:
+            size, sized_by = round_up(max(self._default, _SMALLEST)), SizedBy.DEFAULT
+        if size > self.largest:
+            size, sized_by = self.largest, SizedBy.LARGEST
+        lowest = min(filter(None, (size_limit, storage_limit)), default=None)
+        return Verdict(name, size_limit, size, sized_by, evicted_above=lowest, clones=bool(headroom or not limit))
 
     def _key(self, name: str) -> str:
         return f"{self._driver}/{name}"

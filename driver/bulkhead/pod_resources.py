@@ -55,6 +55,10 @@ def storage_limit(spec: PodSpec) -> int | None:
     return _with_overhead(spec, _STORAGE, peak) if peak else 0
 
 
+def container_storage_limit(container: Container) -> int | None:
+    return min(math.ceil(_amount(container.resources.limits, _STORAGE)), MAX_BYTES) or None
+
+
 def request(spec: PodSpec, resource: str) -> int:
     running, starting = _stages(spec, lambda container: _amount(container.resources.requests, resource))
     return _with_overhead(spec, resource, max([running, *starting]))

@@ -46,6 +46,35 @@ class VolumeReport(Struct, rename="camel", kw_only=True):
     adopted: bool = False
 
 
+class LayerReport(Struct, rename="camel", kw_only=True):
+    """The bounded writable layer of a container's latest run. Its figures include the image's VOLUMEs."""
+
+    namespace: str
+    pod: str
+    pod_uid: str
+    container: str
+    running: bool
+    fs_type: str
+    size_bytes: int
+    peak_bytes: int
+    peak_inodes: int
+    used_bytes: int | None = None  # these four are None for a layer that does not answer
+    available_bytes: int | None = None
+    inodes: int | None = None
+    inodes_used: int | None = None
+    fault: str | None = None
+
+
+class UnboundedLayerReport(Struct, rename="camel", kw_only=True):
+    """A running container of a whole-pod namespace that can write without a ceiling."""
+
+    namespace: str
+    pod: str
+    pod_uid: str
+    container: str
+    cause: str  # and the fix
+
+
 class EmptyDirReport(Struct, rename="camel", kw_only=True):
     namespace: str
     pod: str
@@ -77,3 +106,6 @@ class NodeReport(Struct, rename="camel", kw_only=True):
     empty_dirs: list[EmptyDirReport] | None = None  # None unless they are watched, and kubelet answers
     kubelet_summary_available: bool = False
     layout_fault: str | None = None  # why no emptyDir can be adopted on this node
+    layers: list[LayerReport] = []
+    unbounded_layers: list[UnboundedLayerReport] = []
+    layers_fault: str | None = None  # why no layer can be bounded on this node, where they are to be

@@ -93,8 +93,13 @@ class Port(Object):
     name: str = ""
 
 
+class SecurityContext(Object):
+    read_only_root_filesystem: bool = False
+
+
 class Container(Object):
     name: str = ""
+    security_context: SecurityContext | None = None
     resources: Resources = field(default_factory=Resources)
     restart_policy: str = ""
     volume_mounts: tuple[Mount, ...] = ()
@@ -155,6 +160,7 @@ class ContainerState(Object):
 
 class ContainerStatus(Object):
     name: str = ""
+    container_id: str = field(name="containerID", default="")  # such as containerd://0123
     ready: bool = False
     state: ContainerState = field(default_factory=ContainerState)
     last_state: ContainerState = field(default_factory=ContainerState)
@@ -166,6 +172,7 @@ class PodStatus(Cause):
     conditions: tuple[Condition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
+    ephemeral_container_statuses: tuple[ContainerStatus, ...] = ()
 
 
 class PodMetadata(Metadata):
