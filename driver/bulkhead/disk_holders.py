@@ -136,7 +136,7 @@ def largest_holders(disk: NodeDisk, namespace: str | None = None, most: int = 3)
     sums = {
         "pods of other namespaces": others,
         "images": 0 if disk.image_fs else disk.images or 0,
-        "files outside pods and images": disk.unaccounted or 0,
+        "other files of the node": disk.unaccounted or 0,
     }
     # However large the sums are, they do not push the pods out: those are what somebody can act on.
     found += [(held, f"{name} ({format_bytes(held)})") for name, held in sums.items()]
