@@ -25,6 +25,12 @@ PLUGIN = Path(sys.executable).with_name("kubectl-bulkhead")
 ENVIRONMENT = [{"name": f"SETTING_{number}", "value": "x" * 30} for number in range(20)]
 MANAGED_FIELDS = [{"manager": "controller", "fieldsV1": {f"f:field{number}": {".": {}} for number in range(180)}}]
 OTHER_STATS = {f"figure{number}": {"time": "2026-01-01T00:00:00Z", "usageBytes": 10**9} for number in range(40)}
+THRESHOLDS = {"kubeletconfig": {"evictionHard": {"nodefs.available": "10%", "imagefs.available": "15%"}}}
+
+
+class _Cluster(StandIn):
+    def _answer(self, method, url, body):
+        return THRESHOLDS if url.endswith("/configz") else super()._answer(method, url, body)
 
 
 def in_a_large_cluster(bench):
@@ -33,13 +39,13 @@ def in_a_large_cluster(bench):
     nodes, rounds, rows = bench.scale.nodes, bench.scale.plugin_rounds, []
     config = bench.scratch / "stand-in.conf"
 
-    def measure(title, command, silent_nodes=0, targets=True):
-        with StandIn() as cluster:
+    def measure(title, command, silent_nodes=0, targets=True, listed=None):
+        with _Cluster() as cluster:
             _populate(cluster, nodes)
             cluster.reports |= {f"bulkhead-node-{number}": SILENT for number in range(0, silent_nodes * 10, 10)}
             cluster.freeze()
             config.write_text(json.dumps(kubeconfig(f"http://127.0.0.1:{cluster.server_address[1]}")))
-            expected = (nodes - silent_nodes) * PODS_A_NODE
+            expected = listed or (nodes - silent_nodes) * PODS_A_NODE
             _, *runs = (_run(bench.scratch, config, command, expected) for _ in range(1 + rounds))
         seconds, memory = map(list, zip(*runs, strict=True))
         rows.append(Row(f"{title}: time", "s", seconds, target=Target("under", 10, "max") if targets else None))
@@ -47,6 +53,9 @@ def in_a_large_cluster(bench):
 
     measure("`volumes -A`", "volumes")
     measure("`audit -A`", "audit")
+    measure("`top`, with its 8 s between readings", "top", listed=20)
+    measure("`top --interval=0`", "top --interval=0", listed=20)
+    measure("`top --sort-by=growth`, which reads every node twice", "top --sort-by=growth", targets=False, listed=20)
     measure("`volumes -A`, a tenth of the nodes silent", "volumes", silent_nodes=nodes // 10, targets=False)
     return rows
 
@@ -61,7 +70,9 @@ def _populate(cluster, nodes):
         volumes = [volume_report(pod, chance.randrange(GIB), namespace=namespace) for namespace, pod in names]
         cluster.add_node(node, manifests.one("DaemonSet"), volumes)
         cluster.add(*(_pod(node, *name) for name in names))
-        cluster.summaries[node] = {"pods": [_pod_stats(*name, chance.randrange(GIB)) for name in names]}
+        fs = _figure(used := chance.randrange(100 * GIB, 160 * GIB)) | {"availableBytes": 200 * GIB - used}
+        disks = {"fs": fs, "runtime": {"imageFs": fs | {"usedBytes": 20 * GIB}}}
+        cluster.summaries[node] = {"node": disks, "pods": [_pod_stats(*name, chance) for name in names]}
 
 
 def _pod(node, namespace, name):
@@ -76,16 +87,29 @@ def _pod(node, namespace, name):
     }
 
 
-def _pod_stats(namespace, name, used):
-    return {
-        "podRef": {"namespace": namespace, "name": name},
-        "volume": [{"name": "tmp", "usedBytes": used}],
-    } | OTHER_STATS
+def _figure(used):
+    return {"time": "2026-01-01T01:00:00Z", "usedBytes": used, "availableBytes": 50 * GIB, "capacityBytes": 200 * GIB}
+
+
+def _pod_stats(namespace, name, chance):
+    """One container in ten has written to its layer."""
+    tmp, layer, logs = chance.randrange(GIB), chance.choice([40960] * 9 + [100 * MIB]), chance.randrange(10 * MIB)
+    started = {"startTime": "2026-01-01T00:00:00Z"}
+    return (
+        started
+        | {
+            "podRef": {"namespace": namespace, "name": name},
+            "containers": [started | {"name": "main", "rootfs": _figure(layer), "logs": _figure(logs)}],
+            "volume": [{"name": "tmp"} | _figure(tmp)],
+            "ephemeral-storage": _figure(tmp + layer + logs),
+        }
+        | OTHER_STATS
+    )
 
 
 def _run(scratch, config, command, expected_rows):
     """Seconds, and the MiB of the plugin and its kubectl together, each at its own highest."""
-    argv, peaks = [PLUGIN, command, "-A", f"--kubeconfig={config}"], {}
+    argv, peaks = [PLUGIN, *command.split(), "-A", f"--kubeconfig={config}"], {}
     with terminal() as (errors, shown), (scratch / "table").open("w+") as table:
         began = time.monotonic()
         with subprocess.Popen(argv, stdout=table, stderr=errors, env=os.environ | {"HOME": str(scratch)}) as plugin:
@@ -97,8 +121,9 @@ def _run(scratch, config, command, expected_rows):
                 time.sleep(0.05)
         seconds = time.monotonic() - began
         table.seek(0)
-        rows = [line for line in table if line.startswith("team-")]
+        # The audit's second table is of layers.
+        rows = [line for line in table.read().partition("LAYER OF")[0].splitlines() if line.startswith("team-")]
     assert len(rows) == expected_rows, shown[-2000:]
-    assert all(row.split()[4] != "-" for row in rows), "some usage is missing"
+    assert all(row.split()[4] != "-" and "?" not in row for row in rows), "some usage is missing"
     assert re.search(rb"Asking the \w+: \d+/\d+ nodes", shown), "no progress was shown"
     return seconds, sum(peaks.values()) / MIB

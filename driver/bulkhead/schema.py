@@ -152,16 +152,21 @@ class Cause(Object):
     message: str = ""
 
 
+class Termination(Cause):
+    exit_code: int = 0
+
+
 class ContainerState(Object):
     waiting: Cause | None = None
     running: Object | None = None
-    terminated: Cause | None = None
+    terminated: Termination | None = None
 
 
 class ContainerStatus(Object):
     name: str = ""
     container_id: str = field(name="containerID", default="")  # such as containerd://0123
     ready: bool = False
+    restart_count: int = 0
     state: ContainerState = field(default_factory=ContainerState)
     last_state: ContainerState = field(default_factory=ContainerState)
 
@@ -222,6 +227,7 @@ class Endpoints(Object):
 
 class SystemInfo(Object):
     kubelet_version: str = ""
+    container_runtime_version: str = ""
 
 
 class NodeStatus(Object):
@@ -238,10 +244,14 @@ class Node(Named):
 
     @property
     def ready(self) -> bool:
-        return any(each.type == "Ready" and each.status == "True" for each in self.status.conditions)
+        return self.has_condition("Ready")
+
+    def has_condition(self, name: str) -> bool:
+        return any(each.type == name and each.status == "True" for each in self.status.conditions)
 
 
 class Event(Named):
+    involved_object: Identity = field(default_factory=Identity)
     type: str = ""
     reason: str = ""
     message: str = ""

@@ -7,7 +7,17 @@ labelled, and only to those who may create pods. The tests hold both to the same
 import re
 from collections.abc import Sequence
 
-from bulkhead.adoption import MODES, Adoption, AdoptSettings, Verdict, Why, gate_attributes, gate_name, gate_of
+from bulkhead.adoption import (
+    MODES,
+    WHOLE_POD,
+    Adoption,
+    AdoptSettings,
+    Verdict,
+    Why,
+    gate_attributes,
+    gate_name,
+    gate_of,
+)
 from bulkhead.model import LARGEST_UNRESERVED_SIZE
 from bulkhead.schema import Metadata, Object, Pod, PodSpec, Requirement, Toleration
 
@@ -49,6 +59,15 @@ class NamespacePolicy:
                 it if it.why_not is Why.MEDIUM else Verdict(it.volume, it.size_limit, why_not=why) for it in verdicts
             ]
         return verdicts
+
+    def judge_layers(self, pod: Pod, *, names_its_node: bool) -> list[Verdict]:
+        """What each container has, or would get if the namespace were labelled whole-pod."""
+        rules, why = self.rules, None
+        if (gate := gate_of(pod, self._driver)) is None:
+            why = self._why_no_gate(pod, names_its_node)
+        elif gate.get("adopt") == WHOLE_POD:
+            rules = Adoption(self._driver, self._settings, gate, self._settings.largest_size)
+        return [Verdict(it.volume, None, why_not=why) if why else it for it in rules.judge_layers(pod) if it.volume]
 
     def _why_no_gate(self, pod: Pod, names_its_node: bool) -> Why | None:
         metadata, spec, placement = pod.metadata, pod.spec, self._settings.placement

@@ -14,10 +14,10 @@ from bulkhead.errors import BulkheadError, InvalidRequest, NotPossible
 from bulkhead.events import SIZE_ANNOTATION, VOLUME_ANNOTATION, GrowthReason
 from bulkhead.kube.decoding import ApiFailure
 from bulkhead.kubectl.client.api import Resource
-from bulkhead.kubectl.client.pods import pod_events, read_pod
+from bulkhead.kubectl.client.pods import events_about, grow_entries, read_pod
 from bulkhead.kubectl.installation import driver_pods, find_release, node_report
 from bulkhead.kubectl.session import Session
-from bulkhead.kubectl.terminal import note, print_json, say, some
+from bulkhead.kubectl.terminal import exact_figure, note, print_json, say, some
 from bulkhead.model import KIB, Medium
 from bulkhead.quantity import format_bytes, quantity_bytes, round_up
 from bulkhead.schema import Event, Pod
@@ -52,7 +52,7 @@ class _Request:
     def answers(self) -> dict[str, tuple[Result, str]]:
         """The driver's events about this volume and size, by their names and oldest first."""
         metadata = self.pod.metadata
-        events = pod_events(self.session.api, metadata.namespace, metadata.name, metadata.uid)
+        events = events_about(self.session.api, metadata.namespace, "Pod", metadata.name, metadata.uid)
         return {it.metadata.name: (_BY_REASON[it.reason], it.message) for it in events if self._is_answered_by(it)}
 
     def _is_answered_by(self, event: Event) -> bool:
@@ -79,7 +79,7 @@ def execute(session: Session, pod_name: str, volume: str, size: int, seconds: fl
 def _check(session: Session, pod: Pod, volume: str, size: int) -> None:
     name, own = pod.metadata.name, growable_volumes(pod, session.driver_name)
     if claim := pod.claims().get(volume):
-        patch = f'{{"spec":{{"resources":{{"requests":{{"storage":"{_spelled(size)}"}}}}}}}}'
+        patch = f'{{"spec":{{"resources":{{"requests":{{"storage":"{exact_figure(size)}"}}}}}}}}'
         command = session.kubectl("-n", pod.metadata.namespace, "patch", "pvc", claim, "-p", patch)
         raise InvalidRequest(f'volume "{volume}" is a claim, which grows by its own request: `{command}`')
     if volume not in own:
@@ -149,14 +149,9 @@ def _has_that_size(request: _Request, last: tuple[Result, str] | None) -> bool:
     return written is not None and round_up(written) == request.size and not may_be_cut_down
 
 
-def _entries(request: _Request, pod: Pod) -> dict[str, str]:
-    text = pod.metadata.annotations.get(request.session.key("grow"), "")
-    parts = (entry.partition("=") for entry in text.split(","))
-    return {name.strip(): size.strip() for name, _, size in parts if name.strip() and size.strip()}
-
-
 def _sizes_asked(request: _Request, pod: Pod) -> dict[str, int]:
-    return {name: round_up(quantity_bytes(size) or 0) for name, size in _entries(request, pod).items()}
+    entries = grow_entries(pod, request.session.key("grow"))
+    return {name: round_up(quantity_bytes(size) or 0) for name, size in entries.items()}
 
 
 def _annotate(request: _Request) -> None:
@@ -164,9 +159,9 @@ def _annotate(request: _Request) -> None:
     session, metadata = request.session, request.pod.metadata
     for tries_left in reversed(range(_MOST_CONFLICTS)):
         pod = read_pod(session.api, metadata.namespace, metadata.name)
-        entries = _entries(request, pod)
+        entries = grow_entries(pod, session.key("grow"))
         # The driver answers each request once, so one that is there already is made anew by another spelling.
-        spellings = (_spelled(request.size), f"{request.size // KIB}Ki", str(request.size))
+        spellings = (exact_figure(request.size), f"{request.size // KIB}Ki", str(request.size))
         entries[request.volume] = next(each for each in spellings if each != entries.get(request.volume))
         text = ",".join(f"{name}={value}" for name, value in entries.items())
         expected = {"uid": metadata.uid, "resourceVersion": pod.metadata.resource_version}
@@ -177,9 +172,3 @@ def _annotate(request: _Request) -> None:
             if error.status != 409 or not tries_left:
                 raise
     return None
-
-
-def _spelled(size: int) -> str:
-    """Exactly, which `format_bytes` is not."""
-    short = format_bytes(size)
-    return short if quantity_bytes(short) == size else str(size)

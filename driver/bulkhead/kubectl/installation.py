@@ -18,6 +18,7 @@ from bulkhead.report import ROUTE, NodeReport
 from bulkhead.schema import Container, Named, Object, Pod
 
 STORAGE_API = "storage.k8s.io/v1"
+BOUND_LAYERS = "BOUND_LAYERS"  # the setting that layers.enabled gives the driver
 
 
 class NotInstalled(NotFound):
@@ -69,9 +70,9 @@ def upgrade_command(session: Session, release: Release, *values: str) -> str:
 
 
 def settings_of(containers: Iterable[Container]) -> dict[str, str]:
-    """The driver's flags, named as its variables are, but without their prefix."""
+    """The driver's flags, named as its variables are, but without their prefix. A switch that is off is absent."""
     variables = (each for container in containers if container.name == "driver" for each in container.env)
-    return {variable.name.removeprefix("BULKHEAD_"): variable.value for variable in variables}
+    return {it.name.removeprefix("BULKHEAD_"): it.value for it in variables if it.value.lower() != "false"}
 
 
 def driver_pods(session: Session, release: Release, node: str = "") -> dict[str, DriverPod]:

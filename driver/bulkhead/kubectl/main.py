@@ -1,6 +1,8 @@
 """The plugin's flags, which follow kubectl's, and the one place where errors reach the user."""
 
 import argparse
+import dataclasses
+import math
 import os
 import re
 import signal
@@ -14,14 +16,23 @@ from bulkhead.kubectl import grow, volumes
 from bulkhead.kubectl.audit import command as audit
 from bulkhead.kubectl.client.api import Api
 from bulkhead.kubectl.client.proxy import context_namespace, kubectl_proxy
+from bulkhead.kubectl.client.workloads import Target, kind_spelled
 from bulkhead.kubectl.doctor import command as doctor
 from bulkhead.kubectl.session import Session
 from bulkhead.kubectl.terminal import note
+from bulkhead.kubectl.top import command as top
+from bulkhead.kubectl.top.ranking import ORDERS, Options
 from bulkhead.model import DEFAULT_DRIVER_NAME
 from bulkhead.volumes.request.values import parse_quantity
 
 # kubectl's own, which are passed on to it.
 _LOGIN_FLAGS = ("context", "kubeconfig", "cluster", "user", "server", "token", "as", "as-group")
+_SWITCHES = ("insecure-skip-tls-verify", "disable-compression", "match-server-version", "warnings-as-errors")
+_RARE_FLAGS = (
+    *("certificate-authority", "client-certificate", "client-key", "tls-server-name", "username", "password"),
+    *("as-uid", "cache-dir", "v", "vmodule", *_SWITCHES),
+)
+_SHORT_FLAGS = {"server": ["-s"], "v": ["-v"]}
 _DEFAULTS = {
     "namespace": None,
     "all_namespaces": False,
@@ -41,7 +52,10 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = build_parser()
-    arguments = argparse.Namespace(**_DEFAULTS | vars(parser.parse_args(argv)))
+    # A switch of kubectl's takes a value only behind =, and never the next word.
+    given = sys.argv[1:] if argv is None else argv
+    words = [f"{word}=true" if word.startswith("--") and word[2:] in _SWITCHES else word for word in given]
+    arguments = argparse.Namespace(**_DEFAULTS | vars(parser.parse_args(words)))
     if arguments.command is None:
         parser.print_help()
         return 0
@@ -49,7 +63,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error(f"{arguments.command} takes a pod's name, and not -l")
     if getattr(arguments, "pod", None) and arguments.all_namespaces:
         parser.error("a pod is found by its namespace; give -n, and not -A")
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the proxy is stopped too
+    if arguments.command == "top" and arguments.watch and arguments.interval < 1:
+        parser.error("--watch needs an --interval of at least 1s")
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(ending) != signal.SIG_IGN:  # as under nohup
+            signal.signal(ending, lambda number, _: sys.exit(128 + number))  # so that the proxy is stopped too
     try:
         status = _run(arguments)
         sys.stdout.flush()
@@ -65,7 +83,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    given = {flag: getattr(arguments, flag, []) for flag in _LOGIN_FLAGS}
+    given = {flag: getattr(arguments, flag, []) for flag in _LOGIN_FLAGS + _RARE_FLAGS}
     login = [f"--{flag}={value}" for flag, values in given.items() for value in values]
     with kubectl_proxy(login) as socket:
         session = Session(
@@ -81,6 +99,9 @@ def _run(arguments: argparse.Namespace) -> int:
         match arguments.command:
             case "volumes":
                 return volumes.execute(session)
+            case "top":
+                chosen = {field.name: getattr(arguments, field.name) for field in dataclasses.fields(Options)}
+                return top.execute(session, Options(**chosen), namespace_given=bool(arguments.namespace))
             case "audit":
                 return audit.execute(session)
             case "grow":
@@ -98,9 +119,11 @@ def build_parser() -> argparse.ArgumentParser:
     add("-l", "--selector", metavar="LABELS", help="only pods with these labels, as in app=web")
     add("-o", "--output", type=str.lower, choices=("json", "wide"), help="wide has more columns, and whole names")
     add("--driver-name", type=_name, metavar="NAME", help=f"for a second instance (default: {DEFAULT_DRIVER_NAME})")
-    add("--request-timeout", type=_duration, metavar="TIME", help="how long a node has to answer (default: 5s)")
-    for flag in _LOGIN_FLAGS:
-        add(f"--{flag}", dest=flag, action="append", metavar="VALUE", help="as for kubectl")
+    add("--request-timeout", type=_patience, metavar="TIME", help="how long a node has to answer (default: 5s)")
+    for flag in _LOGIN_FLAGS + _RARE_FLAGS:
+        text = "as for kubectl, whose other flags for logging in work too" if flag == "as-group" else "as for kubectl"
+        shown = text if flag in _LOGIN_FLAGS else argparse.SUPPRESS
+        add(*_SHORT_FLAGS.get(flag, []), f"--{flag}", dest=flag, action="append", metavar="VALUE", help=shown)
 
     description = "See and size the scratch space of a cluster's pods."
     parser = _Parser("kubectl bulkhead", description=description, parents=[shared], allow_abbrev=False)
@@ -110,15 +133,22 @@ def build_parser() -> argparse.ArgumentParser:
     def command(name: str, summary: str) -> argparse.ArgumentParser:
         return commands.add_parser(name, help=summary, description=summary, parents=[shared], allow_abbrev=False)
 
-    command("volumes", "list the volumes of every node, fullest first")
-    command("audit", "list each workload's emptyDirs, and what adoption would make of them")
+    add = command("top", "show who holds each node's disk, and how fast that grows").add_argument
+    add("node", type=_node, metavar="NODE", nargs="?", default=None, help="only this node")
+    add("--sort-by", type=str.lower, choices=ORDERS, default="size", help="the order of the pods (default: size)")
+    add("--sum-by", type=_label, metavar="KEY", help="add the pods up by `namespace`, or by the label KEY")
+    add("--limit", type=_count, metavar="COUNT", help="how many to list; 0 is all (default: 20, or all in JSON)")
+    add("--interval", type=_time, default=8.0, metavar="TIME", help="between readings; 0 reads once (default: 8s)")
+    add("-w", "--watch", action="store_true", help="show it again after each reading")
+    command("volumes", "list the volumes and bounded layers of every node, fullest first")
+    command("audit", "list each workload's emptyDirs and layers, and what adoption would make of them")
     add = command("grow", "grow a running pod's volume, and wait for the result").add_argument
     add("pod", type=_pod, metavar="POD")
-    add("volume", type=_name, metavar="VOLUME", help="its name in the pod")
+    add("volume", type=_volume, metavar="VOLUME", help="its name in the pod")
     add("size", type=_size, metavar="SIZE", help="the new size, such as 2Gi")
     add("--timeout", type=_duration, default=30.0, metavar="TIME", help="how long to wait (default: 30s)")
     add = command("doctor", "check the installation, or say why a pod is stuck").add_argument
-    add("pod", type=_pod, metavar="POD", nargs="?")
+    add("pod", type=_target, metavar="POD", nargs="?", help="or a workload, as in job/backup")
     return parser
 
 
@@ -136,6 +166,38 @@ def _pod(text: str) -> str:
     return _name(name)
 
 
+def _target(text: str) -> Target:
+    word, _, name = text.strip().rpartition("/")
+    if (kind := kind_spelled(word or "pod")) is None:
+        kinds = "job/NAME, deploy/NAME, sts/NAME, ds/NAME or rs/NAME"
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not a pod; give a pod's name or {kinds}, and a namespace with -n"
+        )
+    return Target(kind, _name(name))
+
+
+def _node(text: str) -> str:
+    return _name(re.sub(r"^(nodes?|no)/", "", text.strip()))
+
+
+def _volume(text: str) -> str:
+    if text.startswith("layer:"):  # as `volumes` lists one
+        raise argparse.ArgumentTypeError("a layer cannot grow; raise its container's ephemeral-storage limit")
+    return _name(text)
+
+
+def _label(text: str) -> str:
+    if not re.fullmatch(r"([a-z0-9.-]+/)?[A-Za-z0-9._-]+", key := text.strip()):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a label's key; write namespace, or one such as app")
+    return key
+
+
+def _count(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,9}", text.strip()):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a count; write one such as 50, or 0 for all")
+    return int(text)
+
+
 def _size(text: str) -> int:
     try:
         return parse_quantity("the size", text.strip())
@@ -143,11 +205,22 @@ def _size(text: str) -> int:
         raise argparse.ArgumentTypeError(str(error).removeprefix("the size: ")) from None
 
 
+def _patience(text: str) -> float:
+    """To kubectl, 0 means no limit."""
+    return _time(text) or math.inf
+
+
 def _duration(text: str) -> float:
+    if not (seconds := _time(text)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a time above zero; write one such as 10s or 2m")
+    return seconds
+
+
+def _time(text: str) -> float:
     """As kubectl takes one: 90, 90s or 1m30s."""
     spelled = re.sub(r"^([0-9.]+)$", r"\1s", text.strip())
     parts = re.findall(r"([0-9]{1,6}(?:\.[0-9]+)?)(ms|s|m|h)", spelled)
     seconds = sum(float(number) * _SECONDS[unit] for number, unit in parts)
-    if "".join(map("".join, parts)) != spelled or not seconds:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a time above zero; write one such as 10s or 2m")
+    if "".join(map("".join, parts)) != spelled or not parts:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a time; write one such as 10s or 2m")
     return seconds

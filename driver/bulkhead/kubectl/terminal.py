@@ -15,7 +15,7 @@ import msgspec
 from prettytable import PrettyTable
 from tqdm import tqdm
 
-from bulkhead.quantity import format_bytes
+from bulkhead.quantity import format_bytes, quantity_bytes
 
 T = TypeVar("T")
 
@@ -52,6 +52,12 @@ def figure(size: int | None) -> str:
     return re.sub(r"[0-9.]+", lambda it: f"{float(it[0]):.{3 if float(it[0]) < 999 else 4}g}", format_bytes(size))
 
 
+def exact_figure(size: int) -> str:
+    """For a command, where a rounded size would be another."""
+    short = format_bytes(size)
+    return short if quantity_bytes(short) == size else str(size)
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
@@ -81,8 +87,13 @@ def print_table(columns: Sequence[Column], rows: Iterable[Sequence[Cell]], *, wi
 
 
 def print_json(value: object) -> None:
-    json.dump(msgspec.to_builtins(value), sys.stdout, indent=2)  # escapes all but printable ASCII
-    print()
+    # json escapes all but printable ASCII, and msgspec indents many times as fast.
+    print(msgspec.json.format(json.dumps(value, default=msgspec.to_builtins), indent=2))
+
+
+def start_frame() -> None:
+    """For output that is repeated: a terminal is wiped, and anything else gets an empty line."""
+    print("\x1b[H\x1b[2J" if sys.stdout.isatty() and os.environ.get("TERM") != "dumb" else "\n", end="")
 
 
 def say(text: str = "", lead: str = "", colour: Colour | None = None) -> None:

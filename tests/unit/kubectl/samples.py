@@ -38,3 +38,17 @@ def event(reason, message, pod="app", annotations=None):
 
 def is_inert(text):
     return text.isascii() and text.replace("\n", "").isprintable()
+
+
+def findings(run, *arguments):
+    done = run("doctor", *arguments, "-ojson")
+    found = [
+        " ".join(filter(None, [it["level"], it["check"], it["message"], it["command"]]))
+        for it in done.json()["findings"]
+    ]
+    assert done.status == any(line.startswith("FAIL") for line in found)
+    return found
+
+
+def has(found, start, *phrases):
+    return any(line.startswith(start) and all(phrase in line for phrase in phrases) for line in found)

@@ -46,6 +46,9 @@ def test_before_the_driver_is_installed_it_measures_judges_warns_and_gives_the_c
         "  not on disk: It has a medium, such as Memory, so it is not on the node's disk.\n"
         "  node's pod: Static, DaemonSet and system-critical pods must start while the driver is down.\n"
         "\n"
+        "3 layers: 0 bounded, 2 that whole-pod would bound, and 1 that it would leave alone. -o wide also\n"
+        "lists those that are not seen to hold 1Mi.\n"
+        "\n"
         'warning: "tmp" of Deployment team/web holds 12Gi, and would get only 10Gi, from its default size.\n'
         "         Raise that to 32Gi, or keep the volume from adoption.\n"
         'warning: "tmp" of Pod team/db holds 2.5Gi, and would get only 2Gi, from its sizeLimit. Raise that to\n'
@@ -72,6 +75,15 @@ def test_the_releases_values_and_the_namespace_decide_and_only_what_is_left_to_d
         ("tmp", "yes", 2 * GIB),
     ]
     assert found["next"] == ["kubectl -n team rollout restart deployment/web", "kubectl bulkhead volumes -n team"]
+
+
+def test_it_says_that_a_restart_erases_a_statefulsets_data_before_it_offers_one(run, cluster):
+    cluster.add(pod("db0", ownerReferences=owner("StatefulSet", "db")))
+    hold(cluster, "a", db0=GIB)
+    before, _, _ = run("audit").out.partition("  kubectl -n team rollout restart statefulset/db\n")
+    assert 'Restarting StatefulSet team/db erases the data in its emptyDir "tmp" (1Gi now)' in before
+    assert before.endswith("erases what their emptyDirs hold.\n")
+    assert "erases the data" in run("audit", "-ojson").json()["warnings"][0]
 
 
 def test_a_release_with_adoption_off_gets_the_upgrade_first(run, cluster, install):

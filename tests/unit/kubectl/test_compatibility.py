@@ -40,7 +40,8 @@ def assert_has_all_of(old, new):
     ],
 )
 def test_every_flag_and_json_field_is_still_there(run, cluster, install, releases, command, field):
-    cluster.add_node("a", install(**ADOPTING), [volume_report("app", GIB)])
+    cluster.add_node("a", install(**ADOPTING, growth={"enabled": True}), [volume_report("app", GIB)])
+    cluster.summaries["a"] = {"pods": []}
     cluster.add(
         pod("app", SCRATCH | {"tmp": empty_dir(), "shm": empty_dir("1Gi", medium="Memory")}, labels={"app": "app"})
     )

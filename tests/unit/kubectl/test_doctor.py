@@ -7,25 +7,11 @@ import pytest
 from bulkhead.model import GIB
 from tests.support.adoption import ADOPT, KEEP, TMP, TWO, Case, as_adopted, container, empty_dir
 from tests.support.stand_in import volume_report
-from tests.unit.kubectl.samples import ADOPTING, HOSTILE, NOT_ADOPTING, SCRATCH, event, is_inert, pod
+from tests.unit.kubectl.samples import ADOPTING, HOSTILE, NOT_ADOPTING, SCRATCH, event, findings, has, is_inert, pod
 
 DISK = "bulkhead.csi/disk"
 SCHEDULING = {"scheduling": {"enabled": True}}
 DELETED = {"deletionTimestamp": "2020-01-01T00:00:00Z"}
-
-
-def findings(run, *arguments):
-    done = run("doctor", *arguments, "-ojson")
-    found = [
-        " ".join(filter(None, [it["level"], it["check"], it["message"], it["command"]]))
-        for it in done.json()["findings"]
-    ]
-    assert done.status == any(line.startswith("FAIL") for line in found)
-    return found
-
-
-def has(found, start, *phrases):
-    return any(line.startswith(start) and all(phrase in line for phrase in phrases) for line in found)
 
 
 def first(cluster, plural):
@@ -69,7 +55,7 @@ def test_a_default_installation_is_healthy_and_says_what_is_off(run, cluster, in
     assert [" ".join(line.split()[:2]) for line in findings(run)] == [
         *(f"ok {check}" for check in ["release", "nodes", "disks", "volumes", "policies"]),
         *["off scheduling", "off unreserved", "note adoption"],
-        *(f"off {it}" for it in ["growth", "eviction", "claims", "emptyDirs"]),
+        *(f"off {it}" for it in ["layers", "growth", "eviction", "claims", "emptyDirs"]),
         "ok uninstall",
     ]
 
@@ -114,7 +100,7 @@ TROUBLES = {
     "a label alone": (NOT_ADOPTING, labelled("all"), "warn adoption", "adopt.enabled=true"),
     "no label": (ADOPTING, lambda it: None, "note adoption", "audit -A"),
     "another layout": ({}, reporting(layoutFault="it differs"), "warn adoption", "On a, it differs."),
-    "a wrong label": (ADOPTING, labelled("true"), "warn adoption", "write all or sized"),
+    "a wrong label": (ADOPTING, labelled("true"), "warn adoption", "write all, sized or whole-pod"),
     "unreserved": ({}, lambda it: it.add(with_attribute(reserve="false")), "warn unreserved", "team/app"),
     "evictAt": ({}, lambda it: it.add(with_attribute(evictAt="90%")), "warn eviction", "eviction=enforce"),
     "growth": ({}, lambda it: it.add(pod(annotations={"bulkhead.csi/grow": "a=1Gi"})), "warn growth", "growth.enabled"),
@@ -178,7 +164,7 @@ PODS = {
 @pytest.mark.parametrize("name", PODS)
 def test_a_pods_trouble_is_explained(run, cluster, install, name):
     objects, start, phrase = PODS[name]
-    cluster.add_node("a", install(), [volume_report("app", GIB)])
+    cluster.add_node("a", install(growth={"enabled": True}), [volume_report("app", GIB)])
     first(cluster, "nodes")["status"]["allocatable"][DISK] = "10Gi"
     volume_id = "csi-" + hashlib.sha256(b"uid-appscratch").hexdigest()
     cluster.logs["bulkhead-a"] = (

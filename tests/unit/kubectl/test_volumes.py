@@ -91,14 +91,20 @@ def test_a_pod_that_only_wears_the_drivers_labels_is_not_asked(run, cluster, dae
     ("right", "named"),
     [
         ("get csidrivers", "get csidrivers (API group storage.k8s.io) across the cluster"),
-        ("list pods", "list pods in namespace storage"),
         ("get pods/proxy", "get pods/proxy in namespace storage"),
     ],
 )
 def test_a_refusal_names_the_right_once(run, cluster, daemons, right, named):
     cluster.denied = {right}
     done = run("volumes")
-    assert (done.status, done.out, done.err) == (1, "", f"error: you lack the right to {named}; ask an admin for it\n")
+    assert (done.status, done.err.count("you lack")) == (0, 1)
+    assert f"note: usage is not shown, since you lack the right to {named}." in done.err
+
+
+def test_with_no_right_to_list_pods_at_all_nothing_can_be_shown(run, cluster, daemons):
+    cluster.denied = {"list pods"}
+    done, error = run("volumes"), "error: you lack the right to list pods in namespace team; ask an admin for it\n"
+    assert (done.status, done.out, done.err) == (1, "", error)
 
 
 def test_no_release_or_an_old_one_is_said_to_be_so(run, cluster):
@@ -149,7 +155,13 @@ def test_a_terminal_gets_progress_and_unless_it_asks_otherwise_colour(run, daemo
         ("volume", "volumes"),
         ("volumes -n ../x", "is not a name"),
         ("volumes --request-timeout=soon", "such as 10s"),
-        ("volumes --request-timeout=0", "above zero"),
+        ("grow db scratch 2Gi --timeout=0", "above zero"),
+        ("grow db layer:main 2Gi", "cannot grow"),
+        ("doctor svc/db", "job/NAME"),
+        ("top --sort-by=cpu", "growth"),
+        ("top --sum-by=app=web", "such as app"),
+        ("top --limit=-1", "0 for all"),
+        ("top --watch --interval=0", "at least 1s"),
         ("grow db scratch 2GB", "write 2G or 2Gi"),
         ("grow db scratch 500m", "write 500Mi"),
         ("grow db scratch", "SIZE"),

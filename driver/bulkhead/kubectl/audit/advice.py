@@ -36,6 +36,18 @@ def warning(item: Item) -> str:
     )
 
 
+def restart_warnings(items: Sequence[Item]) -> Iterator[str]:
+    """Any new pod starts with empty emptyDirs, but a StatefulSet's are the likeliest to hold the only copy of data."""
+    for it in filter(is_to_be_adopted, items):
+        if it.kind == "StatefulSet" and it.pods:
+            held = f" ({format_bytes(it.used)} now)" if it.used else ""
+            yield (
+                f"Restarting StatefulSet {it.namespace}/{it.workload} erases the data in its emptyDir "
+                f'"{it.verdict.volume}"{held}. '
+                "Save whatever it cannot rebuild first, or let adoption wait for its next pod."
+            )
+
+
 def namespace_steps(session: Session, inventory: Inventory) -> tuple[list[str], int]:
     """Commands for the namespaces with the most to adopt, and how many namespaces that leaves out."""
     waiting = defaultdict(list)

@@ -1,18 +1,18 @@
-"""The emptyDirs of each workload, with adoption's verdict on each."""
+"""The emptyDirs and layers of each workload, with adoption's verdict on each."""
 
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from bulkhead.adoption import Verdict, gate_of
+from bulkhead.adoption import WHOLE_POD, Verdict, gate_of
 from bulkhead.kubectl.client.api import Forbidden, Resource
 from bulkhead.kubectl.gate_policy import NamespacePolicy, PolicySettings
 from bulkhead.kubectl.session import Session
 from bulkhead.kubectl.terminal import progress
 from bulkhead.schema import Metadata, Named, Object, Pod
 
-VolumeKey = tuple[str, str, str]  # namespace, pod and volume
+VolumeKey = tuple[str, str, str]  # namespace, pod, and volume or container
 
 _TEMPLATED = {"Deployment": "apps/v1", "StatefulSet": "apps/v1", "CronJob": "batch/v1"}
 
@@ -22,11 +22,12 @@ class State(StrEnum):
     YES = "yes"
     IF_LABELLED = "if labelled"
     NO = "no"
+    UNBOUNDED = "not bounded"  # a layer that should be
 
 
 @dataclass(slots=True)
 class Item:
-    """One emptyDir of a workload. Pods that differ in it, as during a rollout, give an item each."""
+    """One emptyDir or layer of a workload. Pods that differ in it, as during a rollout, give an item each."""
 
     namespace: str
     kind: str
@@ -37,6 +38,7 @@ class Item:
     pods: int = 0
     used: int | None = None  # the most of any of its pods
     peak: int | None = None
+    cause: str | None = None  # why it is not bounded
 
     def measured(self, used: int, peak: int) -> None:
         self.used, self.peak = max(used, self.used or 0), max(peak, self.peak or 0)
@@ -47,6 +49,10 @@ class Inventory:
     items: list[Item] = field(default_factory=list)
     on_node: dict[str, dict[VolumeKey, Item]] = field(default_factory=dict)  # of the pods that have not finished
     namespaces: dict[str, NamespacePolicy] = field(default_factory=dict)
+    layers: list[Item] = field(default_factory=list)
+    layers_on_node: dict[str, dict[VolumeKey, Item]] = field(default_factory=dict)
+    layers_enabled: bool = False  # as far as is known
+    layers_unknown: str = ""  # why their usage is
 
 
 class _WorkloadSpec(Object):
@@ -62,21 +68,26 @@ class _Workload(Named):
 def take_inventory(session: Session, settings: PolicySettings, gap: Callable[[str], None]) -> Inventory:
     """`gap` is told what could not be read."""
     inventory, namespaces = Inventory(), _namespaces(session, gap)
-    items: dict[tuple[object, ...], Item] = {}
+    empty_dirs: dict[tuple[object, ...], Item] = {}
+    layers: dict[tuple[object, ...], Item] = {}
 
-    def items_of(namespace: str, workload: tuple[str, str], pod: Pod, names_its_node: bool) -> Iterator[Item]:
+    def add(namespace: str, workload: tuple[str, str], pod: Pod, *, names_its_node: bool, pods: int) -> None:
         if (policy := inventory.namespaces.get(namespace)) is None:
             policy = NamespacePolicy(session.driver_name, settings, namespaces.get(namespace, Metadata()))
             inventory.namespaces[namespace] = policy
-        for verdict in policy.judge(pod, names_its_node=names_its_node):
-            if verdict.why_not:
-                state = State.NO
-            elif gate_of(pod, session.driver_name) is not None:
-                state = State.ADOPTED
-            else:
-                state = State.YES if policy.rules.mode else State.IF_LABELLED
-            fields = (namespace, *workload, verdict, state, verdict.size)
-            yield items.get(fields) or items.setdefault(fields, Item(*fields))
+        gate, mode, node = gate_of(pod, session.driver_name), policy.rules.mode, pod.spec.node_name
+        of_dirs = _state(has_it=gate is not None, labelled=bool(mode))
+        of_layers = _state(has_it=(gate or {}).get("adopt") == WHOLE_POD, labelled=mode == WHOLE_POD)
+        for judge, state, items, on_node in (
+            (policy.judge, of_dirs, empty_dirs, inventory.on_node),
+            (policy.judge_layers, of_layers, layers, inventory.layers_on_node),
+        ):
+            for verdict in judge(pod, names_its_node=names_its_node):
+                fields = (namespace, *workload, verdict, State.NO if verdict.why_not else state, verdict.size)
+                item = items.get(fields) or items.setdefault(fields, Item(*fields))
+                item.pods += pods
+                if pods and node and not pod.finished:
+                    on_node.setdefault(node, {})[namespace, pod.metadata.name, verdict.volume] = item
 
     idle = dict(_idle_workloads(session, gap))
     with_pods = set()
@@ -87,16 +98,20 @@ def take_inventory(session: Session, settings: PolicySettings, gap: Callable[[st
         if workload[0] == "Job" and (namespace, cron := ("CronJob", re.sub(r"-\d{8,}$", "", workload[1]))) in idle:
             workload = cron
         with_pods.add((namespace, workload))
-        for item in items_of(namespace, workload, pod, settings.placement is not None and names_its_node(pod)):
-            item.pods += 1
-            if pod.spec.node_name and not pod.finished:
-                key = namespace, pod.metadata.name, item.verdict.volume
-                inventory.on_node.setdefault(pod.spec.node_name, {})[key] = item
+        add(namespace, workload, pod, names_its_node=settings.placement is not None and names_its_node(pod), pods=1)
     for (namespace, workload), template in idle.items():
         if (namespace, workload) not in with_pods:
-            list(items_of(namespace, workload, template, bool(template.spec.node_name)))
-    inventory.items = sorted(items.values(), key=lambda it: (it.namespace, it.kind, it.workload, it.verdict.volume))
+            add(namespace, workload, template, names_its_node=bool(template.spec.node_name), pods=0)
+    inventory.items, inventory.layers = (sorted(each.values(), key=_order) for each in (empty_dirs, layers))
     return inventory
+
+
+def _state(*, has_it: bool, labelled: bool) -> State:
+    return State.ADOPTED if has_it else State.YES if labelled else State.IF_LABELLED
+
+
+def _order(item: Item) -> tuple[str, ...]:
+    return item.namespace, item.kind, item.workload, item.verdict.volume
 
 
 def names_its_node(pod: Pod) -> bool:

@@ -1,33 +1,15 @@
-"""What each emptyDir holds: from the node's driver where that watches them, and otherwise from its kubelet."""
+"""What each emptyDir and layer holds: from the node's driver where that knows, and otherwise from its kubelet."""
 
 from collections.abc import Callable
+from functools import partial
 
-from bulkhead.kubectl.audit.inventory import Inventory, State
-from bulkhead.kubectl.client.api import Forbidden, Resource
+from bulkhead.kubectl.audit.inventory import Inventory, Item, State
+from bulkhead.kubectl.client.api import Forbidden
+from bulkhead.kubectl.client.kubelet import read_summary
 from bulkhead.kubectl.client.nodes import ask_all, by_cause
-from bulkhead.kubectl.installation import Release, driver_pods, node_reports
+from bulkhead.kubectl.installation import BOUND_LAYERS, Release, driver_pods, node_reports
 from bulkhead.kubectl.session import Session
-from bulkhead.report import VolumeReport
-from bulkhead.schema import Object
-
-
-class _Volume(Object):
-    name: str = ""
-    used_bytes: int | None = None
-
-
-class _PodRef(Object):
-    namespace: str
-    name: str
-
-
-class _PodStats(Object):
-    pod_ref: _PodRef
-    volume: list[_Volume] | None = None
-
-
-class _Summary(Object):
-    pods: list[_PodStats] | None = None
+from bulkhead.report import NodeReport, VolumeReport
 
 
 def measure(session: Session, release: Release | None, inventory: Inventory, gap: Callable[[str], None]) -> None:
@@ -35,51 +17,76 @@ def measure(session: Session, release: Release | None, inventory: Inventory, gap
     left, refusals = set(inventory.on_node), []
     unanswered: dict[str, str] = {}
     try:
-        if release and left:
+        if release and (left or inventory.layers_on_node):
             left -= _from_drivers(session, release, inventory, unanswered)
     except Forbidden as error:
         refusals.append(str(error))
     try:
-        _from_kubelets(session, left, inventory, unanswered)
+        nodes = left | {node for node, layers in inventory.layers_on_node.items() if layers}
+        _from_kubelets(session, nodes, inventory, unanswered)
     except Forbidden as error:
+        inventory.layers_unknown = f"What unbounded layers hold is unknown without the right to {error.right}."
         instead = "With the chart value metrics.emptyDirs, the driver reports it instead"
         instead += f", but {refusals[0]}." if refusals else "."
-        gap(f"usage is unknown on {len(left)} of {len(inventory.on_node)} nodes, since {error}. {instead}")
+        if left:
+            gap(f"usage is unknown on {len(left)} of {len(inventory.on_node)} nodes, since {error}. {instead}")
     for cause in by_cause(unanswered):
         gap(f"usage may be missing for {cause}")
 
 
 def _from_drivers(session: Session, release: Release, inventory: Inventory, unanswered: dict[str, str]) -> set[str]:
-    """Returns the nodes for which that was all."""
-    worth_asking = {
-        node: driver
-        for node, driver in driver_pods(session, release).items()
-        if (items := inventory.on_node.get(node))
-        and ("WATCH_EMPTYDIRS" in driver.settings or any(item.state is State.ADOPTED for item in items.values()))
-    }
+    """Returns the nodes for which that was all, as far as their emptyDirs go."""
+    worth_asking, drivers = {}, driver_pods(session, release)
+    inventory.layers_enabled = any(BOUND_LAYERS in driver.settings for driver in drivers.values())
+    for node, driver in drivers.items():
+        items, layers = (each.get(node, {}).values() for each in (inventory.on_node, inventory.layers_on_node))
+        if BOUND_LAYERS not in driver.settings:
+            for layer in layers:
+                _mark_unbounded(layer, "layers.enabled is off")
+        watched = items and "WATCH_EMPTYDIRS" in driver.settings
+        if watched or any(item.state in (State.ADOPTED, State.UNBOUNDED) for item in (*items, *layers)):
+            worth_asking[node] = driver
     done = set()
     for node, report in node_reports(session, worth_asking, unanswered):
-        items = inventory.on_node[node]
+        _take_layers(report, inventory, node)
+        items_left = inventory.on_node.get(node, {})
         for each in report.volumes + (report.empty_dirs or []):
-            if (item := items.get((each.namespace, each.pod, each.volume))) and each.used_bytes is not None:
+            if (item := items_left.get((each.namespace, each.pod, each.volume))) and each.used_bytes is not None:
                 item.measured(each.used_bytes, each.peak_bytes)
                 if isinstance(each, VolumeReport):  # it may have grown, or been cut to the size of the disk
                     item.size = each.size_bytes
-                del items[each.namespace, each.pod, each.volume]
+                del items_left[each.namespace, each.pod, each.volume]
         # Kubelet may have measured a new pod since the driver last asked it, but that is no reason to need a right.
-        if report.empty_dirs is not None or not items:
+        if report.empty_dirs is not None or not items_left:
             done.add(node)
     return done
 
 
-def _from_kubelets(session: Session, nodes: set[str], inventory: Inventory, unanswered: dict[str, str]) -> None:
-    def summary(node: str) -> _Summary:
-        return session.api.get(Resource("nodes/proxy", name=node), _Summary, "/stats/summary", session.node_seconds)
+def _take_layers(report: NodeReport, inventory: Inventory, node: str) -> None:
+    layers = inventory.layers_on_node.get(node, {})
+    for each in report.layers:
+        if each.used_bytes is not None and (item := layers.pop((each.namespace, each.pod, each.container), None)):
+            item.measured(each.used_bytes, each.peak_bytes)
+            item.size = each.size_bytes
+    for unbounded in report.unbounded_layers:
+        if item := layers.get((unbounded.namespace, unbounded.pod, unbounded.container)):
+            _mark_unbounded(item, unbounded.cause)
 
-    for node, answer in ask_all("Asking the kubelets", nodes, summary, unanswered):
+
+def _mark_unbounded(layer: Item, cause: str) -> None:
+    if layer.state is State.ADOPTED:
+        layer.state, layer.cause = State.UNBOUNDED, cause
+
+
+def _from_kubelets(session: Session, nodes: set[str], inventory: Inventory, unanswered: dict[str, str]) -> None:
+    ask = partial(read_summary, session.api, seconds=session.node_seconds)
+    for node, summary in ask_all("Asking the kubelets", nodes, ask, unanswered):
         unanswered.pop(node, None)
-        for pod in answer.pods or ():
-            for volume in pod.volume or ():
-                item = inventory.on_node[node].get((pod.pod_ref.namespace, pod.pod_ref.name, volume.name))
-                if item and volume.used_bytes is not None:
-                    item.measured(volume.used_bytes, volume.used_bytes)
+        items, layers = inventory.on_node.get(node, {}), inventory.layers_on_node.get(node, {})
+        for pod in summary.pods or ():
+            figures = [(items, volume.name, volume) for volume in pod.volume or ()]
+            figures += [(layers, each.name, each.rootfs) for each in pod.containers or () if each.rootfs]
+            for wanted, name, figure in figures:
+                item = wanted.get((pod.pod_ref.namespace, pod.pod_ref.name, name))
+                if item and figure.used_bytes is not None:
+                    item.measured(figure.used_bytes, figure.used_bytes)

@@ -1,5 +1,6 @@
 """Calls to the API server. Each knows the right that it needs, so that a refusal can name it."""
 
+import math
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -43,7 +44,8 @@ class Forbidden(ApiFailure):
     def __init__(self, verb: str, resource: Resource) -> None:
         group = f" (API group {resource.group})" if resource.group else ""
         scope = f"in namespace {resource.namespace}" if resource.namespace else "across the cluster"
-        super().__init__(f"you lack the right to {verb} {resource.plural}{group} {scope}; ask an admin for it", 403)
+        self.right = f"{verb} {resource.plural}{group} {scope}"
+        super().__init__(f"you lack the right to {self.right}; ask an admin for it", 403)
 
 
 class _ListMeta(Struct):
@@ -124,8 +126,9 @@ class Api:
     ) -> bytearray:
         headers = {"Content-Type": "application/merge-patch+json"} if method == "PATCH" else None
         deadline, answer = time.monotonic() + seconds, bytearray()
+        limit = None if seconds == math.inf else seconds
         try:
-            with self._client.stream(method, path, params=params, json=body, headers=headers, timeout=seconds) as reply:
+            with self._client.stream(method, path, params=params, json=body, headers=headers, timeout=limit) as reply:
                 for chunk in reply.iter_bytes():
                     answer += chunk
                     if time.monotonic() > deadline:

@@ -11,9 +11,16 @@ def read_pod(api: Api, namespace: str, name: str) -> Pod:
     return pod
 
 
-def pod_events(api: Api, namespace: str, name: str, uid: str = "") -> list[Event]:
-    """Oldest first. With no `uid`, those of every pod that has had the name."""
-    fields = f"involvedObject.kind=Pod,involvedObject.name={name}" + (f",involvedObject.uid={uid}" if uid else "")
+def grow_entries(pod: Pod, key: str) -> dict[str, str]:
+    """The size that its annotation asks for each volume, as typed."""
+    parts = (entry.partition("=") for entry in pod.metadata.annotations.get(key, "").split(","))
+    return {name.strip(): size.strip() for name, _, size in parts if name.strip() and size.strip()}
+
+
+def events_about(api: Api, namespace: str | None, kind: str, name: str = "", uid: str = "") -> list[Event]:
+    """Oldest first. With no `uid`, those of every object that has had the name."""
+    given = {"kind": kind, "name": name, "uid": uid}
+    fields = ",".join(f"involvedObject.{field}={value}" for field, value in given.items() if value)
     events = api.each(Resource("events", namespace), Event, fields=fields)
     # Times are in whole seconds. Within one, the longer and then the greater version is the later.
     return sorted(events, key=lambda it: (it.at, len(it.metadata.resource_version), it.metadata.resource_version))

@@ -19,9 +19,10 @@ from bulkhead.schema import Csi, Named, Node, Object, Pod
 
 
 class Use(Enum):
-    """What a pod that has not finished may ask of the driver."""
+    """What a pod that has not finished, or is being deleted, may ask of the driver."""
 
     INLINE = auto()
+    UNMOUNTING = auto()  # it is being deleted, and has inline volumes
     UNRESERVED = auto()
     EVICT_AT = auto()
     GROWTH = auto()
@@ -73,9 +74,7 @@ class Facts:
 
     @cached_property
     def settings(self) -> dict[str, str]:
-        """A switch that is off is absent."""
-        settings = installation.settings_of(self.daemon_set.spec.template.spec.containers)
-        return {name: value for name, value in settings.items() if value.lower() != "false"}
+        return installation.settings_of(self.daemon_set.spec.template.spec.containers)
 
     @cached_property
     def drivers(self) -> dict[str, DriverPod]:
@@ -114,11 +113,15 @@ class Facts:
     def users(self) -> dict[Use, dict[str, str]]:
         """For each use, the node of each such pod by its namespace/name."""
         users: dict[Use, dict[str, str]] = defaultdict(dict)
-        pods = self.api.each(Resource("pods"), Pod, fields="status.phase!=Succeeded,status.phase!=Failed")
-        for pod in progress(pods, "Reading", "pods"):
+        for pod in progress(self.api.each(Resource("pods"), Pod), "Reading", "pods"):
+            # One that waits for its volumes to be unmounted has the phase Succeeded or Failed already.
+            is_deleted = pod.metadata.deletion_timestamp is not None
+            if pod.finished and not is_deleted:
+                continue
             volumes = pod.inline_volumes(self.session.driver_name).values()
             uses = {
                 Use.INLINE: bool(volumes),
+                Use.UNMOUNTING: bool(volumes) and is_deleted,
                 Use.UNRESERVED: any(each.get("reserve", "").strip().lower() == "false" for each in volumes),
                 Use.EVICT_AT: any("evictAt" in each for each in volumes),
                 Use.GROWTH: self.session.key("grow") in pod.metadata.annotations,

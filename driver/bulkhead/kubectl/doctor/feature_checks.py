@@ -1,12 +1,17 @@
 """Each optional feature: whether it is on, and whether the cluster expects otherwise."""
 
-from bulkhead.adoption import MODES
+from collections import defaultdict
+
+from bulkhead.adoption import MODES, WHOLE_POD
 from bulkhead.kubectl.client.api import Resource
+from bulkhead.kubectl.client.nodes import by_cause
 from bulkhead.kubectl.doctor.facts import Facts, Use
 from bulkhead.kubectl.doctor.finding import Finding, Findings, Level
-from bulkhead.kubectl.installation import STORAGE_API
+from bulkhead.kubectl.installation import BOUND_LAYERS, STORAGE_API
 from bulkhead.kubectl.terminal import counted, some
 from bulkhead.schema import Named
+
+_MOST_CAUSES = 5
 
 
 class _StorageClass(Named):
@@ -37,9 +42,34 @@ def adoption(facts: Facts) -> Findings:
         text = f"The label {key} on {some(labelled)} does nothing, unless Kyverno runs the policy."
         yield Finding(Level.WARN, text, facts.upgrade("adopt.enabled=true"))
     if slips := [name for name, label in facts.adopt_labels.items() if label not in (*MODES, "none")]:
-        yield Finding(Level.WARN, f"The label {key} on {some(slips)} does nothing; write all or sized.")
+        yield Finding(Level.WARN, f"The label {key} on {some(slips)} does nothing; write all, sized or whole-pod.")
     if faults := {node: report.layout_fault for node, report in facts.reports.by_node.items() if report.layout_fault}:
         yield Finding(Level.FAIL if labelled else Level.WARN, f"On {some(faults)}, {faults[min(faults)]}.")
+
+
+def layers(facts: Facts) -> Findings:
+    key, enabled = facts.session.key("adopt"), BOUND_LAYERS in facts.settings
+    if not enabled:
+        yield Finding(Level.OFF, "Containers' writable layers stay unbounded (layers.enabled).")
+    labelled = [name for name, label in facts.adopt_labels.items() if label == WHOLE_POD]
+    if not enabled:
+        if labelled:
+            text = f"The label {key}={WHOLE_POD} on {some(labelled)} bounds only emptyDirs."
+            yield Finding(Level.WARN, text, facts.upgrade("layers.enabled=true"))
+        return
+    reports, causes = facts.reports.by_node, defaultdict(list)
+    faults = {node: report.layers_fault.rstrip(".") for node, report in reports.items() if report.layers_fault}
+    for fault in by_cause(faults):
+        yield Finding(Level.FAIL if labelled else Level.WARN, f"No layer can be bounded on {fault}.")
+    for each in (each for report in reports.values() for each in report.unbounded_layers):
+        causes[each.cause.rstrip(".")].append(f"{each.namespace}/{each.pod}/{each.container}")
+    for cause, names in sorted(causes.items(), key=lambda pair: -len(pair[1]))[:_MOST_CAUSES]:
+        yield Finding(Level.WARN, f"These containers run with no ceiling: {some(names)}. The cause: {cause}.")
+    if not labelled:
+        text = f"No namespace has the label {key}={WHOLE_POD}, so no layer is bounded."
+        yield Finding(Level.NOTE, text, facts.session.plugin("audit", "-A"))
+    elif not (faults or causes):
+        yield Finding(Level.OK, f"The layers of new pods are bounded in {some(labelled)}.")
 
 
 def growth(facts: Facts) -> Findings:

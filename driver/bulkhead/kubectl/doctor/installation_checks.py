@@ -1,21 +1,23 @@
 """Whether the parts of the release are there and work, and what depends on them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 
 from msgspec import field
 
 from bulkhead import __version__
 from bulkhead.adoption import MODES
 from bulkhead.kube.decoding import ApiFailure
-from bulkhead.kubectl.client.api import Resource
+from bulkhead.kubectl.client.api import Forbidden, Resource
 from bulkhead.kubectl.client.nodes import by_cause
 from bulkhead.kubectl.doctor.facts import Facts, Use
 from bulkhead.kubectl.doctor.finding import Finding, Findings, Level
 from bulkhead.kubectl.installation import STORAGE_API
+from bulkhead.kubectl.low_disks import culprits, is_low
 from bulkhead.kubectl.terminal import counted, some
-from bulkhead.kubectl.volumes import NEARLY_FULL, fullness
+from bulkhead.kubectl.volumes import NEARLY_FULL, Bounded, fullness, name_of
 from bulkhead.quantity import format_bytes
-from bulkhead.report import LOW_MIN_FREE, UNSAFE_JOURNAL, DiskReport, VolumeReport
+from bulkhead.report import LOW_MIN_FREE, UNSAFE_JOURNAL, DiskReport, NodeReport
 from bulkhead.schema import NameAndValue, Named, Node, Object
 
 _ADMISSION = "admissionregistration.k8s.io"
@@ -99,17 +101,33 @@ def disks(facts: Facts) -> Findings:
         yield Finding(Level.OK, f"Volumes can take at least {least} more on {counted(len(readable), 'node')}.")
 
 
+def holders(facts: Facts) -> Findings:
+    reports = facts.reports.by_node
+    low = {node for node, report in reports.items() if is_low(report)}
+    with suppress(Forbidden):  # the check of the nodes says so
+        low |= _under_pressure(facts)
+    return _holders(facts, {node: reports.get(node) for node in low})
+
+
+def holders_under_pressure(facts: Facts) -> Findings:
+    """For a cluster with no release to check."""
+    return _holders(facts, dict.fromkeys(_under_pressure(facts)))
+
+
 def volumes(facts: Facts) -> Findings:
     found = [volume for report in facts.reports.by_node.values() for volume in report.volumes]
     command = facts.session.plugin("volumes", "-A", "-o", "wide")
-    abnormal = [_name(it) for it in found if it.fault]
-    full = [_name(it) for it in found if fullness(it) >= NEARLY_FULL]
+    layers = [layer for report in facts.reports.by_node.values() for layer in report.layers]
+    both: list[Bounded] = [*found, *layers]
+    abnormal = [_name(it) for it in both if it.fault]
+    full = [_name(it) for it in both if fullness(it) >= NEARLY_FULL]
     if abnormal:
         yield Finding(Level.FAIL, f"Broken or hung: {some(abnormal)}.", command)
     if full:
         yield Finding(Level.WARN, f"At least 90% full: {some(full)}.", command)
     if facts.reports.by_node and not abnormal and not full:
-        yield Finding(Level.OK, f"{counted(len(found), 'volume')}, and none is broken or 90% full.")
+        count = counted(len(found), "volume") + (f" and {counted(len(layers), 'layer')}" if layers else "")
+        yield Finding(Level.OK, f"{count}, and none is broken or 90% full.")
     if unsafe := [_name(it) for it in found if it.unsafe_journal]:
         text = f"Replace the pods of these volumes, which were {UNSAFE_JOURNAL}: {some(unsafe, 20)}."
         yield Finding(Level.WARN, text)
@@ -166,10 +184,27 @@ def left(facts: Facts) -> Findings:
     if pods := facts.users[Use.INLINE]:
         text = f"{counted(len(pods), 'pod')} cannot start or end without the driver: {some(pods)}."
         yield Finding(Level.WARN, text)
+    if stuck := facts.users[Use.UNMOUNTING]:
+        text = (
+            f"These were deleted, and stay until Bulkhead is installed again with the same values: {some(stuck, 20)}."
+        )
+        yield Finding(Level.FAIL, text)
 
 
-def _name(volume: VolumeReport) -> str:
-    return f"{volume.namespace}/{volume.pod}/{volume.volume}".lstrip("/")
+def _under_pressure(facts: Facts) -> set[str]:
+    return {name for name, node in facts.nodes.items() if node.has_condition("DiskPressure")}
+
+
+def _holders(facts: Facts, low: Mapping[str, NodeReport | None]) -> Findings:
+    sentences = dict(culprits(facts.session, low))
+    for node, sentence in sentences.items():
+        yield Finding(Level.WARN, f"The disk of node {node} is low. {sentence}", facts.session.plugin("top", node))
+    if others := low.keys() - sentences.keys():
+        yield Finding(Level.WARN, f"The disk is low on {some(others)}.", facts.session.plugin("top"))
+
+
+def _name(each: Bounded) -> str:
+    return f"{each.namespace}/{each.pod}/{name_of(each)}".lstrip("/")
 
 
 def _can_run_a_driver(node: Node) -> bool:
