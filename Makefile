@@ -1,7 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-STUBS := bulkhead/rpc/generated
 STUBS_ROOT ?= driver
 TABLES := deploy/chart/templates/_tables.tpl
 
@@ -43,13 +42,19 @@ lint: $(VENV)/.lint check-proto check-tables ## Style, types, layers and generat
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Given the package, its files, and the plugins for their services.
+protoc = PATH="$(abspath $(BIN)):$$PATH" python -m grpc_tools.protoc -Ibulkhead/$1/generated=$(patsubst %/,%,$(dir $2)) $2 \
+	$(foreach plugin,python mypy $3,--$(plugin)_out=$(STUBS_ROOT))
+
 proto: $(VENV)/.lint ## Regenerate the gRPC stubs from proto/
-	PATH="$(abspath $(BIN)):$$PATH" python -m grpc_tools.protoc -I$(STUBS)=proto proto/*.proto \
-		$(foreach plugin,python grpc_python mypy mypy_grpc,--$(plugin)_out=$(STUBS_ROOT))
+	$(call protoc,rpc,proto/*.proto,grpc_python mypy_grpc)
+	$(call protoc,runtime,proto/runtime/containerd.proto,grpc_python mypy_grpc)
+	$(call protoc,runtime,proto/runtime/nri.proto)
 
 check-proto: $(VENV)/.lint
 	fresh=$$(mktemp -d) && trap 'rm -r "$$fresh"' EXIT && $(MAKE) -s proto STUBS_ROOT="$$fresh" && \
-		diff -r -x __init__.py -x __pycache__ "$$fresh/$(STUBS)" driver/$(STUBS) || \
+		$(foreach stubs,rpc/generated runtime/generated,\
+			diff -r -x __init__.py -x __pycache__ "$$fresh/bulkhead/$(stubs)" driver/bulkhead/$(stubs) &&) true || \
 		{ echo "The stubs are out of date: run make proto" >&2; exit 1; }
 
 tables: $(VENV)/.lint ## Regenerate the figures that the chart shares with the driver

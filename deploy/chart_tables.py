@@ -28,6 +28,7 @@ TABLES = {
     "leastBandwidth": attributes.LEAST_BANDWIDTH,
     "leastBandwidthText": format_bytes(attributes.LEAST_BANDWIDTH),
     "fewestIops": attributes.FEWEST_IOPS,
+    "adoptModes": adoption.MODES,
     "namespaceAnnotations": adoption.NAMESPACE_ANNOTATIONS,
     "longestGrowAnnotation": grow.LONGEST_ANNOTATION,
     "mostGrowEntries": grow.MOST_ENTRIES,

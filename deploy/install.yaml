@@ -646,7 +646,7 @@ spec:
         }
   validations:
     - expression: |-
-        variables.settings[?'adopt'].orValue('') in ['all', 'sized'] &&
+        variables.settings[?'adopt'].orValue('') in ["all", "sized", "whole-pod"] &&
         object.spec.volumes.all(v, v.name != 'bulkhead-csi-gate' || dyn(v.csi.?volumeAttributes.orValue({})) == variables.settings)
       message: the volume bulkhead-csi-gate is for adoption to add, with its namespace's settings; remove it and its mount
 ---
@@ -794,13 +794,16 @@ spec:
     - name: headroom
       expression: object.metadata.?annotations[?'bulkhead.csi/headroom'].orValue('').find(r'(?s)[^ \t-\r](.*[^ \t-\r])?')
   validations:
-    - expression: variables.adopt in ['all', 'sized', 'none']
+    - expression: variables.adopt == 'none' || variables.adopt in ["all", "sized", "whole-pod"]
       messageExpression: |-
-        'bulkhead.csi/adopt: "' + variables.adopt + '" adopts nothing; write all or sized'
+        'bulkhead.csi/adopt: "' + variables.adopt + '" adopts nothing; write all, sized or whole-pod'
     - expression: "!object.metadata.?annotations[?'bulkhead.csi/adopt'].hasValue()"
       message: bulkhead.csi/adopt does nothing as an annotation; make it a label
-    - expression: "!(variables.adopt in ['all', 'sized'])"
+    - expression: |-
+        !(variables.adopt in ["all", "sized", "whole-pod"])
       message: the chart adopts nothing, since adopt.enabled is off or the cluster lacks MutatingAdmissionPolicy; turn that on, or install the Kyverno policy
+    - expression: variables.adopt != 'whole-pod'
+      message: whole-pod bounds only emptyDirs, since the chart's layers.enabled is off; turn that on, or write all
     - expression: "!object.metadata.?labels[?'bulkhead.csi/headroom'].hasValue()"
       message: bulkhead.csi/headroom does nothing as a label; make it an annotation
     - expression: |-

@@ -56,6 +56,15 @@ adopt:
   # A pod with any other RuntimeClass is left alone.
   runtimeClasses: [runc, crun, nvidia]
 
+layers:
+  # Give each container's writable layer a ceiling too, in namespaces labelled <driverName>/adopt=whole-pod.
+  # Needs containerd with NRI on, and its overlayfs snapshotter.
+  enabled: false
+  # As in containerd's configuration. These differ on k3s and the like.
+  containerdSocket: /run/containerd/containerd.sock
+  containerdRoot: /var/lib/containerd
+  nriSocket: /var/run/nri/nri.sock
+
 # For a pod over its ephemeral-storage limit or a volume's evictAt: enforce, warn (events only) or off.
 eviction: warn
 # PEM text of the authority that signs kubelet's serving certificate, where that is not the cluster's own.

@@ -4,7 +4,7 @@ kind: Namespace
 metadata:
   name: bounded
   labels:
-    bulkhead.csi/adopt: all
+    bulkhead.csi/adopt: whole-pod
     # Refuses hostPath volumes and privileged containers, which reach the node's disk directly.
     pod-security.kubernetes.io/enforce: baseline
     example.com/bounded-disk: "true"
@@ -65,10 +65,8 @@ spec:
         oldObject == null || object.metadata.?annotations[?'bulkhead.csi/keep-emptydir'].orValue('') !=
         oldObject.metadata.?annotations[?'bulkhead.csi/keep-emptydir'].orValue('')
   validations:
-    - expression: variables.containers.all(c, c.?securityContext.?readOnlyRootFilesystem.orValue(false))
-      message: "give each container `securityContext: {readOnlyRootFilesystem: true}`, and an emptyDir wherever it writes"
-    - expression: size(variables.onDisk) == 0 || variables.allAreAdopted
-      message: "an emptyDir was not adopted: remove the opt-out, or ask `kubectl bulkhead audit` why"
+    - expression: variables.allAreAdopted
+      message: "the pod or one of its emptyDirs was not adopted: remove the opt-out, or ask `kubectl bulkhead audit` why"
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

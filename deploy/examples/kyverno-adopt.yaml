@@ -1,8 +1,8 @@
 # Adoption with Kyverno 1.17 or later: see docs/emptydir.md.
 # Rendered from deploy/chart by deploy/render-kyverno. Do not edit.
 ---
-# Gives a gate to each new pod with disk emptyDirs, in namespaces with the label bulkhead.csi/adopt. The driver
-# decides their ceilings, from the pod as it is stored.
+# Gives a gate to each new pod with disk emptyDirs, in namespaces with the label bulkhead.csi/adopt, and to every new
+# pod where that is whole-pod. The driver decides the ceilings, from the pod as it is stored.
 #
 # Policies run a second time if a webhook or another policy changes the pod. So each run takes out any gate, and decides
 # afresh. A policy that a matchCondition skipped is not run again, so all that concerns the pod is in the variables.
@@ -23,7 +23,7 @@ spec:
   matchConstraints:
     namespaceSelector:
       matchExpressions:
-        - {key: bulkhead.csi/adopt, operator: In, values: [all, sized]}
+        - {key: bulkhead.csi/adopt, operator: In, values: ["all", "sized", "whole-pod"] }
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
   variables:
@@ -49,11 +49,11 @@ spec:
         ["gke-gcsfuse-tmp"] +
         variables.annotations[?'bulkhead.csi/keep-emptydir'].orValue('').lowerAscii().findAll('[a-z0-9-]+') +
         variables.settings[?'keep-emptydir'].orValue('').lowerAscii().findAll('[a-z0-9-]+')
-    - name: hasVolumesToAdopt
+    - name: hasSpaceToBound
       expression: |-
-        size(variables.volumes) < 1000 && variables.volumes.exists(v,
+        size(variables.volumes) < 1000 && (variables.settings.adopt == 'whole-pod' || variables.volumes.exists(v,
           has(v.emptyDir) && v.emptyDir.?medium.orValue('') == '' && !(v.name in variables.kept) &&
-          (variables.settings.adopt == 'all' || string(v.emptyDir.?sizeLimit.orValue('0')) != '0'))
+          (variables.settings.adopt == 'all' || string(v.emptyDir.?sizeLimit.orValue('0')) != '0')))
     # The pod's node must meet every requirement in one of these lists.
     - name: nodeTerms
       expression: |-
@@ -88,7 +88,7 @@ spec:
         variables.volumes.exists(v, v.name.endsWith('-gate') && v.?csi.?volumeAttributes.?adopt.hasValue())
     - name: wantsGate
       expression: |-
-        variables.hasVolumesToAdopt && variables.labels[?'bulkhead.csi/adopt'].orValue('') != 'none' &&
+        variables.hasSpaceToBound && variables.labels[?'bulkhead.csi/adopt'].orValue('') != 'none' &&
         !(variables.servesTheNode || variables.hasNoDriver || variables.isSandboxed || variables.belongsToAnother)
     - name: mounts
       expression: object.spec.containers[0].?volumeMounts.orValue([]).filter(m, m.name != 'bulkhead-csi-gate')
@@ -105,7 +105,7 @@ spec:
             object.spec.?initContainers.orValue([]).transformList(index, c, c.?volumeMounts.orValue([]).exists(m, m.name == 'bulkhead-csi-gate'),
               JSONPatch{op: 'add', path: '/spec/initContainers/' + string(index) + '/volumeMounts', value: c.volumeMounts.filter(m, m.name != 'bulkhead-csi-gate')}) +
             [
-              JSONPatch{op: 'add', path: '/spec/volumes', value: object.spec.volumes.filter(v, v.name != 'bulkhead-csi-gate')},
+              JSONPatch{op: 'add', path: '/spec/volumes', value: object.spec.?volumes.orValue([]).filter(v, v.name != 'bulkhead-csi-gate')},
               JSONPatch{op: 'add', path: '/metadata/labels',
                 value: object.metadata.?labels.orValue({}).transformMap(key, value, key != 'bulkhead.csi/adopted', value)}
             ]) +

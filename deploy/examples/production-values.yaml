@@ -6,6 +6,10 @@
 adopt:
   enabled: true
 
+# The label's value whole-pod then bounds each container's writable layer too. It needs containerd 2.
+layers:
+  enabled: true
+
 # A volume that is written by hand may be a ceiling too, and take from the node only what it holds.
 unreserved:
   enabled: true

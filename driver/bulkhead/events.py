@@ -42,7 +42,16 @@ class NoEvents:
 
 def volume_events(record: Record, reason: str, text: str) -> Iterator[Event]:
     """A warning for each pod that uses the volume. `text` follows the volume's name."""
-    return (Event(each.pod, reason, f'Volume "{each.name}" {text}') for each in record.publications if each.pod)
+    return (Event(it.pod, reason, f"{subject(record, it.name)} {text}") for it in record.publications if it.pod)
+
+
+def subject(record: Record, name: str) -> str:
+    """How a message begins. `name` is that of a publication."""
+    return layer_subject(name) if record.layer else f'Volume "{name}"'
+
+
+def layer_subject(container: str) -> str:
+    return f'The writable layer of container "{container}"'
 
 
 def growth_event(pod: PodRef, volume_name: str, size: int, reason: GrowthReason, message: str) -> Event:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from fractions import Fraction
+from pathlib import Path
 
 KIB = 1024
 MIB = 1024 * KIB
@@ -40,6 +41,7 @@ class FsType(StrEnum):
 class Kind(StrEnum):
     INLINE = "inline"  # lives from publish to unpublish
     CLAIM = "claim"  # lives from CreateVolume to DeleteVolume
+    LAYER = "layer"  # a container's writable layer; lives until the container is removed or its pod ends
 
 
 class Access(StrEnum):
@@ -133,10 +135,54 @@ class Growth:
 
 @dataclass(frozen=True, slots=True)
 class Adopted:
-    """Marks a volume that is mounted on an emptyDir. Kubelet measures it, and evicts its pod, as for any emptyDir."""
+    """Marks a volume on an emptyDir or a writable layer. Kubelet measures it, and evicts its pod, as it did before."""
 
     gate: str  # the id of the volume whose publish mounts it
     evicted_above: int | None  # the limit that the pod's author declared
+
+
+@dataclass(frozen=True, slots=True)
+class LayerCeiling:
+    container: str  # empty for every debug container
+    size: int
+    evicted_above: int | None
+    clones: bool
+    read_only: bool  # the container needs a layer only if its image has a VOLUME
+
+
+class Stage(StrEnum):
+    SPARE = "spare"  # made ahead, for a container that does not exist yet
+    ATTACHED = "attached"  # mounted on a container's snapshot
+    RUNNING = "running"  # the container was seen to use it
+    EXITED = "exited"
+
+
+@dataclass(frozen=True, slots=True)
+class Layer:
+    """From the stage `ATTACHED` on, its record has one publication, whose target is the snapshot's directory."""
+
+    pod: PodRef
+    container: str
+    stage: Stage = Stage.SPARE
+    container_id: str = ""
+    attached_at: float = 0  # tells the latest of a container's runs
+    on_other_disk: bool = False  # than the snapshot, to whose disk kubelet puts down what it holds
+
+
+@dataclass(frozen=True, slots=True)
+class ContainerRef:
+    """One run of a container. Each restart has another id."""
+
+    pod_uid: str
+    name: str
+    id: str
+
+
+@dataclass(frozen=True, slots=True)
+class RuntimePaths:
+    nri_socket: Path
+    containerd_socket: Path
+    containerd_root: Path
 
 
 @dataclass(frozen=True, slots=True)
@@ -156,6 +202,8 @@ class Record:
     growth: Growth | None = None  # begun, and not finished
     adopted: Adopted | None = None
     covers: tuple[str, ...] | None = None  # for a gate, the names of the emptyDirs that were adopted through it
+    layer_ceilings: tuple[LayerCeiling, ...] = ()  # for the gate of a whole-pod namespace
+    layer: Layer | None = None
 
     @property
     def limit(self) -> int:
@@ -165,6 +213,16 @@ class Record:
     @property
     def is_gate(self) -> bool:
         return self.covers is not None
+
+    @property
+    def is_reported(self) -> bool:
+        """A gate holds nothing, and a layer counts as bounded only once its container was seen to use it."""
+        return not self.is_gate and (self.layer is None or self.layer.stage in (Stage.RUNNING, Stage.EXITED))
+
+    @property
+    def may_cause_pressure(self) -> bool:
+        """Whether kubelet would blame the right pod if this volume filled the data dir's disk."""
+        return self.adopted is not None and not (self.layer and self.layer.on_other_disk)
 
     def grown(self) -> "Record":
         """The record as it will be once its growth is finished."""
@@ -177,7 +235,7 @@ class Record:
 
     @property
     def pod(self) -> PodRef | None:
-        """The one pod of an inline volume, if kubelet named it. None for a claim."""
+        """The one pod of an inline volume, if kubelet named it. None for a claim or a layer."""
         return self.publications[0].pod if self.kind is Kind.INLINE else None
 
     @property

@@ -5,7 +5,7 @@ The plugin and the drivers of one cluster can be of different releases, so a fie
 
 from msgspec import Struct
 
-from bulkhead.model import Medium
+from bulkhead.model import Kind, Medium
 
 ROUTE = "/volumes"
 
@@ -20,6 +20,8 @@ LOW_MIN_FREE = (
 
 def kind_shown(kind: str, medium: str | None, *, reserved: bool, adopted: bool) -> str:
     """For the column KIND of both commands' tables."""
+    if kind == Kind.LAYER:
+        return kind
     return "adopted" if adopted else "unreserved" if medium == Medium.DISK and not reserved else kind
 
 

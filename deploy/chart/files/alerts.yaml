@@ -36,6 +36,28 @@ groups:
         annotations:
           summary: Volume {{ $labels.volume }} of {{ $labels.namespace }}/{{ $labels.pod }} is abnormal.
           description: It is broken, unmounted or does not answer. The pod's VolumeAbnormal event gives the cause and the fix.
+      - alert: BulkheadLayerNearlyFull
+        expr: >-
+          bulkhead_layer_used_bytes / (bulkhead_layer_limit_bytes or bulkhead_layer_capacity_bytes) > 0.9
+          and bulkhead_layer_running == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            The writable layer of container {{ $labels.container }} of {{ $labels.namespace }}/{{ $labels.pod }}
+            is {{ $value | humanizePercentage }} full.
+          description: >-
+            Writes will fail with ENOSPC, or kubelet will evict the pod at the container's ephemeral-storage limit.
+            Have the container delete files, or raise that limit.
+      - alert: BulkheadLayerNotBounded
+        expr: bulkhead_layer_unbounded == 1
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: Container {{ $labels.container }} of {{ $labels.namespace }}/{{ $labels.pod }} can fill its node's disk.
+          description: Its writable layer has no ceiling. The pod's LayerNotBounded event gives the cause and the fix.
       - alert: BulkheadDiskBudgetNearlySpent
         expr: bulkhead_disk_reserved_bytes / bulkhead_disk_budget_bytes > 0.9
         for: 15m

@@ -22,7 +22,7 @@ object.spec.?{{ . }}.orValue([]).transformList(index, c, c.?volumeMounts.orValue
   JSONPatch{op: 'add', path: '/spec/{{ . }}/' + string(index) + '/volumeMounts', value: c.volumeMounts.filter(m, m.name != '{{ $gate }}')}) +
 {{ end -}}
 [
-  JSONPatch{op: 'add', path: '/spec/volumes', value: object.spec.volumes.filter(v, v.name != '{{ $gate }}')},
+  JSONPatch{op: 'add', path: '/spec/volumes', value: object.spec.?volumes.orValue([]).filter(v, v.name != '{{ $gate }}')},
   JSONPatch{op: 'add', path: '/metadata/labels',
     value: object.metadata.?labels.orValue({}).transformMap(key, value, key != '{{ .Values.driverName }}/adopted', value)}
 ]

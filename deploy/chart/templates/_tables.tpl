@@ -19,6 +19,7 @@
 {{- define "bulkhead.table.leastBandwidth" }}65536{{ end }}
 {{- define "bulkhead.table.leastBandwidthText" }}"64Ki"{{ end }}
 {{- define "bulkhead.table.fewestIops" }}10{{ end }}
+{{- define "bulkhead.table.adoptModes" }}["all", "sized", "whole-pod"]{{ end }}
 {{- define "bulkhead.table.namespaceAnnotations" }}["default-size", "max-size", "headroom", "keep-emptydir"]{{ end }}
 {{- define "bulkhead.table.longestGrowAnnotation" }}4096{{ end }}
 {{- define "bulkhead.table.mostGrowEntries" }}64{{ end }}

@@ -3,6 +3,8 @@
 {{- $dataDir := include "bulkhead.dataDir" . }}
 {{- /* Below the kubelet directory it needs no mount: one would propagate to the node and stay there. */}}
 {{- $separateDataDir := not (hasPrefix (printf "%s/" $kubeletDir) $dataDir) }}
+{{- $layers := include "bulkhead.layers.values" . | fromJson }}
+{{- $runtimeDirectories := include "bulkhead.layers.directories" . | fromJson }}
 {{- $settings := dict
   "DRIVER_NAME" .Values.driverName
   "KUBELET_DIR" $kubeletDir
@@ -12,6 +14,10 @@
   "MIN_FREE" .Values.minFree
   "ADOPT_MIN_FREE" (.Values.adopt).minFree
   "ADOPT_SETTINGS" (include "bulkhead.adopt.settings" .)
+  "BOUND_LAYERS" $layers.enabled
+  "NRI_SOCKET" (and $layers.enabled $layers.nriSocket)
+  "CONTAINERD_SOCKET" (and $layers.enabled $layers.containerdSocket)
+  "CONTAINERD_ROOT" (and $layers.enabled $layers.containerdRoot)
   "MAX_VOLUME_SIZE" .Values.maxVolumeSize
   "DEFAULT_DISK_SIZE" .Values.defaultDiskSize
   "ALLOW_UNRESERVED" (.Values.unreserved).enabled
@@ -125,6 +131,11 @@ spec:
               mountPath: {{ $dataDir | quote }}
               mountPropagation: Bidirectional
             {{- end }}
+            {{- range $name, $directory := $runtimeDirectories }}
+            - name: {{ $name }}
+              mountPath: {{ first $directory | quote }}
+              mountPropagation: {{ last $directory }}
+            {{- end }}
             {{- if .Values.kubeletCA }}
             - name: kubelet-ca
               mountPath: /etc/bulkhead
@@ -143,6 +154,11 @@ spec:
         {{- if $separateDataDir }}
         - name: data-dir
           hostPath: {path: {{ $dataDir | quote }}, type: DirectoryOrCreate}
+        {{- end }}
+        {{- /* On a node with another runtime the driver must still start, to serve volumes and report the layers. */}}
+        {{- range $name, $directory := $runtimeDirectories }}
+        - name: {{ $name }}
+          hostPath: {path: {{ first $directory | quote }}, type: DirectoryOrCreate}
         {{- end }}
         {{- if .Values.kubeletCA }}
         - name: kubelet-ca

@@ -3,8 +3,8 @@
 {{- $driver := .Values.driverName }}
 {{- $gate := include "bulkhead.gate.name" . }}
 {{- $someNodesOnly := include "bulkhead.adopt.someNodesOnly" . }}
-# Gives a gate to each new pod with disk emptyDirs, in namespaces with the label {{ $driver }}/adopt. The driver
-# decides their ceilings, from the pod as it is stored.
+# Gives a gate to each new pod with disk emptyDirs, in namespaces with the label {{ $driver }}/adopt, and to every new
+# pod where that is whole-pod. The driver decides the ceilings, from the pod as it is stored.
 #
 # Policies run a second time if a webhook or another policy changes the pod. So each run takes out any gate, and decides
 # afresh. A policy that a matchCondition skipped is not run again, so all that concerns the pod is in the variables.
@@ -18,7 +18,7 @@ spec:
   matchConstraints:
     namespaceSelector:
       matchExpressions:
-        - {key: {{ $driver }}/adopt, operator: In, values: [all, sized]}
+        - {key: {{ $driver }}/adopt, operator: In, values: {{ include "bulkhead.table.adoptModes" . }} }
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
   variables:
@@ -38,11 +38,11 @@ spec:
         {{ toJson $adopt.keepVolumes }} +
         variables.annotations[?'{{ $driver }}/keep-emptydir'].orValue('').lowerAscii().findAll('[a-z0-9-]+') +
         variables.settings[?'keep-emptydir'].orValue('').lowerAscii().findAll('[a-z0-9-]+')
-    - name: hasVolumesToAdopt
+    - name: hasSpaceToBound
       expression: |-
-        size(variables.volumes) < {{ include "bulkhead.cel.mostVolumes" . }} && variables.volumes.exists(v,
+        size(variables.volumes) < {{ include "bulkhead.cel.mostVolumes" . }} && (variables.settings.adopt == 'whole-pod' || variables.volumes.exists(v,
           has(v.emptyDir) && v.emptyDir.?medium.orValue('') == '' && !(v.name in variables.kept) &&
-          (variables.settings.adopt == 'all' || string(v.emptyDir.?sizeLimit.orValue('0')) != '0'))
+          (variables.settings.adopt == 'all' || string(v.emptyDir.?sizeLimit.orValue('0')) != '0')))
     # The pod's node must meet every requirement in one of these lists.
     - name: nodeTerms
       expression: |-
@@ -77,7 +77,7 @@ spec:
         variables.volumes.exists(v, v.name.endsWith('-gate') && v.?csi.?volumeAttributes.?adopt.hasValue())
     - name: wantsGate
       expression: |-
-        variables.hasVolumesToAdopt && variables.labels[?'{{ $driver }}/adopt'].orValue('') != 'none' &&
+        variables.hasSpaceToBound && variables.labels[?'{{ $driver }}/adopt'].orValue('') != 'none' &&
         !(variables.servesTheNode || variables.hasNoDriver || variables.isSandboxed || variables.belongsToAnother)
     {{- if $someNodesOnly }}
     {{- include "bulkhead.adopt.nodeVariables" . | nindent 4 }}

@@ -9,7 +9,7 @@ spec:
   matchConstraints:
     namespaceSelector:
       matchExpressions:
-        - {key: {{ .Values.driverName }}/adopt, operator: NotIn, values: [all, sized]}
+        - {key: {{ .Values.driverName }}/adopt, operator: NotIn, values: {{ include "bulkhead.table.adoptModes" . }} }
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
   matchConditions:

@@ -21,7 +21,7 @@ spec:
         {{- include "bulkhead.gate.attributes" . | nindent 8 }}
   validations:
     - expression: |-
-        variables.settings[?'adopt'].orValue('') in ['all', 'sized'] &&
+        variables.settings[?'adopt'].orValue('') in {{ include "bulkhead.table.adoptModes" . }} &&
         object.spec.volumes.all(v, v.name != '{{ $gate }}' || dyn(v.csi.?volumeAttributes.orValue({})) == variables.settings)
       message: the volume {{ $gate }} is for adoption to add, with its namespace's settings; remove it and its mount
 ---

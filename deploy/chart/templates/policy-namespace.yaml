@@ -20,14 +20,19 @@ spec:
     - name: headroom
       expression: {{ include "bulkhead.cel.stripped" (printf "object.metadata.?annotations[?'%s/headroom']" $driver) }}
   validations:
-    - expression: variables.adopt in ['all', 'sized', 'none']
+    - expression: variables.adopt == 'none' || variables.adopt in {{ include "bulkhead.table.adoptModes" . }}
       messageExpression: |-
-        '{{ $driver }}/adopt: "' + variables.adopt + '" adopts nothing; write all or sized'
+        '{{ $driver }}/adopt: "' + variables.adopt + '" adopts nothing; write all, sized or whole-pod'
     - expression: "!object.metadata.?annotations[?'{{ $driver }}/adopt'].hasValue()"
       message: {{ $driver }}/adopt does nothing as an annotation; make it a label
     {{- if not (include "bulkhead.adopts" .) }}
-    - expression: "!(variables.adopt in ['all', 'sized'])"
+    - expression: |-
+        !(variables.adopt in {{ include "bulkhead.table.adoptModes" . }})
       message: the chart adopts nothing, since adopt.enabled is off or the cluster lacks MutatingAdmissionPolicy; turn that on, or install the Kyverno policy
+    {{- end }}
+    {{- if not (.Values.layers).enabled }}
+    - expression: variables.adopt != 'whole-pod'
+      message: whole-pod bounds only emptyDirs, since the chart's layers.enabled is off; turn that on, or write all
     {{- end }}
     - expression: "!object.metadata.?labels[?'{{ $driver }}/headroom'].hasValue()"
       message: {{ $driver }}/headroom does nothing as a label; make it an annotation

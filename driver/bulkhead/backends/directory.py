@@ -24,7 +24,7 @@ class VolumeDir:
 
     @property
     def mountpoint(self) -> Path:
-        """Where a claim is mounted."""
+        """Where a claim or a layer is mounted."""
         return self.path / MOUNT
 
     @property

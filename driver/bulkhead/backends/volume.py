@@ -174,7 +174,7 @@ class Volume(StoredVolume):
     @property
     def mount_path(self) -> Path | str:
         """Where it is mounted, if it is."""
-        return self.directory.mountpoint if self.kind is Kind.CLAIM else self.record.publications[0].target
+        return self.record.publications[0].target if self.kind is Kind.INLINE else self.directory.mountpoint
 
     def with_record(self, record: Record) -> Self:
         return replace(self, record=record)

@@ -94,7 +94,7 @@ def check_thin(record: Record, needed: int, room: Room, other_sizes: Sequence[in
             f"ask for at most {format_bytes(_ALWAYS_ALLOWED_SIZE)}, or wait for other pods to end"
         )
     if needed > room.for_first_bytes:
-        setting = _ADOPT_MIN_FREE if record.adopted else _MIN_FREE
+        setting = _ADOPT_MIN_FREE if record.may_cause_pressure else _MIN_FREE
         raise DiskTooFull(
             "no room on the node's disk, even for an unreserved volume: "
             f"{_free(room)}, and {_must_stay(room.lowest_floor, setting)}; free some of the node's disk"

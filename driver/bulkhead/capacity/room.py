@@ -40,7 +40,7 @@ class Room:
 
     def seen_by(self, volume: Record) -> "Room":
         """With the floor and the count of the volume's own kind."""
-        return self.of_adopted if volume.adopted else self.of_unreserved
+        return self.of_adopted if volume.may_cause_pressure else self.of_unreserved
 
     @cached_property
     def of_adopted(self) -> "Room":

@@ -194,11 +194,11 @@ def _read(volume: ThinVolume) -> _Reading | None:
     # What it occupies is read first, so data that is written meanwhile counts twice, and never not at all.
     occupied = volume.occupied
     if volume.is_broken():  # what it has not written is lost, and so is owed to it no longer
-        return _Reading(ThinUse(0, occupied, Unwritten(0, 0), bool(volume.record.adopted)), None)
+        return _Reading(ThinUse(0, occupied, Unwritten(0, 0), volume.record.may_cause_pressure), None)
     if (usage := volume.read_usage()) is None:
         return None
     return _Reading(_use(volume, usage, occupied), None if volume.is_allocated else usage)
 
 
 def _use(volume: ThinVolume, usage: Usage, occupied: int) -> ThinUse:
-    return ThinUse(usage.used, occupied, volume.unwritten(usage, occupied), bool(volume.record.adopted))
+    return ThinUse(usage.used, occupied, volume.unwritten(usage, occupied), volume.record.may_cause_pressure)

@@ -16,8 +16,11 @@ from bulkhead.kube.extended_resource.advertiser import CapacityAdvertiser
 from bulkhead.kube.resize_requests import ResizeRequests
 from bulkhead.kube.stuck_pods import StuckPods
 from bulkhead.kube.summary import KubeletSummary
+from bulkhead.kube.unwatched_layers import UnwatchedLayers
 from bulkhead.usage.alerter import FullnessAlerter, HealthAlerter
 from bulkhead.usage.sampler import Sampler
+from bulkhead.volumes.layers import Layers
+from bulkhead.volumes.runtime_link import RuntimeLink
 from bulkhead.volumes.service import VolumeService
 from bulkhead.volumes.store.index import Store
 
@@ -46,6 +49,8 @@ class KubeParts:
         capacity: Capacity,
         sampler: Sampler,
         failures: Failures,
+        layers: Layers,
+        link: RuntimeLink,
     ) -> None:
         """Start the loops that the settings call for."""
         settings, events = self._settings, self.events
@@ -55,6 +60,7 @@ class KubeParts:
         loops.start("tell the owners of ended pods", events.find_owners)
         loops.start("check the volumes' health", HealthAlerter(sampler, events).step)
         loops.start("free the pods that wait for room", StuckPods(settings.data_dir, store, self.pods, failures).step)
+        loops.start("look for unbounded layers", UnwatchedLayers(self.pods, layers, link).step)
         if settings.reads_kubelets_summary:
             loops.start("read kubelet's summary", self.summary.poll, longest_retry=30)
         if settings.eviction != "off":

@@ -65,6 +65,10 @@ def node_checks(settings: Settings) -> dict[str, Callable[[], str]]:
         checks["unreserved"] = node.unreserved
     if settings.limits.allow_growth:
         checks |= {f"growing {each}": functools.partial(node.growth, each) for each in FsType}
+    if paths := settings.runtime:
+        from bulkhead.runtime.plugin import check_runtime  # loaded only where layers are bounded
+
+        checks["layers"] = lambda: check_runtime(paths)
     return checks | {"limits on I/O": lambda: _io_limits(PodsCgroup(settings.pods_cgroup))}
 
 

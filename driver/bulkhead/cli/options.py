@@ -15,7 +15,7 @@ from bulkhead.adoption import AdoptSettings, parse_headroom
 from bulkhead.capacity.limits import Limits
 from bulkhead.cli.settings import Settings
 from bulkhead.errors import InvalidRequest
-from bulkhead.model import BLOCK, DEFAULT_DRIVER_NAME, Amount, FsType
+from bulkhead.model import BLOCK, DEFAULT_DRIVER_NAME, Amount, FsType, RuntimePaths
 from bulkhead.quantity import round_up
 from bulkhead.volumes.kubelet_dir import KubeletDir
 from bulkhead.volumes.request.attributes import SMALLEST_SIZE, adopted_attributes, too_small
@@ -137,6 +137,10 @@ SERVICE = (
     Flag("kubelet-insecure-tls", "", _switch, "do not verify kubelet's certificate", "false"),
     Flag("watch-emptydirs", "", _switch, "report the usage of plain emptyDirs too", "false"),
     Flag("adopt-settings", "JSON", _adopt_settings, "the chart's value adopt, for the ceilings of emptyDirs", "{}"),
+    Flag("bound-layers", "", _switch, "bound the writable layers of containers in whole-pod namespaces", "false"),
+    Flag("nri-socket", "FILE", _path, "the runtime's socket for NRI plugins", "/var/run/nri/nri.sock"),
+    Flag("containerd-socket", "FILE", _path, "containerd's own socket", "/run/containerd/containerd.sock"),
+    Flag("containerd-root", "DIR", _path, "the `root` in containerd's configuration", "/var/lib/containerd"),
     Flag("advertise-capacity", "", _switch, "publish the extended resource <driver name>/disk", "false"),
     Flag("controller", "", _switch, "also serve the node-local Controller service", "false"),
     Flag(
@@ -194,7 +198,9 @@ def _settings_from(given: dict[str, Any]) -> Settings:
         )
     kubelet_dir = values["kubelet_dir"]
     plugin_dir = (kubelet_dir or _USUAL_KUBELET_DIR) / "plugins" / values["driver_name"]
+    runtime = RuntimePaths(values["nri_socket"], values["containerd_socket"], values["containerd_root"])
     values |= {
+        "runtime": runtime if values["bound_layers"] else None,
         "kubelet": KubeletDir(kubelet_dir) if kubelet_dir else None,
         "data_dir": values["data_dir"] or (kubelet_dir / "bulkhead" if kubelet_dir else _STANDALONE_DATA_DIR),
         "endpoint": values["endpoint"] or plugin_dir / "csi.sock",

@@ -50,13 +50,16 @@ from bulkhead.volumes.empty_dirs import layout_fault
 from bulkhead.volumes.health import DataDirHealth
 from bulkhead.volumes.hidden_files import HiddenFiles
 from bulkhead.volumes.inline import InlineVolumes
+from bulkhead.volumes.layers import Layers
 from bulkhead.volumes.lifecycle import Lifecycle
 from bulkhead.volumes.propagation import require_propagation, require_propagation_from_container
 from bulkhead.volumes.recovery import Reconciler
 from bulkhead.volumes.resize import Resizer
+from bulkhead.volumes.runtime_link import RuntimeLink
 from bulkhead.volumes.service import VolumeService
 from bulkhead.volumes.store.index import Store
 from bulkhead.volumes.targets import Targets
+from bulkhead.volumes.unbounded import UnboundedLayers
 
 if TYPE_CHECKING:
     from bulkhead.cli.kube_parts import KubeParts
@@ -115,6 +118,8 @@ class _Driver:
         resizer = Resizer(limits, store, self.capacity, self.limiter, cluster, events)
         lifecycle = Lifecycle(store, backends, self.capacity, self.limiter, resizer, flags, events)
         self.reconciler = Reconciler(store, locks, lifecycle, resizer, kubelet)
+        self.link, self.unbounded = RuntimeLink(wanted=settings.runtime is not None), UnboundedLayers(events)
+        self.layers = Layers(settings.driver_name, store, locks, backends, lifecycle, self.link, self.unbounded)
         adopted = AdoptedVolumes(
             settings.driver_name,
             settings.adopt_settings,
@@ -124,6 +129,7 @@ class _Driver:
             backends,
             self.capacity,
             lifecycle,
+            self.layers,
             targets,
             flags,
             cluster,
@@ -160,15 +166,33 @@ class _Driver:
         if kubelet := self.settings.kubelet:
             loops.start("look below the adopted volumes", HiddenFiles(kubelet, self.store, self.events).step)
         if self.kube:
-            self.kube.start(loops, self.store, self.service, self.capacity, self.sampler, self.failures)
+            self.kube.start(
+                loops, self.store, self.service, self.capacity, self.sampler, self.failures, self.layers, self.link
+            )
         self._listen(running, loops)
 
     def _listen(self, running: ExitStack, loops: Loops) -> None:
         settings, kube = self.settings, self.kube
         evictor, summary = (kube.evictor, kube.summary) if kube else (None, None)
         fault = layout_fault(settings.kubelet) if settings.kubelet else None
-        sources = Sources(self.store, self.sampler, self.capacity, self.limiter, self.failures, evictor, summary, fault)
+        sources = Sources(
+            self.store,
+            self.sampler,
+            self.capacity,
+            self.limiter,
+            self.failures,
+            evictor,
+            summary,
+            fault,
+            self.link,
+            self.unbounded,
+        )
         series, health = Series(sources), DataDirHealth(settings.data_dir, self.store.failure)
+        if settings.runtime:
+            from bulkhead.runtime.plugin import NriPlugin
+
+            nri = NriPlugin(settings.driver_name, settings.runtime, self.layers, self.link, series.observe_call)
+            loops.start("follow the runtime's containers", nri.step)
         expands = settings.controller and settings.limits.allow_growth
         plugin = Plugin(settings.driver_name, settings.node_id, settings.controller, expands)
         server = serve_csi(

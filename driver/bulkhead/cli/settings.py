@@ -7,6 +7,7 @@ from pathlib import Path
 from bulkhead.adoption import AdoptSettings
 from bulkhead.capacity.limits import Limits
 from bulkhead.errors import InvalidRequest
+from bulkhead.model import RuntimePaths
 from bulkhead.volumes.kubelet_dir import KubeletDir
 
 WITHOUT_API = "Memory volumes need a size, and there are no events or evictions"
@@ -32,6 +33,7 @@ class Settings:
     kubelet_insecure_tls: bool
     watch_emptydirs: bool
     adopt_settings: AdoptSettings
+    runtime: RuntimePaths | None  # None: layers are not bounded
     advertise_capacity: bool
     controller: bool
     log_level: str
@@ -54,4 +56,6 @@ class Settings:
             )
         if self.watch_emptydirs:
             raise InvalidRequest("--watch-emptydirs needs the API; set --kubeconfig, or run in a pod")
+        if self.runtime:
+            raise InvalidRequest("--bound-layers needs the API; set --kubeconfig, or run in a pod")
         return False

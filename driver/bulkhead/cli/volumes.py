@@ -37,6 +37,7 @@ def usage_bar(used: int, size: int) -> str:
 
 def _describe(volume: StoredVolume, usage: Usage | None) -> dict[str, Any]:
     record = volume.record if isinstance(volume, Volume) else None
+    layer = record.layer if record else None
     return {
         "id": record and record.id,
         "kind": volume.kind,
@@ -53,6 +54,13 @@ def _describe(volume: StoredVolume, usage: Usage | None) -> dict[str, Any]:
         "availableBytes": usage and usage.available,
         "inodes": usage and usage.inodes,
         "inodesUsed": usage and usage.inodes_used,
+        "layer": layer
+        and {
+            "namespace": layer.pod.namespace,
+            "pod": layer.pod.name,
+            "container": layer.container,
+            "containerId": layer.container_id or None,
+        },
         "publications": [
             {
                 "namespace": each.pod and each.pod.namespace,
@@ -69,6 +77,8 @@ def _describe(volume: StoredVolume, usage: Usage | None) -> dict[str, Any]:
 def _state(volume: StoredVolume, usage: Usage | None) -> str:
     if volume.pending:
         return "held" if is_held(volume) else "pending"
+    if isinstance(volume, Volume) and (layer := volume.record.layer) and not volume.record.is_reported:
+        return layer.stage
     return "damaged" if not isinstance(volume, Volume) else "ready" if usage else "unmounted"
 
 
@@ -77,10 +87,11 @@ def _cells(row: dict[str, Any]) -> tuple[str, ...]:
         return ",".join(dict.fromkeys(each[field] for each in row["publications"] if each[field]))
 
     size, used = row["sizeBytes"], row["usedBytes"]
+    layer = row["layer"] or {}
     cells = (
-        joined("namespace"),
-        joined("pod"),
-        joined("volume") or row["id"] or row["directory"],
+        layer.get("namespace") or joined("namespace"),
+        layer.get("pod") or joined("pod"),
+        layer.get("container") or joined("volume") or row["id"] or row["directory"],
         kind_shown(row["kind"], row["medium"], reserved=row["reserved"], adopted=row["adopted"]),
         row["medium"] or "",
         format_bytes(size) if size else "",

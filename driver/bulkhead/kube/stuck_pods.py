@@ -30,7 +30,8 @@ class StuckPods:
         disk = os.statvfs(self._data_dir)
         if disk.f_bavail * disk.f_frsize < _FULL_BELOW and self._pods.all() is not None:
             thin = (each for each in self._index.all() if isinstance(each, ThinVolume))
-            overdue = (each for each in thin if each.record.pod and self._should_have_ended(each.record.pod))
+            pods = {each: each.record.layer.pod if each.record.layer else each.record.pod for each in thin}
+            overdue = (volume for volume, pod in pods.items() if pod and self._should_have_ended(pod))
             self._runner.run_all(overdue, lambda volume: volume.stop_waiting())
         return PERIOD
 

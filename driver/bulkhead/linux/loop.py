@@ -109,6 +109,12 @@ class LoopDevice:
         if int(read_setting(setting)):
             write_setting(setting, 0)
 
+    def pass_flushes(self, wanted: bool) -> None:
+        """Without them an fsync does not wait for the node's disk. Newer kernels keep the setting for the next file."""
+        setting, mode = f"/sys/block/{self.name}/queue/write_cache", "write back" if wanted else "write through"
+        if read_setting(setting) != mode:
+            write_setting(setting, mode)
+
 
 def configure(device: int, backing: int, label: str, sector_size: int = LARGEST_SECTOR, discards: bool = False) -> None:
     """Attach a file. The kernel detaches it when the device's last mount and descriptor are gone."""

@@ -45,7 +45,13 @@ class LoopPool:
 
     @contextlib.contextmanager
     def attach(
-        self, backing: int, label: str, sector_size: int = loop.LARGEST_SECTOR, *, discards: bool = False
+        self,
+        backing: int,
+        label: str,
+        sector_size: int = loop.LARGEST_SECTOR,
+        *,
+        discards: bool = False,
+        flushes: bool = True,
     ) -> Iterator[tuple[LoopDevice, loop.Status]]:
         """Attach a file. It stays attached after the block only if something has mounted it."""
         loop.load()
@@ -65,6 +71,7 @@ class LoopPool:
                 if not discards:
                     self._discarding.discard(device)
                     device.refuse_discards()
+                device.pass_flushes(flushes)
                 yield device, loop.status(fd)
                 return
         raise Unavailable(f"no loop device from {numbers[0]} to {numbers[-1]} could be had; check that /sys is mounted")

@@ -9,6 +9,7 @@ from prometheus_client.registry import Collector
 
 from bulkhead.backends.runner import Operation
 from bulkhead.errors import BulkheadError
+from bulkhead.metrics.layer_series import layer_series
 from bulkhead.metrics.sources import Sources, uses
 from bulkhead.usage.snapshot import Sample
 
@@ -50,7 +51,7 @@ class Series(Collector):
         ProcessCollector(registry=self.registry)
         self._calls = Histogram(
             "bulkhead_call_duration_seconds",
-            "How long gRPC calls took.",
+            "How long the calls of kubelet and of the runtime took.",
             ["method", "code"],
             registry=self.registry,
             buckets=_BUCKETS,
@@ -63,6 +64,7 @@ class Series(Collector):
         yield from self._group("the volumes' usage", self._usage)
         yield from self._group("the volumes' health", self._health)
         yield from self._group("the volumes' I/O", self._traffic)
+        yield from self._group("the layers", lambda: layer_series(self._sources))
         yield from self._group("failed operations", self._failed_operations)
         yield from self._group("the data dir's disk", self._disk)
         yield from self._group("the memory budget", self._memory)

@@ -1,17 +1,21 @@
 """What the series and the node's report are read from."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from bulkhead.backends.runner import Failures
 from bulkhead.backends.volume import DamagedVolume, Volume, VolumeIndex
 from bulkhead.capacity.accounts import Capacity
 from bulkhead.capacity.thin_limiter import ThinLimiter
-from bulkhead.model import PodRef, Publication, Record
+from bulkhead.events import NoEvents
+from bulkhead.model import Layer, PodRef, Publication, Record, Stage
 from bulkhead.report import EmptyDirReport
 from bulkhead.usage.sampler import Sampler
+from bulkhead.usage.snapshot import Sample, Snapshot
 from bulkhead.volumes.lifecycle import is_held
+from bulkhead.volumes.runtime_link import RuntimeLink
+from bulkhead.volumes.unbounded import UnboundedLayers
 
 if TYPE_CHECKING:  # a driver with no API access does not load the client
     from bulkhead.kube.eviction.evictor import Evictor
@@ -30,6 +34,19 @@ class Sources:
     evictor: "Evictor | None"  # both None without API access
     summary: "KubeletSummary | None"
     layout_fault: str | None = None  # of kubelet's directory, as found at the start
+    link: RuntimeLink = field(default_factory=lambda: RuntimeLink(wanted=False))
+    unbounded: UnboundedLayers = field(default_factory=lambda: UnboundedLayers(NoEvents()))
+
+    def latest_layers(self, snapshot: Snapshot) -> dict[Layer, Sample]:
+        """Of each container's last run. Kubelet keeps the one before it too."""
+        layers = sorted(((it.record.layer, it) for it in snapshot if it.record.layer), key=lambda it: it[0].attached_at)
+        latest = {(layer.pod.namespace, layer.pod.name, layer.container): (layer, it) for layer, it in layers}
+        unbounded = {(each.pod_uid, each.container) for each in self.unbounded.all()}
+        return {
+            layer: sample
+            for layer, sample in latest.values()
+            if layer.stage is Stage.RUNNING or (layer.pod.uid, layer.container) not in unbounded
+        }
 
     def plain_empty_dirs(self) -> list[EmptyDirReport] | None:
         """None unless they are watched, and kubelet answers. An adopted one is reported as a volume."""
@@ -48,5 +65,7 @@ class Sources:
 
 def uses(record: Record) -> Iterator[tuple[PodRef, str, str]]:
     """Each pod of a volume, with the name that it is reported under and its target. One with none is reported once."""
+    if record.layer:  # those are reported apart, by container
+        return
     for each in record.publications or [Publication("")]:
         yield each.pod or _NO_POD, each.name if each.pod and each.name else record.id, each.target

@@ -5,7 +5,7 @@ from dataclasses import replace
 from enum import StrEnum
 
 from bulkhead.adoption import just_below
-from bulkhead.events import Event
+from bulkhead.events import Event, subject
 from bulkhead.model import DEFAULT_DRIVER_NAME, MIB, Kind, Medium, PodRef, Publication, Record, Spec, Usage
 from bulkhead.quantity import format_bytes
 from bulkhead.usage.snapshot import NOT_MOUNTED, Sample, Snapshot
@@ -21,6 +21,12 @@ class Alarm(StrEnum):
     NEARLY_FULL = "VolumeNearlyFull"
     FULL = "VolumeFull"
     OUT_OF_INODES = "VolumeOutOfInodes"
+
+
+def _reason(alarm: Alarm, record: Record) -> str:
+    if record.layer is None:
+        return alarm
+    return "LayerNearlyFull" if alarm is Alarm.NEARLY_FULL else "LayerFull"
 
 
 def full_mark(spec: Spec) -> int:
@@ -45,11 +51,8 @@ def alarm_events(record: Record, usage: Usage, new: Set[Alarm], driver_name: str
         for publication in record.publications:
             if publication.pod:
                 advice = _advice(record, publication, driver_name)
-                yield Event(
-                    publication.pod,
-                    alarm,
-                    f'Volume "{publication.name}" {_describe(alarm, record, usage)}{advice}',
-                )
+                message = f"{subject(record, publication.name)} {_describe(alarm, record, usage)}{advice}"
+                yield Event(publication.pod, _reason(alarm, record), message)
 
 
 def _advice(record: Record, publication: Publication, driver_name: str | None) -> str:
@@ -57,6 +60,8 @@ def _advice(record: Record, publication: Publication, driver_name: str | None) -
         return " Its ceiling is the largest that its namespace's max-size, maxVolumeSize and the node's disk allow."
     if record.adopted and (limit := record.adopted.evicted_above):
         return f" Kubelet evicts the pod above {format_bytes(limit)}, so raise that limit in its manifest."
+    if record.layer:
+        return " The container's ephemeral-storage limit sets its ceiling, or else its namespace's default-size."
     return f" {how_to_grow(record, publication, driver_name)}" if driver_name else ""
 
 
@@ -83,22 +88,20 @@ def event_at_pod_end(sample: Sample, publication: Publication) -> Event | None:
     figures = (
         f"Its sampled peak was {format_bytes(peak.used)} of {format_bytes(spec.size)} ({peak.used * 100 // spec.size}%)"
     ) + (f" and {peak.inodes_used} of {inodes} inodes." if inodes else ".")
-    when = "when"
-    if usage and sample.record.adopted:  # kubelet has emptied it by now
+    volume, when = subject(sample.record, publication.name), "when"
+    if usage and sample.record.adopted and not sample.record.layer:  # kubelet has emptied it by now
         usage, when = replace(usage, used=peak.used, inodes_used=peak.inodes_used), "before"
     raised = alarms(sample.record, usage, frozenset()) if usage else frozenset()
     for alarm, state, setting in (
         (Alarm.FULL, "full", _size_setting(sample.record)),
-        (Alarm.OUT_OF_INODES, "out of inodes", _inode_setting(spec)),
+        (Alarm.OUT_OF_INODES, "out of inodes", _inode_setting(sample.record)),
     ):
         if alarm in raised:
-            message = (
-                f'Volume "{publication.name}" was {state} {when} pod {pod.name} ended. {figures} Raise its {setting}.'
-            )
-            return Event(pod, alarm, message, also_on_owner=True, at_pod_end=True)
+            message = f"{volume} was {state} {when} pod {pod.name} ended. {figures} Raise its {setting}."
+            return Event(pod, _reason(alarm, sample.record), message, also_on_owner=True, at_pod_end=True)
     if peak.used * 2 > sample.record.limit or peak.inodes_used * 2 > inodes > 0:
         state = "over half full" if sample.record.limit == spec.size else "above half of its limit"
-        message = f'Volume "{publication.name}" was {state} before pod {pod.name} ended. {figures}'
+        message = f"{volume} was {state} before pod {pod.name} ended. {figures}"
         return Event(pod, "VolumePeakUsage", message, warning=False, at_pod_end=True)
     return None
 
@@ -106,7 +109,7 @@ def event_at_pod_end(sample: Sample, publication: Publication) -> Event | None:
 def abnormal_events(snapshot: Snapshot) -> dict[VolumeAndPod, Event]:
     """One for each pod that uses a volume with a fault."""
     return {
-        (record.id, pod): Event(pod, "VolumeAbnormal", f'Volume "{name}" is abnormal: {fault}.')
+        (record.id, pod): Event(pod, "VolumeAbnormal", f"{subject(record, name)} is abnormal: {fault}.")
         for record, pod, name, fault in _faults(snapshot)
     }
 
@@ -129,7 +132,7 @@ def _describe(alarm: Alarm, record: Record, usage: Usage) -> str:
         case Alarm.NEARLY_FULL if usage.used < record.limit * _NEARLY:
             return (
                 f"is at least 90% full: it has used {usage.inodes_used} of its {usage.inodes} inodes. "
-                f"Delete files or raise its {_inode_setting(spec)}."
+                f"Delete files or raise its {_inode_setting(record)}."
             )
         case Alarm.NEARLY_FULL if record.limit < spec.size:
             return f"is at 90% of its limit or more: it holds {format_bytes(usage.used)}."
@@ -138,7 +141,7 @@ def _describe(alarm: Alarm, record: Record, usage: Usage) -> str:
         case Alarm.FULL:
             return f"is full, so writes fail: it holds {amount}. Delete files or raise its size."
         case Alarm.OUT_OF_INODES:
-            return f"has used all its {usage.inodes} inodes. Delete files or raise its {_inode_setting(spec)}."
+            return f"has used all its {usage.inodes} inodes. Delete files or raise its {_inode_setting(record)}."
 
 
 def _is_cut_down(record: Record) -> bool:
@@ -151,8 +154,9 @@ def _size_setting(record: Record) -> str:
         return "size"
     if _is_cut_down(record):
         return "namespace's max-size, or the chart's maxVolumeSize"
-    return "limit" if record.adopted.evicted_above else "namespace's default-size, or give it a sizeLimit"
+    own_limit = "the container an ephemeral-storage limit" if record.layer else "it a sizeLimit"
+    return "limit" if record.adopted.evicted_above else f"namespace's default-size, or give {own_limit}"
 
 
-def _inode_setting(spec: Spec) -> str:
-    return "size" if spec.inodes is None else "inodes attribute"
+def _inode_setting(record: Record) -> str:
+    return "size" if record.spec.inodes is None or record.adopted else "inodes attribute"

@@ -79,13 +79,13 @@ class Sampler:
         }
 
     def snapshot(self, max_age: float, *readings: Operation, only: Iterable[str] | None = None) -> Snapshot:
-        """Every finished volume but the gates, or `only` those with these ids. Readings of `max_age` are renewed first.
+        """Every volume that is reported, or `only` those with these ids. Readings of `max_age` are renewed first.
 
         That applies to the `readings` named, of `USAGE`, `HEALTH` and `TRAFFIC`, and by default to the first alone.
         Usage costs one system call, and the others several.
         """
         if only is None:
-            volumes = [each for each in self._store.all_finished() if not each.record.is_gate]
+            volumes = [each for each in self._store.all_finished() if each.record.is_reported]
         else:
             volumes = [volume for volume_id in only if (volume := self._store.finished(key_for(volume_id)))]
         with self._lock:
@@ -141,7 +141,7 @@ class Sampler:
 def _read_health(volume: Volume) -> Health:
     faults, unsafe_journal = {}, False
     for target in _targets(volume.record):
-        with volume.root_at(target or volume.mount_path) as root:
+        with volume.root_at(target if target and not volume.record.layer else volume.mount_path) as root:
             if root is None:
                 if target:  # a claim with no pod need not be mounted, as after a reboot
                     faults[target] = NOT_MOUNTED

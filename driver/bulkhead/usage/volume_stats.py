@@ -16,6 +16,7 @@ from bulkhead.usage import alerts
 from bulkhead.usage.sampler import READ_TIMEOUT, Sampler
 from bulkhead.usage.snapshot import Sample
 from bulkhead.volumes.empty_dirs import EmptyDir
+from bulkhead.volumes.layers import layers_of
 from bulkhead.volumes.store.index import Store
 from bulkhead.volumes.store.keys import key_for
 
@@ -67,7 +68,8 @@ class VolumeStats:
         if not uses or volume.record.covers is None:
             return uses
         covered = (self._store.finished(key_for(EmptyDir.beside(target, it).volume_id)) for it in volume.record.covers)
-        return [(each, each.record.publications[0]) for each in covered if each]
+        layers = (each for each in layers_of(self._store, volume_id) if each.record.is_reported)
+        return [(each, each.record.publications[0]) for each in (*covered, *layers) if each]
 
 
 def _stats_at(volume: StoredVolume, path: str) -> Stats | None:

@@ -1,16 +1,17 @@
 """Adopted emptyDirs: the publish of a pod's gate mounts a thin volume on each, and its unpublish deletes them.
 
 The gate itself is an empty, read-only tmpfs. It is made last, so its record says that every emptyDir was covered, and
-which they are. Kubelet starts no container before that publish has succeeded, and repeats it after a reboot.
+which they are. Kubelet starts no container before that publish has succeeded, and repeats it after a reboot. In a
+whole-pod namespace the gate's record also has the ceiling of each container's layer.
 """
 
 import functools
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from bulkhead.adoption import Adoption, AdoptSettings, SizedBy, Verdict, gate_name, just_below
+from bulkhead.adoption import WHOLE_POD, Adoption, AdoptSettings, SizedBy, Verdict, gate_name, just_below
 from bulkhead.backends.own_mounts import is_mountpoint
 from bulkhead.backends.volume import Backends, DamagedVolume, Volume
 from bulkhead.capacity.accounts import Capacity
@@ -19,11 +20,12 @@ from bulkhead.concurrency.keyed_lock import KeyedLock
 from bulkhead.errors import BulkheadError, InProgress, NoRoom, NotPossible, Unavailable
 from bulkhead.events import Event, EventRecorder, volume_events
 from bulkhead.linux.files import is_empty
-from bulkhead.model import BLOCK, Adopted, FsType, Kind, Publication, PublishRequest, Record, Spec
+from bulkhead.model import BLOCK, Adopted, FsType, Kind, LayerCeiling, Publication, PublishRequest, Record, Spec
 from bulkhead.quantity import format_bytes
 from bulkhead.volumes.cluster import Cluster
 from bulkhead.volumes.container_flags import ContainerFlags
 from bulkhead.volumes.empty_dirs import EmptyDir, empty_dirs_beside, name_of
+from bulkhead.volumes.layers import Layers
 from bulkhead.volumes.lifecycle import Lifecycle
 from bulkhead.volumes.request.attributes import adopted_attributes
 from bulkhead.volumes.resize import thaw_if_growing
@@ -34,7 +36,11 @@ from bulkhead.volumes.targets import Targets
 # With no flag to lock, it starts on every runtime.
 _GATE = Spec(FsType.TMPFS, BLOCK, inodes=1, mode=0o555, nosuid=False, nodev=False)
 
-_Verdicts = Callable[[], Mapping[str, Verdict]]  # of the emptyDirs that are to be adopted; it asks the API
+
+@dataclass(frozen=True, slots=True)
+class _Plan:
+    empty_dirs: Mapping[str, Verdict]  # those that are to be adopted
+    layers: tuple[LayerCeiling, ...]
 
 
 class AdoptedVolumes:
@@ -50,6 +56,7 @@ class AdoptedVolumes:
         backends: Backends,
         capacity: Capacity,
         lifecycle: Lifecycle,
+        layers: Layers,
         targets: Targets,
         flags: ContainerFlags,
         cluster: Cluster | None,
@@ -63,6 +70,7 @@ class AdoptedVolumes:
         self._backends = backends
         self._capacity = capacity
         self._lifecycle = lifecycle
+        self._layers = layers
         self._targets = targets
         self._flags = flags
         self._cluster = cluster
@@ -81,10 +89,11 @@ class AdoptedVolumes:
         except (BulkheadError, OSError) as error:
             raise Unavailable(str(error)) from error
 
-    def release_empty_dirs(self, gate_id: str, target: Path) -> None:
-        """Delete the volumes that the gate at `target` has mounted, or has begun to."""
+    def release(self, gate_id: str, target: Path) -> None:
+        """Delete the volumes that the gate at `target` has mounted, or has begun to, and its pod's layers."""
         if not self._targets.accepts(target):
             return
+        self._layers.release_pod(gate_id)
         gate = self._store.finished(key_for(gate_id))
         recorded = (EmptyDir.beside(target, name) for name in (gate and gate.record.covers) or ())
         for empty_dir in {*recorded, *empty_dirs_beside(target)}:
@@ -106,27 +115,28 @@ class AdoptedVolumes:
             return  # its record is lost, but it was mounted only once all was covered, and the node has not restarted
         if not is_mounted:
             self._targets.check(target)
-        verdicts = functools.cache(lambda: self._verdicts(request))
+        plan = functools.cache(lambda: self._plan(request))
         if gate is None or (names := gate.record.covers) is None:
             # What an earlier try has covered stays so, even if the pod or the chart now says to keep it.
             begun = [each.name for each in empty_dirs_beside(target) if self._has_a_volume(each)]
-            names = tuple(dict.fromkeys([*verdicts(), *begun]))
+            names = tuple(dict.fromkeys([*plan().empty_dirs, *begun]))
         for name in names:
-            self._cover(request, EmptyDir.beside(target, name), verdicts)
+            self._cover(request, EmptyDir.beside(target, name), plan)
         if gate is None:
             if found:  # its record is torn
                 self._lifecycle.destroy(found)
             publication = replace(request.publication, read_only=True, flags=())
             record = Record(request.volume_id, Kind.INLINE, _GATE, "", 0, publications=(publication,), covers=names)
-            self._lifecycle.create(record)
+            gate = self._lifecycle.create(replace(record, layer_ceilings=plan().layers))
         elif not is_mounted:
             self._lifecycle.restore(gate)
+        self._layers.prepare(gate.record)
 
     def _has_a_volume(self, empty_dir: EmptyDir) -> bool:
         found = self._store.get(key_for(empty_dir.volume_id))
         return found is not None and not found.pending
 
-    def _verdicts(self, request: PublishRequest) -> dict[str, Verdict]:
+    def _plan(self, request: PublishRequest) -> _Plan:
         if self._cluster is None or (ref := request.publication.pod) is None:
             raise Unavailable(
                 "adoption needs the pod from the API; give the driver --kubeconfig or run it in a pod, "
@@ -137,9 +147,16 @@ class AdoptedVolumes:
         adoption = Adoption(self._driver_name, self._settings, request.attributes, largest)
         if slip := adoption.slip_in(pod):
             self._events.record(Event(ref, "VolumeHeadroomIgnored", slip))
-        return {verdict.volume: verdict for verdict in adoption.judge(pod) if not verdict.why_not}
+        layers = adoption.judge_layers(pod) if adoption.mode == WHOLE_POD else []
+        return _Plan(
+            {verdict.volume: verdict for verdict in adoption.judge(pod) if not verdict.why_not},
+            tuple(
+                LayerCeiling(it.volume, it.size, it.evicted_above, it.clones, it.read_only) for it in layers if it.size
+            ),
+        )
 
-    def _cover(self, request: PublishRequest, empty_dir: EmptyDir, verdicts: _Verdicts) -> None:
+    def _cover(self, request: PublishRequest, empty_dir: EmptyDir, plan: Callable[[], _Plan]) -> None:
+        """`plan` asks the API."""
         key = key_for(empty_dir.volume_id)
         try:
             with self._locks.hold(key):
@@ -154,7 +171,7 @@ class AdoptedVolumes:
                 self._check(empty_dir)
                 if isinstance(found, Volume):
                     self._lifecycle.restore(found)
-                elif verdict := verdicts().get(empty_dir.name):
+                elif verdict := plan().empty_dirs.get(empty_dir.name):
                     self._create(request, empty_dir, verdict)
                 else:
                     raise Unavailable("its volume is gone from the data dir; delete the pod to start afresh")

@@ -1,4 +1,4 @@
-"""Making, restoring and destroying a volume: the steps that inline volumes and claims share.
+"""Making, restoring and destroying a volume: the steps that inline volumes, claims and layers share.
 
 Callers hold the volume's lock. The record is pending from before anything is made until the mount is in place, and
 again from before any data is given up. So after a crash at any step, a pending volume can simply be destroyed.
@@ -9,7 +9,7 @@ import os
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 
-from bulkhead.backends.own_mounts import device_of, places_of_device
+from bulkhead.backends.own_mounts import device_of, places_of, places_of_device
 from bulkhead.backends.volume import Backends, StoredVolume, ThinVolume, Volume
 from bulkhead.capacity.accounts import Capacity
 from bulkhead.capacity.thin_limiter import ThinLimiter
@@ -107,6 +107,7 @@ class Lifecycle:
         """Unmount a volume and delete it. While anything still uses it, its data and its charge stay."""
         if volume.kind is Kind.CLAIM:
             volume.unmount(volume.directory.staging)
+        if volume.kind is not Kind.INLINE:
             self._take_down(volume, volume.directory.mountpoint)
         elif isinstance(volume, Volume):  # only the record knows an inline volume's target
             self._take_down(volume, Path(volume.mount_path))
@@ -133,7 +134,7 @@ class Lifecycle:
         if isinstance(volume, ThinVolume):
             self._limiter.set_limit_now(volume, mount)
         volume.mounts.remember(volume.directory.label, mount)
-        if volume.kind is Kind.CLAIM:  # it gets its limits on I/O and its flags with each pod
+        if volume.kind is not Kind.INLINE:  # a claim gets its limits on I/O and its flags with each pod
             mounts.attach(mount, path)
             return
         if volume.image:
@@ -151,6 +152,8 @@ class Lifecycle:
                 raise Unavailable(f"{cause}; undoing that failed too, and will be retried: {error}") from error
 
     def _take_down(self, volume: StoredVolume, path: Path) -> None:
+        if volume.kind is Kind.LAYER:
+            leave_snapshot(volume)
         with ExitStack() as stack:
             discard_unwritten, device = None, 0
             with volume.root_at(path) as root:
@@ -160,7 +163,8 @@ class Lifecycle:
             if discard_unwritten and unused and not places_of_device(device):
                 self._store.retire(volume)
                 discard_unwritten()
-        if not (isinstance(volume, Volume) and volume.record.adopted):  # an emptyDir is kubelet's, which makes it once
+        is_empty_dir = isinstance(volume, Volume) and volume.kind is Kind.INLINE and volume.record.adopted
+        if not is_empty_dir:  # which is kubelet's, and made only once
             targets.remove(path, with_contents=isinstance(volume, Volume) and not volume.pending)
 
     def _delete(self, volume: StoredVolume) -> None:
@@ -168,6 +172,17 @@ class Lifecycle:
             volume.image.wait_until_unused()
         self._store.retire(volume)
         self._store.remove(volume)
+
+
+def leave_snapshot(layer: StoredVolume) -> None:
+    """Unmount a layer from containerd's directory. Its own mount stays, so nothing has to be written out yet."""
+    if isinstance(layer, Volume):
+        places = [each.target for each in layer.record.publications]
+    else:
+        with layer.root_at(own := layer.directory.mountpoint) as root:
+            places = [] if root is None else [each for each in places_of(root) if Path(each).name != own.name]
+    for place in places:
+        layer.unmount(Path(place))
 
 
 def is_held(volume: StoredVolume) -> bool:

@@ -12,8 +12,12 @@ log = logging.getLogger(__name__)
 PROBE = "propagation-probe"
 
 
+def reaches_the_node(directory: Path) -> bool:
+    return mount_table.entry_under(directory).shared
+
+
 def require_propagation(directory: Path) -> None:
-    if not mount_table.entry_under(directory).shared:
+    if not reaches_the_node(directory):
         raise _refusal(directory)
 
 

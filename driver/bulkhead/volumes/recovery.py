@@ -13,11 +13,12 @@ from bulkhead.backends.volume import StoredVolume, Volume
 from bulkhead.concurrency.keyed_lock import KeyedLock
 from bulkhead.concurrency.loops import Backoff
 from bulkhead.errors import BulkheadError, InProgress
-from bulkhead.model import Kind
+from bulkhead.model import Kind, Stage
 from bulkhead.volumes.empty_dirs import EmptyDir
 from bulkhead.volumes.kubelet_dir import KubeletDir
 from bulkhead.volumes.lifecycle import Lifecycle
 from bulkhead.volumes.resize import LONGEST_PAUSE, Resizer
+from bulkhead.volumes.snapshot_dir import UPPER
 from bulkhead.volumes.store.index import Store
 from bulkhead.volumes.store.keys import key_for
 
@@ -96,6 +97,8 @@ class Reconciler:
     def _reason_to_reclaim(self, volume: StoredVolume, wanted_keys: _WantedKeys) -> str | None:
         if volume.pending:
             return "it was half made or half removed"
+        if volume.kind is Kind.LAYER:
+            return self._reason_to_reclaim_layer(volume)
         if volume.kind is Kind.CLAIM or self._kubelet is None:
             return None
         if isinstance(volume, Volume):
@@ -106,6 +109,19 @@ class Reconciler:
             keys = wanted_keys()
             gone = keys is not None and volume.key not in keys
         return "its pod is gone" if gone and not volume.in_use() else None
+
+    def _reason_to_reclaim_layer(self, volume: StoredVolume) -> str | None:
+        """The runtime does not tell of every removal, not even to a plugin that is connected."""
+        if not volume.is_mounted_at(volume.directory.mountpoint):
+            return None if volume.in_use() else "no container outlives a reboot"
+        layer, adopted = (volume.record.layer, volume.record.adopted) if isinstance(volume, Volume) else (None, None)
+        # containerd cannot delete a snapshot that has a mount on it, but it does empty that mount.
+        if not (layer and layer.stage is Stage.SPARE) and _is_missing(volume.directory.mountpoint / UPPER):
+            return "its container was removed"
+        if layer is None or adopted is None or self._store.get(key_for(adopted.gate)):
+            return None
+        is_gone = self._kubelet and self._kubelet.pod_is_gone(self._kubelet.pods / layer.pod.uid / "volumes")
+        return "its pod has ended" if is_gone or layer.stage in (Stage.SPARE, Stage.EXITED) else None
 
     def _is_abandoned(self, volume: Volume) -> bool:
         """Kubelet may forget a gate whose publish never succeeded. What that covered would keep the pod from ending."""
@@ -125,11 +141,11 @@ def _cannot_wait(volume: StoredVolume) -> bool:
     if not volume.pending:
         return isinstance(volume, Volume) and volume.record.growth is not None
     with contextlib.suppress(OSError):  # a failed disk is reported by the whole pass
-        return not volume.in_use()
+        return not volume.in_use() or (volume.kind is Kind.LAYER and volume.is_mounted_at(volume.directory.mountpoint))
     return False
 
 
-def _is_missing(path: str) -> bool:
+def _is_missing(path: Path | str) -> bool:
     try:
         os.lstat(path)
     except OSError as error:

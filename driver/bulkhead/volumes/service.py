@@ -60,7 +60,7 @@ class VolumeService:
                 self._claim_mounts.unpublish(found, target)
             else:
                 if self._adopted.is_gate(target):
-                    self._adopted.release_empty_dirs(volume_id, target)
+                    self._adopted.release(volume_id, target)
                 self._inline.unpublish(key, target)
 
     def grow(self, volume_id: str, size: int, asked: ScalingRules | None = None) -> Record:

@@ -11,6 +11,7 @@ from tests.support.chart import render
 from tests.support.needs import need
 
 VOLUME = {"namespace": "ci", "pod": "build", "volume": "scratch", "medium": "Disk"}
+LAYER = {"namespace": "ci", "pod": "build", "container": "main"}
 NODE = {"node": "worker-1"}
 CALLS = "bulkhead_call_duration_seconds_count"
 EVERY_TWO_MINUTES = " ".join(str(minute // 2) for minute in range(31))
@@ -22,6 +23,11 @@ def volume_bytes(used):
 
 def volume_inodes(used):
     return [("bulkhead_volume_inodes_used", VOLUME, used), ("bulkhead_volume_inodes", VOLUME, "100x30")]
+
+
+def full_layer(running):
+    figures = {"used_bytes": "95x30", "capacity_bytes": "200x30", "limit_bytes": "100x30", "running": running}
+    return [(f"bulkhead_layer_{name}", LAYER, values) for name, values in figures.items()]
 
 
 def budget(reserved, total="100x30"):
@@ -43,6 +49,16 @@ def target(job, up, answers=None):
 
 
 FIRING = {
+    "BulkheadLayerNearlyFull": (
+        full_layer("1x30"),
+        LAYER,
+        "The writable layer of container main of ci/build is 95% full.",
+    ),
+    "BulkheadLayerNotBounded": (
+        [("bulkhead_layer_unbounded", LAYER, "1x30")],
+        LAYER,
+        "Container main of ci/build can fill its node's disk.",
+    ),
     "BulkheadVolumeAbnormal": (
         [("bulkhead_volume_abnormal", VOLUME, "0x10 1x19")],
         VOLUME,
@@ -84,6 +100,7 @@ FIRING = {
 }
 
 QUIET = {
+    "an init container that ended with a full layer": full_layer("1x2 0x27"),
     "a runaway that deletes its file": [("bulkhead_volumes_short_of_room", NODE, "0x10 1 0x18")],
     "a disk at its floor with room set aside": [*disk("10240x30"), ("bulkhead_disk_set_aside_bytes", NODE, "4096x30")],
     "a volume that is held for a moment": [("bulkhead_volumes_held", NODE, "0x10 1x5 0x13")],

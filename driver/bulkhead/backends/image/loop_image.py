@@ -37,9 +37,10 @@ class LoopImage:
         return opened(self.path, os.O_RDWR | os.O_NOFOLLOW)
 
     @contextmanager
-    def attached(self, file: int, sector_size: int, *, discards: bool) -> Iterator[LoopDevice]:
+    def attached(self, file: int, sector_size: int, *, discards: bool, flushes: bool = True) -> Iterator[LoopDevice]:
         """`file` is the open and locked image. The device stays for as long as it is mounted."""
-        with self._loops.attach(file, self._directory.label, sector_size, discards=discards) as (device, status):
+        label = self._directory.label
+        with self._loops.attach(file, label, sector_size, discards=discards, flushes=flushes) as (device, status):
             if not status.direct_io:
                 log.warning(
                     "%s uses buffered I/O, which caches each page twice: the data dir has no direct I/O", device.path

@@ -138,7 +138,8 @@ class ImageVolume(DiskVolume):
             raise Unavailable(f"mkfs.{self.fs.name} failed ({outcome}); run `bulkhead doctor` on this node")
         files.free_zeros_in_memory(file)
         with ExitStack() as stack:
-            device = stack.enter_context(self.image.attached(file, sector_size, discards=self.sparse))
+            flushes = self.kind is not Kind.LAYER  # no container outlives a reboot
+            device = stack.enter_context(self.image.attached(file, sector_size, discards=self.sparse, flushes=flushes))
             mount = stack.enter_context(self._mounted(device, _writable(flags)))
             with reopened_directory(mount) as root:
                 self.fs.tune(device)

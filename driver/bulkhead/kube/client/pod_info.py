@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from itertools import islice
 
 from bulkhead import pod_resources
-from bulkhead.adoption import growable_volumes
-from bulkhead.model import Medium, PodRef
+from bulkhead.adoption import WHOLE_POD, gate_of, growable_volumes
+from bulkhead.model import ContainerRef, Medium, PodRef
 from bulkhead.schema import OwnerReference, Pod, PodVolume
 from bulkhead.volumes.request.grow import LONGEST_ANNOTATION
 
@@ -50,6 +50,7 @@ class PodInfo:
     has_more_local_volumes: bool
     empty_dirs: tuple[tuple[str, Medium], ...]  # by name, up to the same number
     grow: GrowAnnotation | None
+    running: tuple[ContainerRef, ...] = ()  # only of a pod whose layers are to be bounded
 
     @property
     def has_ended(self) -> bool:
@@ -77,12 +78,20 @@ def pod_info(pod: Pod, driver_name: str) -> PodInfo:
         has_more_local_volumes=len(local) > MOST_LOCAL_VOLUMES,
         empty_dirs=tuple(islice(_empty_dirs(spec.volumes), MOST_LOCAL_VOLUMES)),
         grow=_grow_annotation(pod, driver_name),
+        running=_running(pod) if (gate_of(pod, driver_name) or {}).get("adopt") == WHOLE_POD else (),
     )
 
 
 def ref_of(pod: Pod) -> PodRef:
     metadata = pod.metadata
     return PodRef(metadata.namespace, metadata.name, pod.mirror_of[:64] if pod.mirror_of else metadata.uid)
+
+
+def _running(pod: Pod) -> tuple[ContainerRef, ...]:
+    status = pod.status
+    statuses = status.init_container_statuses + status.container_statuses + status.ephemeral_container_statuses
+    running = (each for each in statuses if each.state.running)
+    return tuple(ContainerRef(pod.metadata.uid, each.name, each.container_id.rpartition("/")[2]) for each in running)
 
 
 def _grow_annotation(pod: Pod, driver_name: str) -> GrowAnnotation | None:

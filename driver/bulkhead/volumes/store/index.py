@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 DISK_FAILURES = (errno.EIO, errno.EROFS, errno.EUCLEAN)
 
-_DIRECTORIES = {Kind.INLINE: "inline", Kind.CLAIM: "claims"}
+_DIRECTORIES = {Kind.INLINE: "inline", Kind.CLAIM: "claims", Kind.LAYER: "layers"}
 _KUBELET_DIR = "kubelet-dir"
 
 _V = TypeVar("_V", bound=StoredVolume)
@@ -101,15 +101,14 @@ class Store:
     def commit(self, volume: Volume) -> Volume:
         """Write the volume's record, and mark it finished if it is pending. If that fails, the index keeps the old."""
         directory, before = volume.directory, self._volumes[volume.key]
-        # An inline Memory volume does not outlive a reboot, so its record need not either, unless it is a gate.
-        durable = volume.kind is Kind.CLAIM or volume.medium is Medium.DISK or volume.record.is_gate
+        durable = _outlives_a_reboot(volume.record)
         try:
             if not volume.pending:
                 directory.path.mkdir(0o700, parents=True, exist_ok=True)  # somebody may have deleted it
                 files.write(directory, FINISHED, volume.record, durable=durable)
             else:
-                if durable:  # otherwise `begin` has written all that there is
-                    files.write(directory, PENDING, volume.record, durable=True)
+                if durable or volume.image:  # otherwise `begin` has written all that there is
+                    files.write(directory, PENDING, volume.record, durable=durable)
                 files.rename(directory, PENDING, FINISHED)
             if durable:
                 sync(directory.path)
@@ -204,6 +203,12 @@ class Store:
         return replace(lost, pending=not (lost.has_data() or os.path.lexists(directory.mountpoint)))
 
 
+def _outlives_a_reboot(record: Record) -> bool:
+    if record.kind is Kind.INLINE:
+        return record.spec.medium is Medium.DISK or record.is_gate
+    return record.kind is Kind.CLAIM
+
+
 def _measured(volume: _V) -> _V:
     """An image that is gone keeps its last figure: it was deleted by hand, and its loop device still has its blocks."""
     return replace(volume, allocated=volume.image.occupied() or volume.allocated) if volume.image else volume
@@ -218,8 +223,8 @@ def _acquire(root: Path) -> None:
     except BlockingIOError:
         os.close(lock)
         raise NotPossible(f"another driver is using {root}; stop it, or give this one its own --data-dir") from None
-    for name in _DIRECTORIES.values():
-        (root / name).mkdir(0o700, exist_ok=True)
+    for kind in (Kind.INLINE, Kind.CLAIM):  # the first layer makes its own, so that an upgrade needs no room
+        (root / _DIRECTORIES[kind]).mkdir(0o700, exist_ok=True)
     sync(root)
     sync(root.parent)
 

@@ -10,7 +10,21 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from bulkhead.model import Access, Adopted, FsType, Growth, InodeRule, Kind, Publication, Record, ScalingRules, Spec
+from bulkhead.model import (
+    Access,
+    Adopted,
+    FsType,
+    Growth,
+    InodeRule,
+    Kind,
+    Layer,
+    LayerCeiling,
+    Publication,
+    Record,
+    ScalingRules,
+    Spec,
+    Stage,
+)
 
 FORMAT = 3  # the newest that this release reads
 
@@ -84,6 +98,23 @@ class _Publication(Struct):
     name: str = ""
 
 
+class _LayerCeiling(Struct):
+    container: str
+    size: int
+    evicted_above: int | None
+    clones: bool
+    read_only: bool
+
+
+class _Layer(Struct):
+    pod: _Pod
+    container: str
+    stage: Stage
+    container_id: str
+    attached_at: float
+    on_other_disk: bool
+
+
 class _Record(_Header, omit_defaults=True):
     id: str
     kind: Kind
@@ -102,6 +133,8 @@ class _Record(_Header, omit_defaults=True):
     # Only in format 3: release 0.2.0 knows neither a gate nor what it covers.
     adopted: _Adopted | None = None
     covers: tuple[str, ...] | None = None
+    layer_ceilings: tuple[_LayerCeiling, ...] = ()
+    layer: _Layer | None = None
 
 
 def encode(record: Record) -> bytes:
@@ -126,6 +159,8 @@ def encode(record: Record) -> bytes:
         growth=msgspec.convert(record.growth, _Growth, from_attributes=True) if record.growth else None,
         adopted=msgspec.convert(record.adopted, _Adopted, from_attributes=True) if record.adopted else None,
         covers=record.covers,
+        layer_ceilings=msgspec.convert(record.layer_ceilings, tuple[_LayerCeiling, ...], from_attributes=True),
+        layer=msgspec.convert(record.layer, _Layer, from_attributes=True) if record.layer else None,
     )
     return msgspec.json.encode(stored) + b"\n"
 
@@ -154,6 +189,8 @@ def decode(data: bytes) -> Record:
         growth=Growth(**asdict(stored.growth)) if stored.growth else None,
         adopted=Adopted(**asdict(stored.adopted)) if stored.adopted else None,
         covers=stored.covers,
+        layer_ceilings=tuple(LayerCeiling(**asdict(each)) for each in stored.layer_ceilings),
+        layer=msgspec.convert(stored.layer, Layer, from_attributes=True) if stored.layer else None,
     )
 
 

@@ -1,0 +1,213 @@
+"""Containers' writable layers: thin volumes that are mounted in the data dir, and bound onto a container's snapshot.
+
+The runtime holds up the whole node while it waits for a layer. So the publish of a pod's gate makes a spare for each
+container, and only a restart or a debug container has to wait for mkfs. Nothing here asks the API: the gate's record
+has the ceilings.
+"""
+
+import logging
+import os
+import time
+import uuid
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from bulkhead.adoption import gate_name
+from bulkhead.backends.volume import Backends, Volume
+from bulkhead.concurrency.keyed_lock import KeyedLock
+from bulkhead.errors import BulkheadError, InProgress, Unavailable
+from bulkhead.linux import mounts
+from bulkhead.linux.files import pinned_directory
+from bulkhead.model import Adopted, ContainerRef, Kind, Layer, LayerCeiling, Medium, Publication, Record, Stage
+from bulkhead.volumes import snapshot_dir
+from bulkhead.volumes.kubelet_dir import inline_volume_id
+from bulkhead.volumes.lifecycle import Lifecycle, leave_snapshot
+from bulkhead.volumes.request.attributes import adopted_attributes
+from bulkhead.volumes.runtime_link import RuntimeLink
+from bulkhead.volumes.store.index import Store
+from bulkhead.volumes.store.keys import key_for
+from bulkhead.volumes.unbounded import UnboundedLayers
+
+log = logging.getLogger(__name__)
+
+TOO_SLOW = "the driver could not answer the runtime in time; check the node's load and the health of its disk"
+
+_MOST_SPARES = 16  # for one pod, whose manifest has room for thousands of containers
+
+
+class Layers:
+    """Owns the stages of each layer. It takes the layers' locks."""
+
+    def __init__(
+        self,
+        driver_name: str,
+        store: Store,
+        locks: KeyedLock,
+        backends: Backends,
+        lifecycle: Lifecycle,
+        link: RuntimeLink,
+        unbounded: UnboundedLayers,
+    ) -> None:
+        self._gate_name = gate_name(driver_name)
+        self._store = store
+        self._locks = locks
+        self._backends = backends
+        self._lifecycle = lifecycle
+        self._link = link
+        self._unbounded = unbounded
+
+    def ceiling(self, container: ContainerRef) -> LayerCeiling | None:
+        """None unless its layer is to be bounded. This does no I/O."""
+        gate = self._gate(container)
+        return _ceiling_in(gate, container.name) if gate else None
+
+    def has_layer(self, container_id: str) -> bool:
+        return self._of(container_id) is not None
+
+    def prepare(self, gate: Record) -> None:
+        """Wait for the runtime, and make the spares. Whatever fails, the pod's containers still run."""
+        if not gate.layer_ceilings or (pod := gate.pod) is None:
+            return
+        fault = self._link.wait()
+        # Kubelet repeats the publish when it restarts.
+        made = {it.record.layer.container for it in layers_of(self._store, gate.id) if it.record.layer and _is_live(it)}
+        wanted = [it for it in gate.layer_ceilings if it.container and not it.read_only and it.container not in made]
+        for ceiling in wanted[:_MOST_SPARES]:
+            if fault:
+                self._unbounded.tell(pod, ceiling.container, fault)
+                continue
+            try:
+                with self._lifecycle.throttled(Medium.DISK):
+                    self._make_spare(gate, ceiling.container)
+            except (BulkheadError, OSError) as error:
+                log.warning("cannot make a layer ahead for pod %s/%s: %s", pod.namespace, pod.name, error)
+                return
+
+    def attach(self, container: ContainerRef, snapshot: Path, is_in_time: Callable[[], bool]) -> None:
+        """Mount a layer on the snapshot of a container that has not started. Later, that would hide what it writes."""
+        if (gate := self._gate(container)) is None:
+            raise Unavailable("its pod has ended")
+        spares = (each for each in layers_of(self._store, gate.id) if _is_spare_for(each, container.name))
+        volume = next(filter(_is_live, spares), None) or self._make_spare(gate, container.name)
+        with self._locks.hold(volume.key), pinned_directory(volume.mount_path) as root:
+            spare = volume.record.layer
+            assert spare
+            snapshot_dir.imitate(snapshot, Path(volume.mount_path))
+            _require(is_in_time())
+            apart = os.stat(snapshot).st_dev != os.stat(volume.directory.path).st_dev
+            layer = Layer(spare.pod, spare.container, Stage.ATTACHED, container.id, time.time(), on_other_disk=apart)
+            publication = Publication(str(snapshot), pod=layer.pod, name=layer.container)
+            # The record comes first, so that a mount on containerd's directory is always on record.
+            volume = volume.with_record(replace(volume.record, layer=layer, publications=(publication,)))
+            volume = self._store.commit_or_defer(volume)
+            try:
+                with mounts.clone(root) as copy:
+                    _require(is_in_time())
+                    mounts.attach(copy, snapshot)
+            except (BulkheadError, OSError):
+                self._store.retire(volume)
+                raise
+
+    def check(self, container: ContainerRef, cause: str, *, has_unbounded_volumes: bool = False) -> None:
+        """See that a container which has started uses its layer. If it does not, report it with that cause."""
+        gate = self._gate(container)
+        if gate is None or gate.pod is None or (ceiling := _ceiling_in(gate, container.name)) is None:
+            return
+        volume = self._of(container.id)
+        if volume and (volume.record.is_reported or snapshot_dir.has_had_an_overlay(Path(volume.mount_path))):
+            self._advance(volume, Stage.RUNNING)
+        elif volume:
+            self.remove(container.id)
+            volume = None
+        if has_unbounded_volumes or not (volume or ceiling.read_only):
+            self._unbounded.add(gate.pod, container.name, container.id, cause)
+
+    def exited(self, container_id: str) -> None:
+        self._unbounded.discard(container_id)
+        if (volume := self._of(container_id)) and volume.record.is_reported:
+            self._advance(volume, Stage.EXITED)
+
+    def remove(self, container_id: str) -> None:
+        """Free the snapshot's directory. Recovery deletes the layer within seconds."""
+        self._unbounded.discard(container_id)
+        if volume := self._of(container_id):
+            with suppress(InProgress), self._locks.hold(volume.key):  # whoever has the lock is deleting it
+                if self._store.get(volume.key) is volume:
+                    leave_snapshot(volume)
+                    self._store.retire(volume)
+
+    def synchronize(self, running: Mapping[ContainerRef, bool], cause: str) -> None:
+        """Catch up with all the containers that run. The values say whether each has unbounded VOLUMEs."""
+        ids = {each.id for each in running}
+        self._unbounded.keep_only(ids)
+        for volume in self._store.all_finished():
+            if (layer := volume.record.layer) and layer.stage is Stage.RUNNING and layer.container_id not in ids:
+                self._advance(volume, Stage.EXITED)
+        for container, has_unbounded_volumes in running.items():
+            self.check(container, cause, has_unbounded_volumes=has_unbounded_volumes)
+
+    def release_pod(self, gate_id: str) -> None:
+        """Kubelet keeps the containers of a pod that has ended until the pod is deleted, but none can run again."""
+        for key in [each.key for each in layers_of(self._store, gate_id)]:
+            with suppress(InProgress), self._locks.hold(key):  # recovery deletes a layer that has no gate
+                if volume := self._store.get(key):
+                    self._lifecycle.destroy_for_pod(volume, volume.directory.mountpoint)
+        if (gate := self._store.finished(key_for(gate_id))) and gate.record.pod:
+            self._unbounded.forget_pod(gate.record.pod.uid)
+
+    def _gate(self, container: ContainerRef) -> Record | None:
+        gate = self._store.finished(key_for(inline_volume_id(container.pod_uid, self._gate_name)))
+        return gate.record if gate else None
+
+    def _of(self, container_id: str) -> Volume | None:
+        volumes = self._store.all_finished()
+        return next((it for it in volumes if it.record.layer and it.record.layer.container_id == container_id), None)
+
+    def _make_spare(self, gate: Record, container: str) -> Volume:
+        ceiling = _ceiling_in(gate, container)
+        assert ceiling
+        assert gate.pod
+        attributes = replace(adopted_attributes({}), fs_type=self._backends.best_for_thin(ceiling.size), mode=0o700)
+        record = Record(
+            f"layer-{uuid.uuid4().hex}",
+            Kind.LAYER,
+            replace(attributes.spec(ceiling.size), clones=ceiling.clones),
+            request_digest="",
+            charge=0,
+            adopted=Adopted(gate.id, ceiling.evicted_above),
+            layer=Layer(gate.pod, container),
+        )
+        with self._locks.hold(key_for(record.id)):
+            return self._lifecycle.create(record)
+
+    def _advance(self, volume: Volume, stage: Stage) -> None:
+        if (layer := volume.record.layer) and layer.stage is not stage:
+            with suppress(InProgress), self._locks.hold(volume.key):
+                if self._store.get(volume.key) is volume:
+                    record = replace(volume.record, layer=replace(layer, stage=stage))
+                    self._store.commit_or_defer(volume.with_record(record))
+
+
+def layers_of(store: Store, gate_id: str) -> list[Volume]:
+    layers = (each for each in store.all() if isinstance(each, Volume) and each.record.layer)
+    return [each for each in layers if each.record.adopted and each.record.adopted.gate == gate_id]
+
+
+def _ceiling_in(gate: Record, container: str) -> LayerCeiling | None:
+    return next((each for each in gate.layer_ceilings if each.container in (container, "")), None)
+
+
+def _is_spare_for(volume: Volume, container: str) -> bool:
+    return (layer := volume.record.layer) is not None and (layer.container, layer.stage) == (container, Stage.SPARE)
+
+
+def _is_live(volume: Volume) -> bool:
+    """False for one from before a reboot."""
+    return not volume.pending and volume.is_mounted_at(volume.mount_path)
+
+
+def _require(is_in_time: bool) -> None:
+    if not is_in_time:
+        raise Unavailable(TOO_SLOW)
