@@ -12,7 +12,6 @@ from tests.support.adoption import ADOPT, KEEP, empty_dir
 from tests.support.chart import DEPLOY
 
 DISK = "/var/lib/production-disk"
-READ_ONLY = {"securityContext": {"readOnlyRootFilesystem": True}}
 
 
 @pytest.fixture(scope="module")
@@ -29,9 +28,9 @@ def bounded(lab, cluster, release):
             type_in("helm upgrade")
             release.wait_ready()
             type_in("kubectl apply")
-            eventually(lambda: denial(dry_run(namespace, pod_manifest("probe"))), "the policy")
+            eventually(lambda: denial(dry_run(namespace, pod_manifest("probe", labels={ADOPT: "none"}))), "the policy")
             eventually(
-                lambda: admitted(namespace, pod_manifest("probe", {"v": empty_dir()}, container=READ_ONLY)), "it"
+                lambda: admitted(namespace, pod_manifest("probe", {"v": empty_dir()})), "it"
             )
             yield namespace
         finally:
@@ -46,19 +45,19 @@ def bounded(lab, cluster, release):
 @pytest.mark.parametrize(
     ("fields", "cause"),
     [
-        ({"container": {}}, "readOnlyRootFilesystem"),
+        ({"labels": {ADOPT: "none"}}, "was not adopted"),
         ({"volumes": {"v": empty_dir()}, "labels": {ADOPT: "none"}}, "was not adopted"),
         ({"volumes": {"gke-gcsfuse-tmp": empty_dir(), "v": empty_dir()}}, "was not adopted"),
         ({"volumes": {"v": {"hostPath": {"path": "/var/tmp"}}}}, "PodSecurity"),
         ({"volumes": {"v": inline(size="21Gi", reserve="false")}}, "20Gi"),
         ({"volumes": {f"v{number}": inline(size="20Gi") for number in range(5)}}, "exceeded quota"),
         (
-            {"container": READ_ONLY | {"resources": {"limits": {"ephemeral-storage": "1Ti"}}}},
+            {"container": {"resources": {"limits": {"ephemeral-storage": "1Ti"}}}},
             "maximum ephemeral-storage",
         ),
     ],
     ids=[
-        "a writable root",
+        "an opt-out with no volume",
         "an opt-out",
         "a kept name",
         "hostPath",
@@ -68,30 +67,30 @@ def bounded(lab, cluster, release):
     ],
 )
 def test_each_way_around_it_is_refused(bounded, fields, cause):
-    reply = dry_run(bounded, pod_manifest("app", **{"container": READ_ONLY} | fields))
+    reply = dry_run(bounded, pod_manifest("app", **fields))
     assert reply.status in (403, 422)
     assert cause in reply.json()["message"]
 
 
 def test_no_volume_can_be_kept_from_adoption_even_after_admission(bounded):
-    pod = bounded.create_pod("gated", {"v": empty_dir()}, container=READ_ONLY, schedulingGates=[{"name": "test/never"}])
+    pod = bounded.create_pod("gated", {"v": empty_dir()}, schedulingGates=[{"name": "test/never"}])
     done = bounded.cluster.kubectl("annotate", "-n", bounded.name, "pod", pod.name, f"{KEEP}=v", check=False)
     assert "was not adopted" in done.stderr
     pod.delete()
 
 
 def test_a_plain_emptydir_cannot_take_the_disk_to_its_end(lab, release, bounded):
-    pod = bounded.create_pod("runaway", {"v": empty_dir()}, container=READ_ONLY).wait_running()
+    pod = bounded.create_pod("runaway", {"v": empty_dir()}).wait_running()
     assert GIB < pod.fill("/v") < 2 * GIB - 256 * MIB
     pod.wait_for_event("NodeDiskLow")
-    assert "Read-only file system" in pod.exec("touch", "/tmp/file", check=False).stderr
+    assert pod.fill("/tmp") < 256 * MIB  # its layer shares what room is left
     assert pod.phase == "Running"
     pod.delete()
     eventually(lambda: release.metric("bulkhead_disk_set_aside_bytes") > 190 * MIB, "a tenth to be set aside again")
 
 
 def test_a_pod_whose_volumes_together_pass_its_limit_is_evicted(bounded):
-    container = READ_ONLY | {"resources": {"limits": {"ephemeral-storage": "16Mi"}}}
+    container = {"resources": {"limits": {"ephemeral-storage": "16Mi"}}}
     script = "for v in a b; do dd if=/dev/zero of=/$v/file bs=1M count=10; done; sleep 600"
     volumes = {"a": empty_dir(), "b": inline(size="1Gi", reserve="false")}  # kubelet sees only the first
     pod = bounded.create_pod("greedy", volumes, script=script, container=container)

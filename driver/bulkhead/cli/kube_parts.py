@@ -49,8 +49,6 @@ class KubeParts:
         capacity: Capacity,
         sampler: Sampler,
         failures: Failures,
-        layers: Layers,
-        link: RuntimeLink,
     ) -> None:
         """Start the loops that the settings call for."""
         settings, events = self._settings, self.events
@@ -60,7 +58,6 @@ class KubeParts:
         loops.start("tell the owners of ended pods", events.find_owners)
         loops.start("check the volumes' health", HealthAlerter(sampler, events).step)
         loops.start("free the pods that wait for room", StuckPods(settings.data_dir, store, self.pods, failures).step)
-        loops.start("look for unbounded layers", UnwatchedLayers(self.pods, layers, link).step)
         if settings.reads_kubelets_summary:
             loops.start("read kubelet's summary", self.summary.poll, longest_retry=30)
         if settings.eviction != "off":
@@ -72,6 +69,9 @@ class KubeParts:
             loops.start("advertise capacity", CapacityAdvertiser(self.node, self.pods, store, capacity).step)
         if settings.limits.allow_growth:
             loops.start("grow volumes", ResizeRequests(store, service, self.pods, self.cluster, events).step)
+
+    def watch_layers(self, loops: Loops, layers: Layers, link: RuntimeLink) -> None:
+        loops.start("look for unbounded layers", UnwatchedLayers(self.pods, layers, link).step)
 
     def _read_node(self) -> float:
         self.node.refresh()

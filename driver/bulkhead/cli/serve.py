@@ -166,9 +166,8 @@ class _Driver:
         if kubelet := self.settings.kubelet:
             loops.start("look below the adopted volumes", HiddenFiles(kubelet, self.store, self.events).step)
         if self.kube:
-            self.kube.start(
-                loops, self.store, self.service, self.capacity, self.sampler, self.failures, self.layers, self.link
-            )
+            self.kube.start(loops, self.store, self.service, self.capacity, self.sampler, self.failures)
+            self.kube.watch_layers(loops, self.layers, self.link)
         self._listen(running, loops)
 
     def _listen(self, running: ExitStack, loops: Loops) -> None:
