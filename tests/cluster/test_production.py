@@ -29,9 +29,7 @@ def bounded(lab, cluster, release):
             release.wait_ready()
             type_in("kubectl apply")
             eventually(lambda: denial(dry_run(namespace, pod_manifest("probe", labels={ADOPT: "none"}))), "the policy")
-            eventually(
-                lambda: admitted(namespace, pod_manifest("probe", {"v": empty_dir()})), "it"
-            )
+            eventually(lambda: admitted(namespace, pod_manifest("probe", {"v": empty_dir()})), "it")
             yield namespace
         finally:
             cluster.kubectl(
