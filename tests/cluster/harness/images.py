@@ -33,6 +33,16 @@ def build_driver(archive, source=REPOSITORY, image=DRIVER_IMAGE):
         _buildah("rmi", "--prune")
 
 
+def build(name, archive):
+    """Build harness/<name>.Dockerfile on the base, and return the image's name."""
+    image, here = f"localhost/{name}:test", Path(__file__).parent
+    with _store():
+        options = ["--layers", "--pull-never", "--isolation=chroot", f"--build-arg=BASE={_BASE}", f"--tag={image}"]
+        _buildah("build", *options, "--format=docker", "--file", here / f"{name}.Dockerfile", here)
+        _buildah("push", image, f"docker-archive:{archive}:{image}")
+    return image
+
+
 def wrap_program(program, image, archive):
     """Put `program` alone on the base, as the entry point of `image`."""
     with _store():

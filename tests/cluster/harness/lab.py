@@ -41,6 +41,14 @@ class Lab:
     def load_image(self, archive):
         self.run("ctr", "--namespace=k8s.io", "images", "import", archive)
 
+    def add_image(self, name):
+        """Build one of the harness's Dockerfiles, and return the image's name."""
+        archive = self.directory / f"{name}.tar"
+        image = images.build(name, archive)
+        self.load_image(archive)
+        archive.unlink()
+        return image
+
     def runtime(self):
         """The major and minor versions of the containerd and the runc that run its pods."""
         texts = self.sh("ctr version | grep Version: | tail -n 1"), self.sh("runc --version")
@@ -52,20 +60,20 @@ class Lab:
     def log(self, program):
         return (self.directory / "log" / f"{program}.log").read_text(errors="replace")
 
-    def restart_kubelet(self):
+    def restart_kubelet(self, signal="TERM"):
         """Returns once the new kubelet serves. It takes up its pods and plugins in the seconds after."""
-        self._restart("kubelet")
+        self._restart("kubelet", signal)
         eventually(lambda: self.run("busybox", "wget", "-qO-", "http://127.0.0.1:10248/healthz"), "kubelet to serve")
 
-    def restart_runtime(self):
+    def restart_runtime(self, signal="TERM"):
         """Its containers run on."""
-        self._restart("containerd")
+        self._restart("containerd", signal)
         eventually(lambda: self.run("ctr", "version"), "containerd to serve")
 
-    def _restart(self, program):
+    def _restart(self, program, signal):
         pid_file = self.directory / f"{program}.pid"
         old = pid_file.read_text()
-        self.sh(f"kill {old}")
+        self.sh(f"kill -{signal} {old}")
         eventually(lambda: pid_file.read_text() not in ("", old), f"a new {program}")
 
     @contextmanager
