@@ -16,8 +16,11 @@ from bulkhead.kube.extended_resource.advertiser import CapacityAdvertiser
 from bulkhead.kube.resize_requests import ResizeRequests
 from bulkhead.kube.stuck_pods import StuckPods
 from bulkhead.kube.summary import KubeletSummary
+from bulkhead.kube.unwatched_layers import UnwatchedLayers
 from bulkhead.usage.alerter import FullnessAlerter, HealthAlerter
 from bulkhead.usage.sampler import Sampler
+from bulkhead.volumes.layers import Layers
+from bulkhead.volumes.runtime_link import RuntimeLink
 from bulkhead.volumes.service import VolumeService
 from bulkhead.volumes.store.index import Store
 
@@ -66,6 +69,9 @@ class KubeParts:
             loops.start("advertise capacity", CapacityAdvertiser(self.node, self.pods, store, capacity).step)
         if settings.limits.allow_growth:
             loops.start("grow volumes", ResizeRequests(store, service, self.pods, self.cluster, events).step)
+
+    def watch_layers(self, loops: Loops, layers: Layers, link: RuntimeLink) -> None:
+        loops.start("look for unbounded layers", UnwatchedLayers(self.pods, layers, link).step)
 
     def _read_node(self) -> float:
         self.node.refresh()
