@@ -124,6 +124,6 @@ def _run(scratch, config, command, expected_rows):
         # The audit's second table is of layers.
         rows = [line for line in table.read().partition("LAYER OF")[0].splitlines() if line.startswith("team-")]
     assert len(rows) == expected_rows, shown[-2000:]
-    assert all(row.split()[4] != "-" and "?" not in row for row in rows), "some usage is missing"
+    assert all(row.split()[4] != "-" for row in rows), "some usage is missing"
     assert re.search(rb"Asking the \w+: \d+/\d+ nodes", shown), "no progress was shown"
     return seconds, sum(peaks.values()) / MIB

@@ -63,7 +63,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error(f"{arguments.command} takes a pod's name, and not -l")
     if getattr(arguments, "pod", None) and arguments.all_namespaces:
         parser.error("a pod is found by its namespace; give -n, and not -A")
-    if arguments.command == "top" and arguments.watch and arguments.interval < 1:
+    if arguments.command == "top" and arguments.watch and arguments.interval is not None and arguments.interval < 1:
         parser.error("--watch needs an --interval of at least 1s")
     for ending in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(ending) != signal.SIG_IGN:  # as under nohup
@@ -138,7 +138,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("--sort-by", type=str.lower, choices=ORDERS, default="size", help="the order of the pods (default: size)")
     add("--sum-by", type=_label, metavar="KEY", help="add the pods up by `namespace`, or by the label KEY")
     add("--limit", type=_count, metavar="COUNT", help="how many to list; 0 is all (default: 20, or all in JSON)")
-    add("--interval", type=_time, default=8.0, metavar="TIME", help="between readings; 0 reads once (default: 8s)")
+    add("--interval", type=_time, metavar="TIME", help="between readings; 0 reads once (default: 8s to 11s)")
     add("-w", "--watch", action="store_true", help="show it again after each reading")
     command("volumes", "list the volumes and bounded layers of every node, fullest first")
     command("audit", "list each workload's emptyDirs and layers, and what adoption would make of them")

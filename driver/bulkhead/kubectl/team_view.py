@@ -132,10 +132,12 @@ def print_team_view(session: Session, view: TeamView) -> None:
         say(f"{event.at} {event.involved_object.name} {event.reason}: {event.message}", "  ")
 
 
-def missing_usage(refusal: Forbidden, rights: str) -> str:
+def missing_usage(refusal: Forbidden, rights: str = "") -> str:
+    """`rights` are all that it takes, where one is not enough."""
+    in_all = f" In all it takes: {rights}." if rights else ""
     return (
-        f"usage is not shown, since you lack the right to {refusal.right}. It takes these rights: {rights}. "
-        "The ceilings are worked out from the pods, so a node or the chart's values may have changed them."
+        f"usage is not shown, since you lack the right to {refusal.right}.{in_all} "
+        "The ceilings are worked out from the pods, and the chart's values or a small disk can make them differ."
     )
 
 

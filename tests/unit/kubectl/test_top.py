@@ -66,10 +66,23 @@ def test_without_bulkhead_it_names_the_runaway_and_when_the_node_reaches_the_lin
         "team       db       1Gi  emptyDir data    1Gi        -      ~102Mi\n"
         "~ is an average since the start: kubelet has not measured that again yet. --watch waits for it.\n"
         "\n"
-        "warning: Node a reaches kubelet's line in 2m. The largest holders of the disk are other files of the\n"
-        "         node (49Gi), images (20Gi), pod ci/build (10Gi, mostly in the writable layer of container\n"
-        '         "main") and pod team/db (1Gi, mostly in emptyDir "data").\n'
+        "warning: Node a reaches kubelet's line in 2m.\n"
     )
+
+
+def test_a_node_near_the_line_comes_first_and_its_holders_are_named_whatever_is_listed(run, cluster, two_nodes):
+    measured(cluster, "b", pod_stats("build", layer=80 * GIB, namespace="ci"), used=90 * GIB)
+    found = run("top", "-n", "team", "-ojson").json()
+    assert [each["node"] for each in found["nodes"]] == ["b", "a"]
+    assert "b is past kubelet's line. The largest holders of the disk are pod ci/build (80Gi" in found["warnings"][0]
+
+
+def test_it_waits_a_little_longer_for_a_kubelet_that_has_not_measured_again(run, cluster, later):
+    cluster.add_node("a")
+    measured(cluster, "a", pod_stats("idle", layer=GIB))
+    later += [lambda: None, lambda: measured(cluster, "a", pod_stats("idle", layer=GIB, at=610), at=610)]
+    (idle,) = run("top", "-ojson").json()["pods"]
+    assert (idle["bytesPerSecond"], idle["averaged"]) == (0, False)
 
 
 def test_the_driver_adds_its_volumes_and_each_ceiling_with_rates_of_this_moment(run, cluster, install, later):
@@ -78,7 +91,7 @@ def test_the_driver_adds_its_volumes_and_each_ceiling_with_rates_of_this_moment(
     cluster.add_node("a", install(), volumes, layers=[layer], disk={"setAsideBytes": 2 * GIB})
     measured(cluster, "a", pod_stats("app", layer=MIB, dirs={"tmp": figure(MIB, capacity=GIB)}), used=10 * GIB)
     later.append(lambda: layer.update(usedBytes=30 * MIB))
-    found = run("top", "-ojson").json()
+    found = run("top", "--interval=10s", "-ojson").json()
     assert [tuple(part.values())[:5] for part in found["pods"][0]["parts"]] == [
         ("volume", "scratch", GIB, GIB, 0),
         ("layer", "main", 30 * MIB, 256 * MIB, MIB),
@@ -208,7 +221,7 @@ def test_watch_keeps_a_rate_until_kubelet_measures_again_and_outlasts_a_failure(
 
 def test_a_silent_node_is_named_and_asked_only_once(run, cluster, two_nodes):
     cluster.summaries["a"] = SILENT
-    done = run("top", "--request-timeout=0.3")
+    done = run("top", "--request-timeout=0.3", "--interval=1s")
     assert (done.status, [row[0] for row in done.rows]) == (1, ["b"])
     assert "node a: no answer within 0.3 s" in done.err
     assert cluster.calls.count("get nodes/proxy") == 4

@@ -25,11 +25,12 @@ def measure(session: Session, release: Release | None, inventory: Inventory, gap
         nodes = left | {node for node, layers in inventory.layers_on_node.items() if layers}
         _from_kubelets(session, nodes, inventory, unanswered)
     except Forbidden as error:
-        inventory.layers_unknown = f"What unbounded layers hold is unknown without the right to {error.right}."
         instead = "With the chart value metrics.emptyDirs, the driver reports it instead"
         instead += f", but {refusals[0]}." if refusals else "."
         if left:
             gap(f"usage is unknown on {len(left)} of {len(inventory.on_node)} nodes, since {error}. {instead}")
+        else:
+            inventory.layers_unknown = f"What unbounded layers hold is unknown without the right to {error.right}."
     for cause in by_cause(unanswered):
         gap(f"usage may be missing for {cause}")
 

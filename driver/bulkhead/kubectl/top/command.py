@@ -19,6 +19,9 @@ from bulkhead.kubectl.top.readings import Disk
 from bulkhead.kubectl.top.survey import Survey
 
 _LIMIT = 20
+_INTERVAL = 8.0
+_KUBELETS_PERIOD = 11.0  # of its figures for disks and layers, and a second to spare
+_FEW_NODES = 10
 _MOST_WARNINGS = 3
 _AVERAGE = "~ is an average since the start: kubelet has not measured that again yet."
 
@@ -33,11 +36,20 @@ def execute(session: Session, options: Options, *, namespace_given: bool) -> int
         return _watch(session, options, began, show, lambda: None) if options.watch else show()
     if options.watch:
         return _watch(session, options, began, partial(_show, survey, options), survey.read_all)
-    if options.interval and survey.readings:
-        nodes = _worth_reading_again(survey, options)
-        _wait_until(began + options.interval, "Measuring growth")
-        survey.read(nodes)
+    if options.interval != 0 and survey.readings:
+        _measure_growth(survey, options, began)
     return _show(survey, options)
+
+
+def _measure_growth(survey: Survey, options: Options, began: float) -> None:
+    """A few nodes get the time for kubelet to be sure to measure again. Of many, some would always need it."""
+    nodes = _worth_reading_again(survey, options)
+    _wait_until(began + (options.interval or _INTERVAL), "Measuring growth")
+    survey.read(nodes)
+    late = [node for node, reading in survey.readings.items() if node in nodes and reading.awaits_kubelet]
+    if late and options.interval is None and len(nodes) <= _FEW_NODES:
+        _wait_until(began + _KUBELETS_PERIOD, "Waiting for kubelet")
+        survey.read(late)
 
 
 def _first_reading(session: Session, options: Options, *, namespace_given: bool) -> Survey:
@@ -66,7 +78,7 @@ def _watch(session: Session, options: Options, began: float, show: Callable[[], 
                 raise
             note(f"these figures are old, since {error}", "warning: ")
         sys.stdout.flush()
-        _wait_until(began + options.interval)
+        _wait_until(began + (options.interval or _INTERVAL))
         began, is_first = time.monotonic(), False
 
 
@@ -140,12 +152,14 @@ def _warnings(survey: Survey, disks: Sequence[Disk]) -> Iterator[str]:
             when = f"reaches kubelet's line in {output.time_left(seconds)}" if seconds else "is past kubelet's line"
             if disk.for_images:
                 yield f"The disk of the images and layers of node {disk.node} {when}."
+            elif len(survey.readings) == 1 and survey.pods is None:  # the table is all about this node
+                yield f"Node {disk.node} {when}."
             else:
                 yield f"Node {disk.node} {when}. {largest_holders(survey.readings[disk.node].disk)}".strip()
 
 
 def _show_team_view(session: Session, options: Options, refusal: Forbidden) -> int:
-    view, gap = read_team_view(session, options.node or ""), missing_usage(refusal, "list nodes and get nodes/proxy")
+    view, gap = read_team_view(session, options.node or ""), missing_usage(refusal)
     if session.output == "json":
         print_json({"nodes": [], "pods": output.team_fields(view), "unanswered": {}, "warnings": [], "gaps": [gap]})
     else:

@@ -21,7 +21,7 @@ class Options:
     sort_by: str
     sum_by: str | None
     limit: int | None
-    interval: float
+    interval: float | None
     watch: bool
 
 

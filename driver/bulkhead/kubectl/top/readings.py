@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from bulkhead.disk_holders import Figure, Holder, NodeDisk, Part, Summary, Use
+from bulkhead.disk_holders import NOTABLE, Figure, Holder, NodeDisk, Part, Summary, Use
 from bulkhead.kubectl.client.kubelet import DEFAULT_THRESHOLDS, IMAGE_FS, NODE_FS, Thresholds
 
 _RECENT = range(5, 181)  # the age in seconds of an older figure of free space that is worth comparing with
@@ -43,6 +43,7 @@ class Disk:
     other: int | None
     measured_at: float | None
     rate: float | None
+    is_remeasured: bool  # otherwise a rate is from figures within one summary
 
     @property
     def to_line(self) -> int:
@@ -64,6 +65,14 @@ class Reading:
     thresholds: Thresholds | None
     rates: Mapping[_PartKey, float]
     at: float
+
+    @property
+    def awaits_kubelet(self) -> bool:
+        """Whether its disk or a layer that is worth a line has been measured only once."""
+        layers = ((pod, part) for pod in self.disk.holders for part in pod.parts if part.use is Use.LAYER)
+        if any(part.held >= NOTABLE and _key(pod, part) not in self.rates for pod, part in layers):
+            return True
+        return any(not disk.is_remeasured for disk in self.disks)
 
     def rate(self, holder: Holder, part: Part) -> Rate | None:
         if (measured := self.rates.get(_key(holder, part))) is not None:
@@ -119,14 +128,16 @@ def _disks(node: str, answer: Answer, before: Reading | None) -> Iterator[Disk]:
             other and max(0, other - set_aside),
             fs.time.timestamp() if fs.time else None,
             _rate_within(answer.summary) if rate is None and not for_images else rate,
+            rate is not None,
         )
 
 
 def _disk_rate(fs: Figure, old: Disk | None) -> float | None:
     if not (old and old.measured_at and fs.time):
         return None
-    seconds = fs.time.timestamp() - old.measured_at
-    return (old.available - (fs.available_bytes or 0)) / seconds if seconds > 0 else old.rate
+    if (seconds := fs.time.timestamp() - old.measured_at) > 0:
+        return (old.available - (fs.available_bytes or 0)) / seconds
+    return old.rate if old.is_remeasured else None
 
 
 def _rate_within(summary: Summary) -> float | None:
