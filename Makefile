@@ -31,7 +31,7 @@ sanity: $(VENV)/.test ## csi-sanity on Memory, ext4 and XFS
 soak: $(VENV)/.test ## 10,000 cycles with random kills, and long runs of the models
 	CI=true BULKHEAD_TEST_SOAK=1 $(BIN)/pytest -s --timeout 3600 tests/node/test_soak.py tests/node/test_model.py \
 		tests/node/test_crash_model.py tests/node/test_full_disk.py tests/node/test_full_disk_differential.py \
-		tests/node/test_adoption_crashes.py
+		tests/node/test_adoption_crashes.py tests/node/test_layer_crashes.py
 
 bench: $(VENV)/.test $(VENV)/.bench ## Measure the driver beside its peers
 	$(BIN)/python -m bench $(ARGS)

@@ -22,6 +22,7 @@ from bulkhead.backends.image.volume import ImageVolume
 from bulkhead.concurrency.timeouts import Timeouts
 from bulkhead.linux import programs, syscalls
 from bulkhead.linux.reaper import Reaper
+from bulkhead.volumes.layers import Layers
 from bulkhead.volumes.service import VolumeService
 from tests.support.waiting import wait_until
 
@@ -40,7 +41,10 @@ _WRAPPED = [
     (syscalls, "call"),
     (programs, "run"),
 ]
-_OPERATIONS = ("publish", "unpublish", "create_claim", "delete_claim", "grow")
+_OPERATIONS = {
+    VolumeService: ("publish", "unpublish", "create_claim", "delete_claim", "grow"),
+    Layers: ("attach", "check", "exited", "remove"),
+}
 _ROUTINES = {
     ImageVolume: ("usage_from", "fault", "grow", "undo_growth"),
     ThinImageVolume: ("unwritten", "set_limit", "write_out", "back"),
@@ -152,8 +156,9 @@ def install(root):
     for owner, names in _ROUTINES.items():
         for name in names:
             setattr(owner, name, _breakable(getattr(owner, name), name, root))
-    for name in _OPERATIONS:
-        setattr(VolumeService, name, _as_operation(getattr(VolumeService, name), root))
+    for owner, names in _OPERATIONS.items():
+        for name in names:
+            setattr(owner, name, _as_operation(getattr(owner, name), root))
 
 
 def _with_the_callers_plan(run):
@@ -201,14 +206,14 @@ def _without_id(statvfs):
 
 def _as_operation(operation, root):
     @functools.wraps(operation)
-    def wrapped(*arguments):
+    def wrapped(*arguments, **options):
         if not (root / "plan").exists():
-            return operation(*arguments)
+            return operation(*arguments, **options)
         planned = json.loads((root / "plan").read_text())
         (root / "plan").unlink()
         _current.plan, _current.steps = planned, []
         try:
-            result = operation(*arguments)
+            result = operation(*arguments, **options)
             if planned[1] == KILL:
                 _step("reply", root)
             return result

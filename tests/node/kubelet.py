@@ -102,7 +102,7 @@ def unreserved(driver, size=50 * GIB, fs_type="", **attributes):
 class AdoptedPod:
     """A pod with a gate and emptyDirs, whose directories are made and deleted as kubelet does it."""
 
-    def __init__(self, driver, api, volumes=None, *, settings=(), annotations=(), group="", limit=None):
+    def __init__(self, driver, api, volumes=None, *, settings=(), annotations=(), group="", limit=None, **spec):
         """`volumes` gives the sizeLimit of each by name, and `settings` those of its namespace."""
         volumes = {"tmp": None, "cache": "16Mi"} if volumes is None else volumes
         settings = {"adopt": "all", "default-size": "64Mi", **dict(settings)}
@@ -112,7 +112,7 @@ class AdoptedPod:
         metadata = {"name": gate.pod_name, "namespace": "team", "uid": gate.uid, "annotations": dict(annotations)}
         sources = {name: adoption.empty_dir(size) for name, size in volumes.items()}
         sources[adoption.GATE] = adoption.gate(**settings)
-        self.manifest = adoption.pod(sources, metadata, containers=[adoption.container("main", limit)])
+        self.manifest = adoption.pod(sources, metadata, **{"containers": [adoption.container("main", limit)]} | spec)
         api.put(self.manifest)
         for name in volumes:
             self[name].mkdir(parents=True)

@@ -133,6 +133,10 @@ LABELS = [
     Case("sized, with a pod's limit", pod(containers=[container("main", "1Gi")]), {}, namespace("sized")),
     *(Case(f"label {label}", pod(TWO), {}, namespace(label)) for label in [None, "none", "true"]),
     Case("no volumes", pod({}), {}),
+    Case("whole-pod", pod(TWO), BOTH, namespace("whole-pod")),
+    Case("whole-pod, with no volumes", pod({}), {}, namespace("whole-pod"), idle_gate=True),
+    Case("whole-pod, opted out", pod({}, {"labels": {ADOPT: "none"}}), {}, namespace("whole-pod")),
+    Case("whole-pod, of a DaemonSet", pod({}, owned_by("DaemonSet")), {}, namespace("whole-pod")),
     Case("own labels and annotations", pod(metadata={"labels": {"a/b": "c"}, "annotations": {"d/e": "f\n"}}), TMP),
 ]
 

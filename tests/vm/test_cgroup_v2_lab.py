@@ -2,13 +2,11 @@
 
 import json
 import shutil
-from pathlib import Path
 
 from tests.cluster.harness import lab
-from tests.cluster.harness.commands import run
 from tests.cluster.harness.pods import pod_manifest
 from tests.support.needs import need_programs
-from tests.vm.harness.guest import ONE_CORE, booted
+from tests.vm.harness.guest import ONE_CORE, add_runtime, booted
 
 pytestmark = ONE_CORE  # It comes first by its name, so it has ended before the other core starts its own lab.
 
@@ -21,9 +19,7 @@ def test_the_lab_runs_a_pod_within_its_limit_and_leaves_no_cgroup(scratch):
     (programs := scratch / "files/usr/local/bin").mkdir(parents=True)
     for program in (lab.SCRIPT, *map(shutil.which, PROGRAMS)):
         shutil.copy(program, programs)
-    runtime = Path(run(lab.SCRIPT.with_name("runtime.sh")).stdout.strip())
-    # At the same path, since runc looks for its libraries there.
-    shutil.copytree(runtime.parent, f"{scratch}/files{runtime.parent}", symlinks=True)
+    runtime = add_runtime(scratch / "files")
     pod = pod_manifest("limited", container={"resources": {"limits": {"memory": "64Mi"}}})
     with booted(scratch / "vm", "6.1", VM_FILES=scratch / "files", VM_MEMORY=4096) as guest:
         assert guest.sh("stat -f -c %T /sys/fs/cgroup") == "cgroup2fs"

@@ -40,6 +40,9 @@ class Containerd:
                 "container with mountPropagation Bidirectional, and make it shared with `mount --make-rshared`"
             )
 
+    def snapshots_device(self) -> int:
+        return os.stat(self._snapshots).st_dev
+
     def snapshot_of(self, container_id: str, timeout: float) -> Path:
         mounts = self._mounts(container_id, timeout).mounts
         if [each.type for each in mounts] != ["overlay"]:

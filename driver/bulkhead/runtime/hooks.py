@@ -91,7 +91,7 @@ class Hooks:
                 if it.state != nri.Container.CREATED
             }
             self._in_time("listing", lambda: self._layers.synchronize(running, _WAS_AWAY))
-            self._link.connected()
+            self._link.connected(self._containerd.snapshots_device())
             log.info("Connected to the runtime, to bound writable layers")
         return nri.ListingReply(more=part.more)
 

@@ -96,12 +96,11 @@ class Layers:
             assert spare
             snapshot_dir.imitate(snapshot, Path(volume.mount_path))
             _require(is_in_time())
-            apart = os.stat(snapshot).st_dev != os.stat(volume.directory.path).st_dev
-            layer = Layer(spare.pod, spare.container, Stage.ATTACHED, container.id, time.time(), on_other_disk=apart)
+            layer = replace(spare, stage=Stage.ATTACHED, container_id=container.id, attached_at=time.time())
             publication = Publication(str(snapshot), pod=layer.pod, name=layer.container)
             # The record comes first, so that a mount on containerd's directory is always on record.
-            volume = volume.with_record(replace(volume.record, layer=layer, publications=(publication,)))
-            volume = self._store.commit_or_defer(volume)
+            record = replace(volume.record, layer=layer, publications=(publication,))
+            volume = self._store.commit(volume.with_record(record))
             try:
                 with mounts.clone(root) as copy:
                     _require(is_in_time())
@@ -177,7 +176,9 @@ class Layers:
             request_digest="",
             charge=0,
             adopted=Adopted(gate.id, ceiling.evicted_above),
-            layer=Layer(gate.pod, container),
+            layer=Layer(
+                gate.pod, container, on_other_disk=os.stat(self._store.root).st_dev != self._link.snapshots_device
+            ),
         )
         with self._locks.hold(key_for(record.id)):
             return self._lifecycle.create(record)

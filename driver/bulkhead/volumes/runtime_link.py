@@ -12,13 +12,14 @@ TURNED_OFF = "the driver on this node does not bound layers; set the chart value
 class RuntimeLink:
     def __init__(self, *, wanted: bool) -> None:
         self.wanted = wanted
+        self.snapshots_device = 0  # that of the file system on which the runtime keeps its own layers
         self._changed = threading.Condition()
         self._fault: str | None = "the runtime has not answered yet" if wanted else TURNED_OFF
         self._gives_up_at = time.monotonic() + PATIENCE if wanted else 0.0
 
-    def connected(self) -> None:
+    def connected(self, snapshots_device: int) -> None:
         with self._changed:
-            self._fault = None
+            self._fault, self.snapshots_device = None, snapshots_device
             self._changed.notify_all()
 
     def lost(self, fault: str) -> None:

@@ -1,5 +1,7 @@
 """Every kind of container of a whole-pod namespace gets a bounded layer, and works as it did."""
 
+import re
+
 import pytest
 
 from bulkhead.model import MIB
@@ -18,7 +20,8 @@ KINDS = {
     "remapped": ({}, {"hostUsers": False}),
     "read-only": ({"securityContext": {"readOnlyRootFilesystem": True}}, {}),
 }
-LISTING = "cd /; find empty small large | sort | xargs stat -c '%N %F %a %u:%g'; stat -c %h small/file; cat small/file large/7"
+LISTING = """cd /; find empty small large | sort | xargs stat -c '%N %F %a %u:%g'
+    stat -c %h small/file; cat small/file large/7"""
 FILL = "dd if=/dev/zero of=/tmp/fill bs=64k count=2000 2>&1 | grep -o 'No space'; rm /tmp/fill"
 
 
@@ -54,7 +57,7 @@ def test_a_runaway_stops_at_the_ceiling_wherever_it_writes(pods, kind):
         assert 0.96 * CEILING <= pod.fill(place) <= CEILING, place
         pod.sh(f"rm {place}/fill")
     if kind != "read-only":
-        done = pod.exec("sh", "-c", "cat /dev/zero | head -c 100m >>/blob", check=False)
+        done = pod.exec("sh", "-c", "dd if=/dev/zero bs=64k count=2000 >>/blob", check=False)
         assert "No space left on device" in done.stderr
         assert 0.9 * CEILING <= int(pod.sh("stat -c %s /blob")) <= CEILING
     assert pod.container_status()["restartCount"] == 0
@@ -87,7 +90,8 @@ def test_init_containers_sidecars_restarts_and_debug_containers(cluster, team, t
     debug = ["debug", f"-n{team.name}", "many", f"--image={BUSYBOX}", "--container=debug", "--profile=general"]
     cluster.kubectl(*debug, "--", "sh", "-c", f"{size}; {FILL}")
     expected = {"init": "16\n", "proxy": "200\n", "main": "32\nNo space\n", "debug": "32\nNo space\n"}
-    eventually(lambda: {name: pod.logs(name) for name in expected} == expected, "each to print its ceiling")
+    eventually(lambda: pod.logs("debug").count("\n") == 2, "the debug container to end")
+    assert {name: pod.logs(name) for name in expected} == expected
     (tmp_path / "sent").write_text("there and back")
     cluster.kubectl("cp", "-c", "main", tmp_path / "sent", f"{team.name}/many:/tmp/file")
     cluster.kubectl("cp", "-c", "main", f"{team.name}/many:/tmp/file", tmp_path / "received")
@@ -108,11 +112,11 @@ def test_kubelet_counts_the_layer_and_evicts_as_it_does_a_plain_one(team, module
     assert bounded == plain
 
 
-def test_a_package_install_and_a_c_build_give_what_they_give_in_a_plain_layer(lab, team, module_namespace):
+def test_a_package_install_and_a_c_build_give_what_they_give_in_a_plain_layer(lab, driver, team, module_namespace):
     script = f"""set -e; {layers.INSTALL}; {layers.BUILD}
         ./example >/dev/null; echo there and back | ./zpipe | ./zpipe -d
         find /usr /build /var/lib/dpkg/info -printf '%p %y %m %U:%G %l\\n' | sort | md5sum
-        find /usr /build -type f | sort | xargs md5sum | md5sum; stat -f -c %T /"""
+        find /usr /build -type f | sort | xargs md5sum | md5sum"""
     fields = {"image": lab.add_image("packages"), **limited("1Gi")}
     both = [
         it.create_pod("build", script=script, container=fields, restartPolicy="Never")
@@ -121,7 +125,8 @@ def test_a_package_install_and_a_c_build_give_what_they_give_in_a_plain_layer(la
     bounded, plain = (each.wait_for_phase("Succeeded").logs() for each in both)
     assert bounded == plain
     assert bounded.startswith("there and back\n")
-    assert not both[0].events("LayerNotBounded")
+    peak = eventually(lambda: re.search(r"/build name=main size=2Gi peak=([0-9]+)", driver.logs()), "its end")
+    assert int(peak[1]) > 100
 
 
 def test_nothing_is_left_when_the_pods_are_gone(lab, cluster, team, pods):

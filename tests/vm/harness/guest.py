@@ -1,6 +1,7 @@
 """An emulated node of vm-node.sh."""
 
 import os
+import shutil
 import subprocess
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +11,7 @@ import pytest
 from tests.cluster.harness.commands import run
 
 SCRIPT = Path(__file__).with_name("vm-node.sh")
+_RUNTIME_SCRIPT = SCRIPT.parents[2] / "cluster/harness/runtime.sh"
 SLOW = 1800  # seconds; a step on an emulated processor can take minutes
 
 # Two guests run at once. The tests are shared out by hand so that both cores finish together.
@@ -39,6 +41,14 @@ class Guest:
 
     def power_on(self):
         run(*self.argv("up"), timeout=SLOW)
+
+
+def add_runtime(files):
+    """Put the lab's containerd 2 and runc into the tree for a new guest's disk. Returns their directory."""
+    runtime = Path(run(_RUNTIME_SCRIPT).stdout.strip())
+    # At the same path, since runc looks for its libraries there.
+    shutil.copytree(runtime.parent, f"{files}{runtime.parent}", symlinks=True)
+    return runtime
 
 
 def build(kernel):

@@ -119,11 +119,14 @@ class Store:
             raise
 
     def commit_or_defer(self, volume: Volume) -> Volume:
-        """On a full disk, change only the index, and leave the record to recovery. That must keep no pod waiting."""
+        """On a full disk, change only the index, and leave the record to recovery. That must keep no pod waiting.
+
+        The same after any other fault for a layer, whose container runs whether or not its record is written.
+        """
         try:
             return self.commit(volume)
         except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT) and volume.kind is not Kind.LAYER:
                 raise
             log.warning("cannot write the record in %s yet: %s", volume.directory.path, error)
             return self._keep(replace(_measured(volume), unsaved=True))

@@ -7,11 +7,10 @@ import pytest
 from bulkhead import __version__
 from bulkhead.model import MIB
 from bulkhead.quantity import quantity_bytes
-from tests.cluster.harness import commands, images
+from tests.cluster.harness import images
 from tests.cluster.harness.admission import admitted
-from tests.cluster.harness.lab import lab_with_driver_image
 from tests.cluster.harness.pods import ephemeral, inline, pod_manifest, throwaway_namespace
-from tests.cluster.harness.release import CHART, first_release
+from tests.cluster.harness.release import CHART
 from tests.cluster.scheduling.admission import RESOURCE
 from tests.support.adoption import ADOPT, ADOPTED, DEFAULT_SIZE, empty_dir
 from tests.support.needs import outside_program
@@ -46,19 +45,6 @@ def slowly(probe, what):
     return wait_until(probe, what, timeout=600, interval=1)
 
 
-@pytest.fixture(scope="module", autouse=True)
-def longer_waits():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(commands, "SLOWNESS", 4)
-        yield
-
-
-@pytest.fixture(scope="module")
-def lab(scratch):
-    with lab_with_driver_image(scratch, keep_archive=True) as lab:
-        yield lab
-
-
 @pytest.fixture(scope="module")
 def guest(lab, scratch, releases):
     archives = [scratch / f"{version}.tar" for version in COMMITS]
@@ -72,19 +58,6 @@ def guest(lab, scratch, releases):
     listed = " ".join(map(str, [scratch / "driver.tar", *archives]))
     with booted(scratch / "vm", "6.1", LAB=lab.directory, VM_IMAGES=listed, VM_MEMORY=3072) as guest:
         yield guest
-
-
-@pytest.fixture(scope="module")
-def cluster(lab, guest):
-    with lab.cluster().connected() as cluster:
-        cluster.node = guest.name
-        yield cluster
-
-
-@pytest.fixture(scope="module")
-def release(cluster):
-    with first_release(cluster, images.DRIVER_IMAGE) as release:
-        yield release
 
 
 @pytest.fixture
