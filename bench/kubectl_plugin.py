@@ -1,4 +1,7 @@
-"""`kubectl bulkhead` against a large cluster, which a stand-in server plays."""
+"""`kubectl bulkhead` against a large cluster, which a stand-in server plays.
+
+Run as `python -m bench.kubectl_plugin`, it draws docs/top.svg from real pods in the lab instead.
+"""
 
 import json
 import os
@@ -7,14 +10,24 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
+from bench import picture
 from bench.results import Row, Target
 from bulkhead.model import GIB, MIB
+from tests.cluster.harness.commands import eventually
+from tests.cluster.harness.images import DRIVER_IMAGE
+from tests.cluster.harness.lab import lab_with_driver_image
+from tests.cluster.harness.layers import LAYERS_VALUES, wait_until_whole_pod
+from tests.cluster.harness.plugin import Plugin
+from tests.cluster.harness.pods import IDLE, Namespace, inline
+from tests.cluster.harness.release import first_release
+from tests.support.adoption import ADOPT, DEFAULT_SIZE, empty_dir
 from tests.support.chart import render
 from tests.support.stand_in import SILENT, StandIn, kubeconfig, volume_report
 from tests.support.terminal import terminal
@@ -127,3 +140,47 @@ def _run(scratch, config, command, expected_rows):
     assert all(row.split()[4] != "-" for row in rows), "some usage is missing"
     assert re.search(rb"Asking the \w+: \d+/\d+ nodes", shown), "no progress was shown"
     return seconds, sum(peaks.values()) / MIB
+
+
+def draw_top(path):
+    with (
+        tempfile.TemporaryDirectory(prefix="bulkhead-") as scratch,
+        lab_with_driver_image(Path(scratch), LAB_DISK="4G") as lab,
+        lab.cluster().connected() as cluster,
+        first_release(cluster, DRIVER_IMAGE, LAYERS_VALUES) as release,
+    ):
+        release.configure({})
+        pods = _pods_to_draw(cluster)
+        time.sleep(30)
+        shown = Plugin(cluster, PLUGIN.parent).run("top").stdout
+        for pod in pods:
+            pod.delete()
+    # A line that begins with a space would be coloured as a command.
+    picture.draw(["$ kubectl bulkhead top", *re.sub("(?m)^ ", "\N{NO-BREAK SPACE}", shown).splitlines()], path)
+
+
+def _pods_to_draw(cluster):
+    """A runaway in a namespace that is not adopted, beside one that is."""
+
+    def write(path, mebibytes):
+        return f"dd if=/dev/zero of={path} bs=1M count={mebibytes} 2>/dev/null"
+
+    def namespace(name, **metadata):
+        cluster.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, **metadata}})
+        eventually(lambda: cluster.read(f"/api/v1/namespaces/{name}/serviceaccounts/default"), "a service account")
+        return Namespace(cluster, name)
+
+    ci, shop = namespace("ci"), namespace("shop", labels={ADOPT: "whole-pod"}, annotations={DEFAULT_SIZE: "512Mi"})
+    wait_until_whole_pod(shop)
+    runaway = f"{write('/tmp/0', 400)}; for n in $(seq 150); do {write('/tmp/$n', 5)}; sleep 1; done"
+    web = f"{write('/cache/f', 90)}; {write('/tmp/f', 24)}; while sleep 1; do seq 2000; done"
+    pods = (
+        ci.create_pod("build-7", {"src": empty_dir()}, script=f"{write('/src/f', 60)}; {runaway}"),
+        shop.create_pod("web", {"cache": empty_dir("128Mi")}, script=web),
+        shop.create_pod("db-0", {"scratch": inline(size="256Mi")}, script=IDLE),
+    )
+    return [pod.wait_running() for pod in pods]
+
+
+if __name__ == "__main__":
+    draw_top(Path(__file__).parents[1] / "docs/top.svg")

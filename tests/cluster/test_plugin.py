@@ -54,6 +54,7 @@ def team(installing, cluster, driver):
         team.apply(holding("Deployment", web), *jobs)
         volumes = {"data": inline(size="16Mi"), "shm": inline(size="8Mi", medium="Memory")}
         team.create_pod("db", volumes, labels={"app": "db"}, script=f"{write('/data/f', 15)}; {IDLE}")
+        team.create_pod("crashing", script="exit 3")
         team.create_pod("too-large", {"v": inline(size="1Gi")})
         yield team
 
@@ -99,6 +100,30 @@ def test_a_job_that_ends_at_once_leaves_the_event_for_how_full_it_was(team, driv
         return True
 
     eventually(left, "its events", timeout=20)
+
+
+def test_top_names_the_runaway_and_its_rate_from_kubelet_alone(plugin, team, db, request):
+    script = f"{write('/tmp/f', 70)}; for n in $(seq 300); do {write('/tmp/$n', 1)}; sleep 1; done 2>/dev/null"
+    pod = team.create_pod("runaway", script=script)
+    request.addfinalizer(lambda: pod.delete(wait=False))
+
+    def measured():
+        return plugin.json("top", "-n", team.name, "--interval=0")["pods"][0]["heldBytes"] >= 70 * MIB
+
+    eventually(measured, "kubelet to measure the layer")
+    # Longer than the default, since a busy machine delays containerd's next measurement.
+    found = plugin.json("top", "-n", team.name, "--driver-name=other.csi", "--interval=15s")
+    (node,), runaway = found["nodes"], found["pods"][0]
+    assert (runaway["pod"], runaway["parts"][0]["kind"], runaway["parts"][0]["averaged"]) == ("runaway", "layer", False)
+    assert runaway["bytesPerSecond"] > 0
+    assert (node["node"], found["gaps"]) == (team.cluster.node, [])
+    assert node["imagesBytes"] > 0
+    assert any(line.startswith("warn disk") for line in plugin.findings("runaway", "-n", team.name))
+
+
+def test_doctor_does_not_call_a_crashing_pod_ok(plugin, team):
+    eventually(lambda: team.pod("crashing").container_status().get("restartCount"), "a restart")
+    assert re.match("(FAIL|warn) pod Container main .*exit code 3", plugin.findings("crashing", "-n", team.name)[0])
 
 
 def test_volumes_lists_the_fullest_first_with_its_peak(plugin, team, db):
