@@ -137,6 +137,7 @@ class PodSpec(Object):
     resources: Resources = field(default_factory=Resources)
     overhead: dict[str, str] = {}
     volumes: tuple[PodVolume, ...] = ()
+    restart_policy: str = "Always"
     node_name: str = ""
     node_selector: dict[str, str] = {}
     affinity: Affinity = field(default_factory=Affinity)
@@ -154,6 +155,7 @@ class Cause(Object):
 
 class Termination(Cause):
     exit_code: int = 0
+    finished_at: datetime | None = None
 
 
 class ContainerState(Object):

@@ -66,6 +66,14 @@ def test_a_pod_that_keeps_crashing_is_not_ok_in_any_state(run, cluster, status, 
     assert not has(found, "ok pod")
 
 
+def test_a_crash_long_ago_and_an_init_container_that_succeeded_in_the_end_are_no_trouble(run, cluster):
+    old = {"terminated": CRASHED["terminated"] | {"finishedAt": "2020-01-01T00:00:00Z"}}
+    main = {"name": "main", "restartCount": 1, "ready": True, "state": {"running": {}}, "lastState": old}
+    init = {"name": "init", "restartCount": 2, "state": {"terminated": {"exitCode": 0}}, "lastState": CRASHED}
+    cluster.add(pod("app", {}, status={"containerStatuses": [main], "initContainerStatuses": [init]}))
+    assert findings(run, "app")[0] == "ok pod It is Running on node a."
+
+
 def test_a_pod_with_much_in_its_own_tmp_is_warned(run, cluster):
     cluster.add(pod("app", {}), pod("tidy", {}))
     cluster.summaries["a"] = summary(pod_stats("app", layer=120 * MIB), pod_stats("tidy", layer=MIB))

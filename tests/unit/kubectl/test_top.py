@@ -219,6 +219,12 @@ def test_watch_keeps_a_rate_until_kubelet_measures_again_and_outlasts_a_failure(
     assert run("top", "-w").out.count("+300Mi") == 2
 
 
+def test_a_node_that_answers_only_once_keeps_its_figures(run, cluster, two_nodes, later):
+    later.append(lambda: cluster.summaries.pop("a"))
+    found = run("top", "-ojson").json()
+    assert ([each["node"] for each in found["nodes"]], list(found["unanswered"])) == (["a", "b"], ["a"])
+
+
 def test_a_silent_node_is_named_and_asked_only_once(run, cluster, two_nodes):
     cluster.summaries["a"] = SILENT
     done = run("top", "--request-timeout=0.3", "--interval=1s")

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import cached_property
 
 from bulkhead.adoption import gate_of
@@ -22,6 +22,7 @@ from bulkhead.schema import ContainerStatus, Event, Metadata, Named, Node, Pod
 
 _NOT_OURS = "That is not Bulkhead's doing."
 _LOG_LINES = "2000"
+_RECENT = timedelta(hours=1)
 # The driver's messages name their own fix. These add what only the cluster's side can tell.
 _MOUNT_ADVICE = {
     "not found in the list of registered CSI drivers": "The node's driver was not running.",
@@ -41,29 +42,28 @@ def trouble_of(pod: Pod) -> bool:
     if pod.status.phase == "Succeeded":
         return pod.metadata.deletion_timestamp is not None
     is_running = pod.status.phase == "Running" and not pod.metadata.deletion_timestamp
-    return not is_running or any(map(_container_trouble, _statuses(pod)))
+    return not is_running or any(_container_trouble(pod, each) for each in _statuses(pod))
 
 
 def _statuses(pod: Pod) -> tuple[ContainerStatus, ...]:
     return pod.status.init_container_statuses + pod.status.container_statuses
 
 
-def _container_trouble(status: ContainerStatus) -> str:
-    """A container that keeps crashing is seen in every state in turn, so its last end counts in each."""
+def _container_trouble(pod: Pod, status: ContainerStatus) -> str:
+    """A container that keeps crashing is seen in every state in turn, so a recent end counts in each."""
     state = status.state
     ended = state.terminated or status.last_state.terminated
-    how = ""
-    if ended:
-        said = ended.message.strip().rpartition("\n")[2][:300]
-        how = f"with exit code {ended.exit_code} ({ended.reason}{': ' if said else ''}{said})"
-    restarts = f"has been restarted {counted(status.restart_count, 'time')}, and last ended {how}."
-    if state.waiting:
-        return f"waits: {state.waiting.reason}. " + (f"It {restarts}" if ended else state.waiting.message)
-    if ended and (ended.exit_code or (status.restart_count and state.terminated)):
-        if status.restart_count:
-            return restarts
-        return f"has ended {how}."
-    return "runs, but is not ready." if state.running and not status.ready else ""
+    must_run = pod.spec.restart_policy == "Always" and any(it.name == status.name for it in pod.spec.containers)
+    is_old = state.running and ended and ended.finished_at and datetime.now(UTC) - ended.finished_at > _RECENT
+    if ended is None or is_old or not (ended.exit_code or must_run or state.waiting):
+        if state.waiting and state.waiting.reason != "PodInitializing":
+            return f"waits: {state.waiting.reason}. {state.waiting.message}"
+        return "runs, but is not ready." if state.running and not status.ready else ""
+    said = ended.message.strip().rpartition("\n")[2][:300]
+    how = f"ended with exit code {ended.exit_code} ({ended.reason}{': ' if said else ''}{said})."
+    if status.restart_count:
+        how = f"been restarted {counted(status.restart_count, 'time')}, and last {how}"
+    return f"waits: {state.waiting.reason}. It has {how}" if state.waiting else f"has {how}"
 
 
 class PodChecks:
@@ -193,8 +193,8 @@ class PodChecks:
         status = self.pod.status
         states = [(it.name, it.state) for it in status.init_container_statuses + status.container_statuses]
         waiting = [(name, state.waiting) for name, state in states if state.waiting]
-        if crashing := [it for it in status.init_container_statuses if it.restart_count and _container_trouble(it)]:
-            yield from self._findings_of(crashing)
+        if crashing := list(self._findings_of([it for it in status.init_container_statuses if it.restart_count])):
+            yield from crashing
             return
         if busy := [name for name, state in states if state.running]:
             yield Finding(Level.OK, f"Its volumes are mounted, and it is starting: {some(busy)} is running.")
@@ -229,7 +229,7 @@ class PodChecks:
 
     def _findings_of(self, containers: Sequence[ContainerStatus]) -> Findings:
         for each in containers:
-            if trouble := _container_trouble(each):
+            if trouble := _container_trouble(self.pod, each):
                 is_down = not each.state.running
                 previous = ["--previous"] if each.last_state.terminated and not each.state.terminated else []
                 logs = self._session.kubectl("-n", self._namespace, "logs", self._name, "-c", each.name, *previous)

@@ -52,16 +52,16 @@ class Survey:
         self.unanswered.clear()
         self._drivers = self._find_drivers()
         nodes = self._find_nodes()
-        self.readings = {node: reading for node, reading in self.readings.items() if node in nodes}
-        self.read(nodes)
+        answered = self.read(nodes)
+        self.readings = {node: self.readings[node] for node in answered}
 
-    def read(self, nodes: Collection[str]) -> None:
-        silent: dict[str, str] = {}
-        for node, reading in ask_all("Asking the nodes", nodes, self._ask, silent):
+    def read(self, nodes: Collection[str]) -> list[str]:
+        """Returns those that answered. Another keeps its earlier reading."""
+        answered = []
+        for node, reading in ask_all("Asking the nodes", nodes, self._ask, self.unanswered):
             self.readings[node] = reading
-        for node in silent:
-            self.readings.pop(node, None)
-        self.unanswered |= silent
+            answered.append(node)
+        return answered
 
     def _find_drivers(self) -> dict[str, DriverPod]:
         try:
