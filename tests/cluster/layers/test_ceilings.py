@@ -78,7 +78,7 @@ def test_a_full_layer_is_reported(driver, team, pods):
 
 
 def test_init_containers_sidecars_restarts_and_debug_containers(cluster, team, tmp_path):
-    size = "echo $(($(stat -f -c %a /) * 4096 / 1048576 + 1))"
+    size = "echo $((($(stat -f -c %a /) + 255) / 256))"
     script = f"{size}; {FILL}; test -e /v/ran || {{ touch /v/ran; echo last words >/dev/termination-log; exit 1; }}"
     first = [
         container("init", "8Mi", command=["sh", "-c", size]),
