@@ -1,4 +1,4 @@
-"""Measure the real driver beside its peers. docs/performance.md gives the method."""
+"""Measure the real driver beside its peers. bench/README.md gives the method."""
 
 import argparse
 import os
@@ -8,13 +8,14 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from bench import isolation, machine, picture, report
+from bench import isolation, machine, picture, report, summary
 from bench.measures import FAILED, MEASURES, Bench
 from bench.results import Results, Row
 from bench.scale import FULL, QUICK
 from bulkhead.model import GIB
 
-DOCS = Path(__file__).parents[1] / "docs"
+HERE = Path(__file__).parent
+DOCS = HERE.parent / "docs"
 LONGEST_DIRECTORY = 25  # leaves room for the sockets below it
 
 
@@ -26,7 +27,7 @@ def parse_arguments():
     add("--dir", type=Path, default=Path("/var/tmp"), help="a directory on the disk to measure (default: %(default)s)")
     add("--json", type=Path, default=Path("build/bench.json"), help="where the samples go (default: %(default)s)")
     add("--load", action="store_true", help="measure nothing, and report what the --json file holds")
-    add("--write-docs", action="store_true", help="rewrite the figures and the pictures in docs/")
+    add("--write-docs", action="store_true", help="rewrite the figures and the pictures in bench/ and docs/")
     arguments = parser.parse_args()
     arguments.scale = QUICK if arguments.quick else FULL
     if unknown := set(arguments.measures) - set(MEASURES):
@@ -74,10 +75,11 @@ def write_docs(results):
     if missing := [heading for heading in headings if heading not in results.sections]:
         sys.exit(f"The docs take a whole run, and this one lacks: {', '.join(missing)}")
     results = replace(results, sections={heading: results.sections[heading] for heading in headings})
-    chart.draw(results, DOCS / "performance.svg")
+    chart.draw(results, HERE / "results.svg")
     if results.transcript:
         picture.draw(results.transcript, DOCS / "runaway.svg")
-    report.rewrite(DOCS / "performance.md", results)
+    report.rewrite(HERE / "README.md", results=report.tables(results), hardware=report.hardware(results))
+    report.rewrite(DOCS / "performance.md", summary=summary.table(results))
 
 
 def main():

@@ -76,7 +76,7 @@ def publish_and_unpublish(bench):
         against_host_path(EMPTY),
         against_host_path(RECONNECTING, connection="new"),
         against_host_path(EXT4, Target("under", 0.6)),
-        against_release(EXT4),
+        against_release(EXT4, NO_WORSE),
         *against_recipes(EXT4),
         against_host_path(XFS),
     ]

@@ -43,7 +43,9 @@ def pack_source_tree(directory):
 
 
 def unpack(tree, directory):
-    return tree.files / _seconds(f"tar -xf {tree.archive} && sync --file-system .", directory)
+    """Files a second: without the closing sync, and with it."""
+    seconds = _seconds(f"tar -xf {tree.archive}", directory)
+    return tree.files / seconds, tree.files / (seconds + _seconds("sync --file-system .", directory))
 
 
 def git_commit(tree, directory):

@@ -11,7 +11,8 @@ import psutil
 from tests.cluster.harness.admission import wait_until_adopting
 from tests.cluster.harness.commands import run
 from tests.cluster.harness.images import DRIVER_IMAGE
-from tests.cluster.harness.lab import SCRIPT, lab_with_driver_image
+from tests.cluster.harness.lab import SCRIPT, Lab, lab_with_driver_image
+from tests.cluster.harness.layers import LAYERS_VALUES
 from tests.cluster.harness.pods import throwaway_namespace
 from tests.cluster.harness.release import Release, first_release
 from tests.support.adoption import ADOPT
@@ -21,6 +22,7 @@ KUBELET_STATS_PERIOD = 60  # its default, in seconds
 
 @dataclass(frozen=True)
 class LabNode:
+    lab: Lab
     release: Release
     init: psutil.Process
 
@@ -34,10 +36,10 @@ class LabNode:
             self.release.wait_until_empty()
 
     @contextmanager
-    def adopting(self):
-        """A namespace whose emptyDirs are adopted."""
-        self.release.configure({})
-        with self.namespace(labels={ADOPT: "all"}) as namespace:
+    def adopting(self, mode="all"):
+        """A namespace with that value of the label."""
+        self.release.configure(LAYERS_VALUES)
+        with self.namespace(labels={ADOPT: mode}) as namespace:
             wait_until_adopting(namespace)
             yield namespace
 
@@ -60,13 +62,14 @@ def obstacle():
 
 
 @contextmanager
-def started(scratch):
+def started(scratch, **settings):
+    """`settings` are the variables of lab.sh."""
     os.environ["LAB_STATS_PERIOD"] = f"{KUBELET_STATS_PERIOD}s"
     with (
-        lab_with_driver_image(scratch) as lab,
+        lab_with_driver_image(scratch, **settings) as lab,
         lab.cluster().connected() as cluster,
         first_release(cluster, DRIVER_IMAGE) as release,
     ):
-        release.configure({})
+        release.configure(LAYERS_VALUES)
         (init,) = psutil.Process(int((lab.directory / "pid").read_text())).children()
-        yield LabNode(release, init)
+        yield LabNode(lab, release, init)

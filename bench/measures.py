@@ -6,23 +6,23 @@ import traceback
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 from bench import (
     admission,
     burst,
     crowd,
     cycles,
+    disks,
     eviction,
     footprint,
     idle_unreserved,
     kubectl_plugin,
     lab_node,
+    layers,
     pod_start,
-    real_work,
     runaway,
     steps,
-    throughput,
 )
 from bench.results import Row
 
@@ -37,15 +37,19 @@ class Measure:
 
 # In the order of the report.
 MEASURES = {
-    "work": Measure("Everyday work", real_work.everyday_work),
-    "start": Measure("Starting a pod", pod_start.time_to_start, needs_lab=True),
+    "work": Measure("Work on this machine's own disk", disks.on_own_disk),
+    "work-ext4": Measure("Work on ext4 with a journal", partial(disks.on_new_disk, "ext4")),
+    "work-xfs": Measure("Work on XFS", partial(disks.on_new_disk, "xfs")),
+    # It has a lab of its own, so it comes before the first that starts the shared one.
+    "install": Measure("Work in a writable layer", layers.package_install, needs_lab=True),
+    "start": Measure("Starting and deleting a pod", pod_start.time_to_start_and_delete, needs_lab=True),
+    "hook": Measure("The runtime's wait for the driver", layers.time_in_the_hook, needs_lab=True),
     "cycles": Measure("Cycles of publish plus unpublish", cycles.publish_and_unpublish),
     "steps": Measure("Where the time of a cycle goes", steps.steps_of_a_cycle, in_docs=False),
     "crowd": Measure("Many volumes", crowd.with_many_volumes),
     "burst": Measure("Many requests at once", burst.all_at_once),
     "unwritten": Measure("Unwritten data", cycles.unpublish_unwritten),
     "unreserved": Measure("Idle unreserved volumes", idle_unreserved.idle_cost),
-    "io": Measure("I/O", throughput.input_and_output),
     "plugin": Measure("The kubectl plugin", kubectl_plugin.in_a_large_cluster),
     "runaway": Measure("A runaway pod", runaway.runaway_pods, needs_lab=True),
     "eviction": Measure("Until a pod is evicted", eviction.eviction_delay, needs_lab=True),

@@ -16,7 +16,7 @@ from tests.support.waiting import wait_until
 
 HOST_PATH = "host-path"
 NO_HOST_PATH = "skipped: hostpathplugin is not on PATH"
-RELEASED = "0.1.0"
+RELEASED = "0.2.0"
 NO_RELEASE = "skipped: this clone lacks the history"
 VOLUME_NAME = "scratch"
 
@@ -37,8 +37,8 @@ def bulkhead(scratch, environment=None, **options):
 
 @contextmanager
 def released(scratch):
-    """The first release, for figures that must not get worse. None where it cannot be had."""
-    release = install_release(Path(tempfile.mkdtemp(dir=scratch)), "0.1.0")
+    """The last release, for figures that must not get worse. None where it cannot be had."""
+    release = install_release(Path(tempfile.mkdtemp(dir=scratch)), RELEASED)
     with bulkhead(scratch, release.environment) if release else nullcontext() as driver:
         yield driver
 

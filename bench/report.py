@@ -54,7 +54,7 @@ def _result(row):
     return "ahead" if (row.ratio > 1) == row.higher_is_better else "behind"
 
 
-def _table(header, lines):
+def table(header, lines):
     lines = [header, *lines]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
@@ -71,7 +71,7 @@ def section(heading, rows):
         previous = row.title
     used = [column for column in zip(COLUMNS, *lines, strict=True) if any(column[1:])]
     header, *lines = zip(*used, strict=True)
-    return f"### {heading}\n\n{_table(header, lines)}"
+    return f"### {heading}\n\n{table(header, lines)}"
 
 
 def tally(results):
@@ -90,13 +90,13 @@ def tables(results):
 
 
 def hardware(results):
-    return _table(("Part", "In this run"), results.machine.items())
+    return table(("Part", "In this run"), results.machine.items())
 
 
-def rewrite(page, results):
+def rewrite(page, **parts):
     """Replace what stands between each `<!-- NAME -->` and `<!-- /NAME -->` of the page."""
     text = page.read_text()
-    for name, content in (("results", tables(results)), ("hardware", hardware(results))):
+    for name, content in parts.items():
         found = re.search(f"<!-- {name} -->(.*)<!-- /{name} -->", text, re.DOTALL)
         if not found:
             raise ValueError(f"{page} has no <!-- {name} --> and <!-- /{name} --> to write between")

@@ -18,6 +18,8 @@ class Scale:
     work_rounds: int
     pgbench_rounds: int
     pod_starts: int
+    installs: int
+    full_node: int
     io_rounds: int
     io_bytes: int
     small_files: int
@@ -48,7 +50,9 @@ FULL = Scale(
     unwritten_rounds=3,
     work_rounds=9,
     pgbench_rounds=3,
-    pod_starts=15,
+    pod_starts=12,
+    installs=5,
+    full_node=109,  # with the driver's own, kubelet's most
     io_rounds=9,
     io_bytes=256 * MIB,
     small_files=5000,
@@ -74,6 +78,8 @@ QUICK = Scale(
     work_rounds=1,
     pgbench_rounds=1,
     pod_starts=1,
+    installs=1,
+    full_node=5,
     io_rounds=2,
     io_bytes=32 * MIB,
     small_files=500,

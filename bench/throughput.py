@@ -5,21 +5,23 @@ import tempfile
 from functools import partial
 
 from bench import plugins, workloads
-from bench.real_work import PLAIN, in_turns, volume
+from bench.real_work import ADOPTED, PLAIN, RESERVED, in_turns, volume
+from bench.real_work import VOLUMES as WORK_VOLUMES
 from bench.results import Row, Target
 
-VOLUMES = {"ext4": {}, "XFS": {"fs_type": "xfs"}}
+VOLUMES = {name: WORK_VOLUMES[name] for name in (ADOPTED, RESERVED)} | {"reserved XFS": ("2Gi", {"fs_type": "xfs"})}
 WRITE, READ, FILES = "Sequential write", "Sequential read", "Small files"
 UNITS = {WRITE: "MiB/s", READ: "MiB/s", FILES: "files/s"}
-TARGETS = {(WRITE, "ext4"): Target("at least", 0.9), (READ, "ext4"): Target("at least", 0.9)}
+TARGETS = dict.fromkeys([(WRITE, RESERVED), (READ, ADOPTED), (READ, RESERVED)], Target("at least", 0.9))
 
 
-def input_and_output(bench):
+def input_and_output(bench, disk):
     if not shutil.which("fio"):
-        return [Row("All", missing="skipped: fio is not on PATH")]
+        return [Row("Sequential I/O", missing="skipped: fio is not on PATH")]
     scale = bench.scale
 
-    with plugins.bulkhead(bench.scratch) as driver:
+    with plugins.bulkhead(disk) as driver:
+        driver.restart("--allow-unreserved")
 
         def sequential(directory):
             file = directory / "data"
@@ -31,11 +33,11 @@ def input_and_output(bench):
         def small_files(directory):
             return {FILES: workloads.small_files(directory, scale.small_files)}
 
-        places = {name: partial(volume, driver, "2Gi", attributes) for name, attributes in VOLUMES.items()}
-        places[PLAIN] = partial(tempfile.TemporaryDirectory, dir=bench.scratch)
+        places = {name: partial(volume, driver, *asked) for name, asked in VOLUMES.items()}
+        places[PLAIN] = partial(tempfile.TemporaryDirectory, dir=disk)
         # One workload at a time, so that the figures of a ratio are taken within seconds of each other.
-        rates = in_turns(bench, places, sequential, scale.io_rounds)
-        rates |= in_turns(bench, places, small_files, scale.io_rounds)
+        rates = in_turns(disk, places, sequential, scale.io_rounds)
+        rates |= in_turns(disk, places, small_files, scale.io_rounds)
 
     return [
         Row(

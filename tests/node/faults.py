@@ -19,6 +19,7 @@ from bulkhead.backends.image.loop_image import LoopImage
 from bulkhead.backends.image.thin.volume import ThinImageVolume
 from bulkhead.backends.image.thin.xfs_volume import ThinXfsVolume
 from bulkhead.backends.image.volume import ImageVolume
+from bulkhead.concurrency import pool
 from bulkhead.concurrency.timeouts import Timeouts
 from bulkhead.linux import programs, syscalls
 from bulkhead.linux.reaper import Reaper
@@ -53,6 +54,7 @@ _ROUTINES = {
 }
 
 _current = threading.local()
+_counting = threading.Lock()
 
 
 def plan(driver, step=None, fault=None):
@@ -145,7 +147,9 @@ def install(root):
         return deferring(reaper, path)
 
     Reaper.deferring = slowly
-    Timeouts.run = _with_the_callers_plan(Timeouts.run)
+    run, side_by_side = Timeouts.run, pool.side_by_side
+    Timeouts.run = lambda timeouts, key, call, what: run(timeouts, key, _with_the_callers_plan(call), what)
+    pool.side_by_side = lambda call, items: side_by_side(_with_the_callers_plan(call), items)
     if (root / "writeback").exists():
         options = Ext4.mount_options
         Ext4.mount_options = lambda *arguments: options(*arguments) | {"data": "writeback"}
@@ -161,22 +165,20 @@ def install(root):
             setattr(owner, name, _as_operation(getattr(owner, name), root))
 
 
-def _with_the_callers_plan(run):
-    """A call with a time limit runs on another thread, and its steps count too."""
+def _with_the_callers_plan(call):
+    """For a call that may run on another thread. Its steps count too."""
+    callers = dict(vars(_current))
 
-    def wrapped(timeouts, key, call, what):
-        callers = dict(vars(_current))
+    def planned(*arguments):
+        own = dict(vars(_current))
+        vars(_current).update(callers)
+        try:
+            return call(*arguments)
+        finally:
+            vars(_current).clear()
+            vars(_current).update(own)
 
-        def planned():
-            vars(_current).update(callers)
-            try:
-                return call()
-            finally:
-                vars(_current).clear()
-
-        return run(timeouts, key, planned, what)
-
-    return wrapped
+    return planned
 
 
 def _breakable(method, name, root):
@@ -238,11 +240,12 @@ def _as_step(function, name, root):
 
 
 def _step(label, root):
-    (wanted, fault), index = _current.plan, len(_current.steps)
-    _current.steps.append(label)
-    if wanted not in (index, label, [label, _current.steps.count(label) - 1]):
-        return
-    _current.plan[:] = [None, None]
+    with _counting:
+        (wanted, fault), index = _current.plan, len(_current.steps)
+        _current.steps.append(label)
+        if wanted not in (index, label, [label, _current.steps.count(label) - 1]):
+            return
+        _current.plan[:] = [None, None]
     if fault == KILL:
         os.kill(os.getpid(), signal.SIGKILL)
     elif fault == HANG:

@@ -315,6 +315,8 @@ class Backends(Protocol):
 class VolumeIndex(Protocol):
     """The node's volumes, by key. It does no I/O and takes no lock."""
 
+    version: int  # changes whenever a volume is added, changed or removed
+
     def get(self, key: str) -> StoredVolume | None: ...
 
     def all(self) -> list[StoredVolume]: ...

@@ -56,6 +56,7 @@ class ThinUpkeep:
         }
         self._chores: dict[object, _Chores] = {}  # by each volume's identity
         self._xfs_changes: int | None = None
+        self._settled_at: int | None = None  # the index's version, if the last look found only XFS and nothing to do
         self._changed_at: dict[str, tuple[Record, float]] = {}  # by key
 
     def changing(self) -> list[Record]:
@@ -63,8 +64,13 @@ class ThinUpkeep:
         return [record for record, _ in self._changed_at.copy().values()]
 
     def step(self) -> float:
-        began = time.monotonic()
-        busy = {volume: chores for volume, chores in self._look().items() if chores.has_any()}
+        began, version = time.monotonic(), self._index.version
+        if self._settled_at == version and (not self._chores or self._xfs_changes == xfs_sysfs.changes()):
+            return PERIOD
+        looked = self._look()
+        busy = {volume: chores for volume, chores in looked.items() if chores.has_any()}
+        all_show_in_xfs_count = all(_shows_in_xfs_count(volume, chores) for volume, chores in looked.items())
+        self._settled_at = version if all_show_in_xfs_count and not busy and not self._changed_at else None
         if busy:
             room = self._capacity.room()
             for chores in busy.values():
@@ -88,7 +94,7 @@ class ThinUpkeep:
         is_quiet = before == self._xfs_changes  # so no XFS volume need be asked
         for volume in volumes:
             chores, use = self._chores[volume.identity], uses.get(volume.key)
-            unchanged = is_quiet and chores.activity is not None and volume.spec.fs_type is FsType.XFS
+            unchanged = is_quiet and _shows_in_xfs_count(volume, chores)
             now = chores.activity if unchanged else _activity(volume), (use.used if use else 0, volume.spec.size)
             if now != (chores.activity, chores.figures):
                 chores.activity, chores.figures = now
@@ -118,6 +124,11 @@ class ThinUpkeep:
                 chores.not_before[operation] = time.monotonic() + pause
 
         self._runners[operation].run_all(due, paced)
+
+
+def _shows_in_xfs_count(volume: ThinVolume, chores: _Chores) -> bool:
+    """Whether any change to it would move the count that covers every XFS of the node."""
+    return chores.activity is not None and volume.spec.fs_type is FsType.XFS
 
 
 def _activity(volume: ThinVolume) -> object:

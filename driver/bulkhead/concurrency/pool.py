@@ -1,14 +1,25 @@
-"""A thread pool that gives its threads back after a burst."""
+"""Threads that are given back once their work is done."""
 
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 _T = TypeVar("_T")
 
 _MOST_IDLE_THREADS = 16
+_MOST_SIDE_BY_SIDE = 5
+
+
+def side_by_side(call: Callable[[_T], object], items: Collection[_T]) -> None:
+    """Call it for each item, a few at a time. After a failure no more are begun, and it is raised when all have ended."""
+    if len(items) < 2:
+        for item in items:
+            call(item)
+        return
+    with ThreadPoolExecutor(_MOST_SIDE_BY_SIDE) as threads:
+        list(threads.map(call, items))
 
 
 class ShrinkingPool:

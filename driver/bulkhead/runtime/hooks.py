@@ -119,7 +119,9 @@ class Hooks:
                 self._causes[ref.id] = str(error)
             self._observe(name, "UNAVAILABLE", time.monotonic() - began)
         else:
-            self._observe(name, "OK", time.monotonic() - began)
+            self._observe(name, "OK", seconds := time.monotonic() - began)
+            level = logging.INFO if event == nri.CREATE_CONTAINER else logging.DEBUG
+            log.log(level, "%s OK %.1fms container=%s", name, seconds * 1000, ref.id)
         return reply
 
     def _create(self, ref: ContainerRef, container: nri.Container, began: float) -> nri.CreationReply:

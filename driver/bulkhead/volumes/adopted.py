@@ -16,6 +16,7 @@ from bulkhead.backends.own_mounts import is_mountpoint
 from bulkhead.backends.volume import Backends, DamagedVolume, Volume
 from bulkhead.capacity.accounts import Capacity
 from bulkhead.capacity.limits import Limits
+from bulkhead.concurrency import pool
 from bulkhead.concurrency.keyed_lock import KeyedLock
 from bulkhead.errors import BulkheadError, InProgress, NoRoom, NotPossible, Unavailable
 from bulkhead.events import Event, EventRecorder, volume_events
@@ -93,18 +94,20 @@ class AdoptedVolumes:
         """Delete the volumes that the gate at `target` has mounted, or has begun to, and its pod's layers."""
         if not self._targets.accepts(target):
             return
-        self._layers.release_pod(gate_id)
         gate = self._store.finished(key_for(gate_id))
         recorded = (EmptyDir.beside(target, name) for name in (gate and gate.record.covers) or ())
-        for empty_dir in {*recorded, *empty_dirs_beside(target)}:
-            key = key_for(empty_dir.volume_id)
-            if growing := self._store.finished(key):
-                thaw_if_growing(growing)
-            with self._locks.hold(key):
-                found = self._store.get(key)
-                volume = found or self._store.unrecorded(Kind.INLINE, key)
-                if found or volume.is_mounted_at(empty_dir.path):
-                    self._lifecycle.destroy_for_pod(volume, empty_dir.path)
+        pool.side_by_side(self._uncover, {*recorded, *empty_dirs_beside(target)})
+        self._layers.release_pod(gate_id)
+
+    def _uncover(self, empty_dir: EmptyDir) -> None:
+        key = key_for(empty_dir.volume_id)
+        if growing := self._store.finished(key):
+            thaw_if_growing(growing)
+        with self._locks.hold(key):
+            found = self._store.get(key)
+            volume = found or self._store.unrecorded(Kind.INLINE, key)
+            if found or volume.is_mounted_at(empty_dir.path):
+                self._lifecycle.destroy_for_pod(volume, empty_dir.path)
 
     def _publish(self, request: PublishRequest) -> None:
         key, target = key_for(request.volume_id), Path(request.publication.target)
@@ -120,8 +123,7 @@ class AdoptedVolumes:
             # What an earlier try has covered stays so, even if the pod or the chart now says to keep it.
             begun = [each.name for each in empty_dirs_beside(target) if self._has_a_volume(each)]
             names = tuple(dict.fromkeys([*plan().empty_dirs, *begun]))
-        for name in names:
-            self._cover(request, EmptyDir.beside(target, name), plan)
+        pool.side_by_side(lambda name: self._cover(request, EmptyDir.beside(target, name), plan), names)
         if gate is None:
             if found:  # its record is torn
                 self._lifecycle.destroy(found)

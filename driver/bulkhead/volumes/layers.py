@@ -16,6 +16,7 @@ from pathlib import Path
 
 from bulkhead.adoption import gate_name
 from bulkhead.backends.volume import Backends, Volume
+from bulkhead.concurrency import pool
 from bulkhead.concurrency.keyed_lock import KeyedLock
 from bulkhead.errors import BulkheadError, InProgress, Unavailable
 from bulkhead.linux import mounts
@@ -74,16 +75,19 @@ class Layers:
         # Kubelet repeats the publish when it restarts.
         made = {it.record.layer.container for it in layers_of(self._store, gate.id) if it.record.layer and _is_live(it)}
         wanted = [it for it in gate.layer_ceilings if it.container and not it.read_only and it.container not in made]
-        for ceiling in wanted[:_MOST_SPARES]:
-            if fault:
+        if fault:
+            for ceiling in wanted:
                 self._unbounded.tell(pod, ceiling.container, fault)
-                continue
-            try:
-                with self._lifecycle.throttled(Medium.DISK):
-                    self._make_spare(gate, ceiling.container)
-            except (BulkheadError, OSError) as error:
-                log.warning("cannot make a layer ahead for pod %s/%s: %s", pod.namespace, pod.name, error)
-                return
+            return
+
+        def make(ceiling: LayerCeiling) -> None:
+            with self._lifecycle.throttled(Medium.DISK):
+                self._make_spare(gate, ceiling.container)
+
+        try:
+            pool.side_by_side(make, wanted[:_MOST_SPARES])
+        except (BulkheadError, OSError) as error:
+            log.warning("cannot make a layer ahead for pod %s/%s: %s", pod.namespace, pod.name, error)
 
     def attach(self, container: ContainerRef, snapshot: Path, is_in_time: Callable[[], bool]) -> None:
         """Mount a layer on the snapshot of a container that has not started. Later, that would hide what it writes."""

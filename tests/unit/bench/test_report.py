@@ -37,7 +37,8 @@ def test_stored_results_replace_only_the_figures_of_a_page(tmp_path):
     row = Row("Cycle", "ms", [1.234], "peer", [10], Target("at most", 0.1))
     Results("make bench", {"Memory": "24 GiB"}, sections={"Cycles": [row]}).save(stored)
 
-    report.rewrite(page, Results.load(stored))
+    loaded = Results.load(stored)
+    report.rewrite(page, results=report.tables(loaded), hardware=report.hardware(loaded))
 
     text = page.read_text()
     assert text.startswith("Before\n")
