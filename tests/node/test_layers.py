@@ -1,19 +1,22 @@
 """A container of a whole-pod namespace gets a bounded layer, or runs without one and is reported."""
 
+import contextlib
+import json
 import os
 import signal
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import pytest
 
+from bulkhead.linux.files import opened
 from tests.node import faults
 from tests.node.commands import listed
 from tests.node.kubelet import MIB, AdoptedPod, inline
 from tests.node.runtime import Container, constants, served, whole_pod
-from tests.node.workload import available, fill, run, save
+from tests.node.workload import available, fill, occupied, run, save, use_up
 from tests.support.adoption import HEADROOM, container
 from tests.support.waiting import wait_until
 
@@ -303,6 +306,36 @@ def test_on_another_disk_than_the_snapshots_a_layer_stops_at_min_free(on_own_dis
         main = Container(runtime.wait_for_plugin(), whole_pod(driver, api, {"default-size": "1Gi"})).run()
         assert fill(main.root / "file") > 150 * MIB
         assert available(driver.data_dir) >= 195 * MIB
+
+
+@pytest.mark.kernel
+def test_a_layer_comes_through_a_full_disk(on_own_disk, api):
+    (driver := on_own_disk(256 * MIB, constants=constants())).kill()
+    with served(driver, api) as runtime, ThreadPoolExecutor(1) as pool:
+        main = Container(runtime.wait_for_plugin(), whole_pod(driver, api)).run()
+        save(main.root / "synced", data := os.urandom(4 * MIB))
+        (main.root / "accepted").write_bytes(data)
+        (image,) = driver.images()
+        wait_until(lambda: occupied(image) >= (10 + 8) * MIB, "what it has accepted is on the disk")
+        use_up(driver.data_dir / "filler")
+
+        def make_directories():
+            with contextlib.suppress(OSError):
+                for number in range(500):
+                    (main.root / f"new-{number}").mkdir()
+            subprocess.run(["sync", "--file-system", main.root], capture_output=True)
+
+        making = pool.submit(make_directories)
+        wait([making], timeout=2)  # it may have to wait for room
+        (driver.data_dir / "filler").unlink()
+        making.result(120)
+        wait_until(lambda: available(main.root) > 32 * MIB, "it has room again")
+        save(main.root / "later", data)
+        for name in ("synced", "accepted", "later"):
+            with opened(main.root / name, os.O_RDONLY) as file:
+                os.posix_fadvise(file, 0, 0, os.POSIX_FADV_DONTNEED)
+            assert (main.root / name).read_bytes() == data
+        assert [each["fault"] for each in json.loads(driver.http("/volumes"))["layers"]] == [None]
 
 
 def test_a_driver_that_bounds_no_layers_loads_nothing_of_the_runtime():

@@ -43,3 +43,23 @@ def test_kubelet_evicts_above_the_lower_of_the_two_limits(limit, expected):
 
 def test_the_gate_of_the_longest_driver_name_is_a_valid_volume_name():
     assert gate_name("a." * 31 + "a") == "a-" * 29 + "-gate"
+
+
+@pytest.mark.parametrize(
+    ("gate", "annotations", "sizes"),
+    [
+        ({}, {}, [4 * GIB, 200 * MIB, 10 * GIB, 10 * GIB, 10 * GIB]),
+        ({"default-size": "1Gi", "max-size": "3Gi"}, {}, [3 * GIB, 200 * MIB, GIB, GIB, GIB]),
+        ({"headroom": "1Gi"}, {HEADROOM: "50%"}, [3 * GIB, 150 * MIB, 10 * GIB, 10 * GIB, 10 * GIB]),
+        ({"max-size": "1023Ki"}, {}, [None] * 5),
+    ],
+)
+def test_a_layer_goes_by_its_own_containers_limit(gate, annotations, sizes):
+    sealed = container("sealed", "0", securityContext={"readOnlyRootFilesystem": True})
+    containers = {"containers": [container("limited", "100Mi"), container("free"), sealed]}
+    manifest = pod({}, {"annotations": annotations}, initContainers=[container("init", "2Gi")], **containers)
+    adoption = Adoption("bulkhead.csi", AdoptSettings(), gate, None)
+    verdicts = adoption.judge_layers(msgspec.convert(manifest, Pod))
+    assert [it.volume for it in verdicts] == ["init", "limited", "free", "sealed", ""]
+    assert [it.size for it in verdicts] == sizes
+    assert [it.volume for it in verdicts if it.read_only] == ["sealed"] * any(sizes)

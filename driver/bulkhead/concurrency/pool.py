@@ -13,7 +13,7 @@ _MOST_SIDE_BY_SIDE = 5
 
 
 def side_by_side(call: Callable[[_T], object], items: Collection[_T]) -> None:
-    """Call it for each item, a few at a time. After a failure no more are begun, and it is raised when all have ended."""
+    """Call it for each item, a few at a time. A failure begins no more, and is raised when all have ended."""
     if len(items) < 2:
         for item in items:
             call(item)

@@ -5,10 +5,12 @@ import itertools
 from bulkhead.model import MIB
 from tests.cluster.harness.commands import eventually
 from tests.cluster.harness.flags import KINDS, VIEWS, flags_seen, viewer, views_that_run_a_program
+from tests.cluster.harness.layers import LAYERS_VALUES, wait_until_whole_pod
+from tests.support.adoption import ADOPT
 from tests.support.needs import need
 
 LAB_SETTINGS = {"LAB_RUNTIME": "/usr/bin"}
-CHART_VALUES = {"unreserved": {"enabled": True}}
+CHART_VALUES = {"unreserved": {"enabled": True}} | LAYERS_VALUES
 
 
 def test_the_lab_has_the_old_runtime(lab):
@@ -33,6 +35,14 @@ def test_noexec_holds_or_the_container_does_not_start(namespace):
     assert views_that_run_a_program(writer) == set()
     ended = eventually(lambda: reader.container_status().get("state", {}).get("terminated"), "it to be refused")
     assert (ended["reason"], "operation not permitted" in ended["message"]) == ("StartError", True)
+
+
+def test_with_no_nri_a_whole_pod_runs_and_is_reported(driver, namespace):
+    namespace.label({ADOPT: "whole-pod"})
+    wait_until_whole_pod(namespace)
+    namespace.create_pod("app").wait_running().wait_for_event("LayerNotBounded", "layers need containerd with NRI on")
+    eventually(lambda: driver.metric("bulkhead_layer_unbounded", pod="app"), "its series")
+    assert driver.metric("bulkhead_runtime_connected") == 0
 
 
 def test_doctor_says_what_is_lost(driver):
