@@ -181,7 +181,7 @@ class ThinLimiter:
     def _warn(self, volume: ThinVolume, usage: Usage) -> None:
         problem = (
             f"holds {format_bytes(usage.used)} of its {format_bytes(usage.capacity)}, but can take "
-            "little or no more: the node, not the volume, is short of room. Delete files, or free its disk."
+            "little or no more: the node, not the volume, is short of room."
         )
         log.warning("the volume in %s %s", volume.directory.path, problem)
         self._events.record(*volume_events(volume.record, "NodeDiskLow", problem))

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from bulkhead.cli.kube_parts import KubeParts
-from bulkhead.cli.node_checks import CheckWarning
+from bulkhead.cli.node_checks import CheckWarning, check_holders
 from bulkhead.cli.settings import Settings
 from bulkhead.errors import NotPossible
 from bulkhead.kube import access
 from bulkhead.kube.decoding import ApiFailure
+from bulkhead.kube.summary import KubeletSummary
 
 
 def cluster_checks(settings: Settings) -> Iterator[tuple[str, Callable[[], str]]]:
@@ -17,6 +18,7 @@ def cluster_checks(settings: Settings) -> Iterator[tuple[str, Callable[[], str]]
     yield "rights", cluster.rights
     if settings.reads_kubelets_summary:
         yield "kubelet's summary", cluster.summary
+    yield "holders", lambda: check_holders(settings, cluster.figures)
 
 
 class _Cluster:
@@ -25,6 +27,10 @@ class _Cluster:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._kube: KubeParts | None = None  # once the API server has accepted the driver's credentials
+
+    @property
+    def figures(self) -> KubeletSummary | None:
+        return self._kube.summary if self._kube else None
 
     def api(self) -> str:
         kube = KubeParts(self._settings)
@@ -45,6 +51,7 @@ class _Cluster:
             reads_summary=settings.reads_kubelets_summary,
             evicts=settings.eviction == "enforce",
             advertises=settings.advertise_capacity,
+            removes_taint=settings.remove_startup_taint,
         )
         if missing := self._missing(needed):
             raise NotPossible(f"the driver may not {missing}; add that to its ClusterRole")
@@ -56,7 +63,7 @@ class _Cluster:
     def summary(self) -> str:
         kube = self._reached()
         try:
-            kube.summary.fetch()
+            kube.summary.fetch(with_disk_use=True)
         except ApiFailure as error:
             raise CheckWarning(f"cannot be read: {error}") from error
         return f"read from {kube.node.get().kubelet_url}"

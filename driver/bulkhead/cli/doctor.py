@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from bulkhead.cli.node_checks import CheckWarning, node_checks
+from bulkhead.cli.node_checks import CheckWarning, check_holders, node_checks
 from bulkhead.cli.settings import WITHOUT_API, Settings
 from bulkhead.errors import BulkheadError, InvalidRequest
 
@@ -38,6 +38,7 @@ def _checks(settings: Settings) -> Iterator[tuple[str, Callable[[], str]]]:
         finding = "not checked, nor are the rights and kubelet's summary: there is no API access"
         fix = "give --kubeconfig, or run in the driver's pod"
         yield "API", _raising(CheckWarning(f"{finding}, so {WITHOUT_API}; {fix}"))
+        yield "holders", lambda: check_holders(settings, None)
         return
     from bulkhead.cli.cluster_checks import cluster_checks  # costs memory, within the driver's limit
 

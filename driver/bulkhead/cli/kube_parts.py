@@ -1,5 +1,7 @@
 """The parts of the driver that need the API. Loading them costs time and memory, so it is imported only then."""
 
+from collections.abc import Callable
+
 from bulkhead.backends.runner import Failures
 from bulkhead.capacity.accounts import Capacity
 from bulkhead.cli.settings import Settings
@@ -14,10 +16,13 @@ from bulkhead.kube.eviction.evictor import Evictor
 from bulkhead.kube.eviction.monitor import Monitor
 from bulkhead.kube.extended_resource.advertiser import CapacityAdvertiser
 from bulkhead.kube.resize_requests import ResizeRequests
+from bulkhead.kube.startup_taint import StartupTaint
 from bulkhead.kube.stuck_pods import StuckPods
 from bulkhead.kube.summary import KubeletSummary
 from bulkhead.kube.unwatched_layers import UnwatchedLayers
+from bulkhead.model import Medium, PodRef
 from bulkhead.usage.alerter import FullnessAlerter, HealthAlerter
+from bulkhead.usage.alerts import GrowthOffer
 from bulkhead.usage.sampler import Sampler
 from bulkhead.volumes.layers import Layers
 from bulkhead.volumes.runtime_link import RuntimeLink
@@ -61,7 +66,9 @@ class KubeParts:
         if settings.reads_kubelets_summary:
             loops.start("read kubelet's summary", self.summary.poll, longest_retry=30)
         if settings.eviction != "off":
-            grows = settings.driver_name if settings.limits.allow_growth else None
+            limits = settings.limits
+            offer = GrowthOffer(settings.driver_name, limits.max_volume_size, self._pod_limit)
+            grows = offer if limits.allow_growth else None
             loops.start("check how full the volumes are", FullnessAlerter(sampler, events, grows).step)
             monitor = Monitor(store, sampler, self.pods, self.summary, self.evictor, events)
             loops.start("check the pods' limits", monitor.step)
@@ -72,6 +79,15 @@ class KubeParts:
 
     def watch_layers(self, loops: Loops, layers: Layers, link: RuntimeLink) -> None:
         loops.start("look for unbounded layers", UnwatchedLayers(self.pods, layers, link).step)
+
+    def remove_startup_taint(self, loops: Loops, can_serve: Callable[[], bool]) -> None:
+        taint = StartupTaint(self.api, self._settings.node_id, self._settings.driver_name, can_serve)
+        loops.start("remove the start-up taint", taint.step)
+
+    def _pod_limit(self, ref: PodRef, medium: Medium) -> int | None:
+        if (pod := self.pods.get(ref)) is None:
+            return None
+        return pod.storage_limit if medium is Medium.DISK else pod.memory_limit.size if pod.memory_limit else None
 
     def _read_node(self) -> float:
         self.node.refresh()

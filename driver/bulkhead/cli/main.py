@@ -27,6 +27,7 @@ def build_parser() -> argparse.ArgumentParser:
     listing = add("volumes", "list this node's volumes", *options.PLACES)
     listing.add_argument("-o", "--output", choices=["table", "json"], default="table")
     add("doctor", "check that this node can serve volumes", *options.PLACES, *options.LIMITS, *options.CLUSTER)
+    add("check-uninstall", "fail while any pod of the cluster has a volume", *options.UNINSTALL)
     return parser
 
 
@@ -35,7 +36,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         settings = options.read_settings(arguments, os.environ)
         # Imported late, so that `volumes` and `doctor` stay small when they run inside the driver's memory limit.
-        status: int = importlib.import_module(f"bulkhead.cli.{arguments.command}").execute(settings)
+        command = importlib.import_module(f"bulkhead.cli.{arguments.command.replace('-', '_')}")
+        status: int = command.execute(settings)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1

@@ -28,6 +28,7 @@ from bulkhead.linux.loop_pool import LoopPool
 from bulkhead.model import GIB, MIB, FsType, Growth, Kind, Publication, Record
 from bulkhead.quantity import format_bytes
 from bulkhead.report import LOW_MIN_FREE, UNSAFE_JOURNAL
+from bulkhead.usage.holders import HolderSurvey, KubeletFigures
 from bulkhead.volumes import empty_dirs
 from bulkhead.volumes.container_flags import ContainerFlags
 from bulkhead.volumes.propagation import require_propagation
@@ -35,6 +36,7 @@ from bulkhead.volumes.request.attributes import SMALLEST_SIZE, parse_attributes
 
 _OLDEST_KERNEL = (5, 8)
 _OLDEST_MAINTAINED_KERNEL = (5, 10)
+_MOST_HOLDERS = 5
 
 
 class CheckWarning(BulkheadError):
@@ -78,6 +80,17 @@ def _io_limits(pods: PodsCgroup) -> str:
         return f"set in {pods.io_max_file()}"
     except NotPossible as error:
         return f"none, so a volume with maxBandwidth or maxIOPS is refused: {error}"
+
+
+def check_holders(settings: Settings, kubelet: KubeletFigures | None) -> str:
+    """Of the data dir's disk, and of kubelet's if that is another."""
+    data_dir = nearest_existing(settings.data_dir)
+    shared = settings.is_on_kubelets_disk(data_dir)
+    survey = HolderSurvey(Inspection(settings, data_dir).sampler, kubelet, on_kubelets_disk=shared)
+    finding = survey.of_data_disk(max_age=0).sentence(most=_MOST_HOLDERS) or "No volume or layer holds 1Mi."
+    if not shared and (others := survey.of_kubelets_disk().sentence(most=_MOST_HOLDERS)):
+        finding = f"Data dir: {finding} Kubelet's directory: {others}"
+    return finding.encode("unicode_escape").decode()  # so that a name cannot send the terminal control codes
 
 
 def check_kernel() -> str:

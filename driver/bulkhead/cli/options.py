@@ -13,7 +13,7 @@ import msgspec
 
 from bulkhead.adoption import AdoptSettings, parse_headroom
 from bulkhead.capacity.limits import Limits
-from bulkhead.cli.settings import Settings
+from bulkhead.cli.settings import HelmRelease, Settings
 from bulkhead.errors import InvalidRequest
 from bulkhead.model import BLOCK, DEFAULT_DRIVER_NAME, Amount, FsType, RuntimePaths
 from bulkhead.quantity import round_up
@@ -96,6 +96,12 @@ def _adopt_settings(key: str, value: str) -> AdoptSettings:
     return settings
 
 
+def _helm_release(key: str, value: str) -> HelmRelease:
+    if not (match := re.fullmatch(r"([a-z0-9-]+)/([a-z0-9.-]+)/([0-9]{1,9})", value)):
+        raise refusal(key, value, "is not NAMESPACE/NAME/REVISION; write one such as kube-system/bulkhead/1")
+    return HelmRelease(match[1], match[2], int(match[3]))
+
+
 def _switch(key: str, value: str) -> bool:
     return _matching("true|false", "true or false")(key, value.lower()) == "true"
 
@@ -135,6 +141,9 @@ SERVICE = (
     Flag("eviction", "MODE", _matching("enforce|warn|off", "enforce, warn or off"), "enforce, warn or off", "warn"),
     Flag("kubelet-ca-file", "FILE", _path, "who signed kubelet's certificate, if not the cluster's CA"),
     Flag("kubelet-insecure-tls", "", _switch, "do not verify kubelet's certificate", "false"),
+    Flag(
+        "kubelet-threshold", "Q|N%", _amount, "free space at which kubelet evicts, for the series (default: kubelet's)"
+    ),
     Flag("watch-emptydirs", "", _switch, "report the usage of plain emptyDirs too", "false"),
     Flag("adopt-settings", "JSON", _adopt_settings, "the chart's value adopt, for the ceilings of emptyDirs", "{}"),
     Flag("bound-layers", "", _switch, "bound the writable layers of containers in whole-pod namespaces", "false"),
@@ -142,6 +151,7 @@ SERVICE = (
     Flag("containerd-socket", "FILE", _path, "containerd's own socket", "/run/containerd/containerd.sock"),
     Flag("containerd-root", "DIR", _path, "the `root` in containerd's configuration", "/var/lib/containerd"),
     Flag("advertise-capacity", "", _switch, "publish the extended resource <driver name>/disk", "false"),
+    Flag("remove-startup-taint", "", _switch, "remove <driver name>/agent-not-ready from the node when ready", "false"),
     Flag("controller", "", _switch, "also serve the node-local Controller service", "false"),
     Flag(
         "log-level",
@@ -151,9 +161,12 @@ SERVICE = (
         "info",
     ),
 )
+_ONLY_FOR_SERVE = ("endpoint", "metrics-address", "kubelet-threshold", "adopt-settings", "log-level")
 # Those of SERVICE that say how the driver reaches the cluster, and what it does there.
-CLUSTER = tuple(
-    flag for flag in SERVICE if flag.name not in ("endpoint", "metrics-address", "adopt-settings", "log-level")
+CLUSTER = tuple(flag for flag in SERVICE if flag.name not in _ONLY_FOR_SERVE)
+UNINSTALL = (
+    *(flag for flag in SERVICE if flag.name in ("driver-name", "kubeconfig")),
+    Flag("helm-release", "NAMESPACE/NAME/REVISION", _helm_release, "after a refusal, undo its status `uninstalling`"),
 )
 
 
@@ -188,7 +201,7 @@ def read_flags(arguments: argparse.Namespace, environment: Mapping[str, str]) ->
 
 def _settings_from(given: dict[str, Any]) -> Settings:
     """Fill in the defaults that follow from other flags, and check the flags against each other."""
-    flags = (*PLACES, *LIMITS, *SERVICE)
+    flags = (*PLACES, *LIMITS, *SERVICE, *UNINSTALL)
     defaults = {flag.attribute: flag.parse(flag.name, flag.default) if flag.default else None for flag in flags}
     values: dict[str, Any] = defaults | given
     limits = Limits(**{field.name: values[field.name] for field in fields(Limits)})
@@ -197,6 +210,8 @@ def _settings_from(given: dict[str, Any]) -> Settings:
             "--default-disk-size, rounded up to 4Ki, is above --max-volume-size; lower the one or raise the other"
         )
     kubelet_dir = values["kubelet_dir"]
+    if values["remove_startup_taint"] and not kubelet_dir:
+        raise InvalidRequest("--remove-startup-taint waits for kubelet to register the driver; set --kubelet-dir")
     plugin_dir = (kubelet_dir or _USUAL_KUBELET_DIR) / "plugins" / values["driver_name"]
     runtime = RuntimePaths(values["nri_socket"], values["containerd_socket"], values["containerd_root"])
     values |= {

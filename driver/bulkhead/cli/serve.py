@@ -18,6 +18,7 @@ from bulkhead.capacity import set_aside
 from bulkhead.capacity.accounts import Capacity
 from bulkhead.capacity.thin_limiter import ThinLimiter
 from bulkhead.capacity.thin_upkeep import ThinUpkeep
+from bulkhead.cli.readiness import WatchedRegistration, can_serve_pods
 from bulkhead.cli.settings import WITHOUT_API, Settings
 from bulkhead.concurrency.keyed_lock import KeyedLock
 from bulkhead.concurrency.loops import Loops
@@ -28,6 +29,7 @@ from bulkhead.linux.files import nearest_existing
 from bulkhead.linux.loop_pool import LoopPool
 from bulkhead.linux.reaper import Reaper
 from bulkhead.metrics.endpoint import serve_http
+from bulkhead.metrics.holder_series import HolderSeries
 from bulkhead.metrics.node_report import node_report
 from bulkhead.metrics.series import Series
 from bulkhead.metrics.sources import Sources
@@ -38,6 +40,8 @@ from bulkhead.rpc.identity import Identity
 from bulkhead.rpc.node import Node
 from bulkhead.rpc.plugin import Plugin
 from bulkhead.rpc.server import serve_csi
+from bulkhead.usage.holders import HolderSurvey
+from bulkhead.usage.low_disk import LowDiskEvents
 from bulkhead.usage.peaks import PeaksFile
 from bulkhead.usage.sampler import Sampler
 from bulkhead.usage.volume_stats import VolumeStats
@@ -112,7 +116,10 @@ class _Driver:
         if set_aside_file and (warning := set_aside.excess_warning(limits.set_aside, self.capacity.room())):
             log.warning("%s", warning)
         self.failures = Failures(store)
-        self.limiter = ThinLimiter(data_dir, store, self.capacity, events, self.failures)
+        self.sampler = Sampler(store, self.failures, PeaksFile(data_dir))
+        self.survey = HolderSurvey(self.sampler, kube.summary if kube else None, on_kubelets_disk=shared)
+        self.low_disk = LowDiskEvents(self.survey, events)
+        self.limiter = ThinLimiter(data_dir, store, self.capacity, self.low_disk if kube else events, self.failures)
 
         flags, targets = ContainerFlags(data_dir, cluster), Targets(kubelet, data_dir)
         resizer = Resizer(limits, store, self.capacity, self.limiter, cluster, events)
@@ -145,7 +152,6 @@ class _Driver:
             resizer,
             ResizeRefusals(events),
         )
-        self.sampler = Sampler(store, self.failures, PeaksFile(data_dir))
 
     def start(self, running: ExitStack) -> None:
         """What is started here is stopped, last first, when `running` ends."""
@@ -167,13 +173,14 @@ class _Driver:
             loops.start("look below the adopted volumes", HiddenFiles(kubelet, self.store, self.events).step)
         if self.kube:
             self.kube.start(loops, self.store, self.service, self.capacity, self.sampler, self.failures)
+            loops.start("name the holders of a low disk", self.low_disk.step)
             self.kube.watch_layers(loops, self.layers, self.link)
         self._listen(running, loops)
 
     def _listen(self, running: ExitStack, loops: Loops) -> None:
-        settings, kube = self.settings, self.kube
+        settings, kube, kubelet = self.settings, self.kube, self.settings.kubelet
         evictor, summary = (kube.evictor, kube.summary) if kube else (None, None)
-        fault = layout_fault(settings.kubelet) if settings.kubelet else None
+        fault = layout_fault(kubelet) if kubelet else None
         sources = Sources(
             self.store,
             self.sampler,
@@ -185,6 +192,7 @@ class _Driver:
             fault,
             self.link,
             self.unbounded,
+            HolderSeries(self.survey, self.capacity, kubelet.path, settings.kubelet_threshold) if kubelet else None,
         )
         series, health = Series(sources), DataDirHealth(settings.data_dir, self.store.failure)
         if settings.runtime:
@@ -202,16 +210,18 @@ class _Driver:
             series.observe_call,
         )
         running.callback(server.stop)
-        if settings.kubelet:
-            socket = registration.Registration(settings.kubelet.registry, plugin.name, server.path, series.observe_call)
-            running.enter_context(closing(socket))
-            loops.start("register with kubelet", socket.step, registration.LONGEST_PAUSE)
 
         def probe(*, only_curable: bool) -> None:
             health.check(only_curable=only_curable)
             if not server.is_reachable():
                 raise NotPossible(f"{server.path} was deleted; restart the driver")
 
+        if kubelet:
+            socket = WatchedRegistration(kubelet.registry, plugin.name, server.path, series.observe_call)
+            running.enter_context(closing(socket))
+            loops.start("register with kubelet", socket.step, registration.LONGEST_PAUSE)
+            if kube and settings.remove_startup_taint:
+                kube.remove_startup_taint(loops, lambda: can_serve_pods(socket, self.link, health))
         if settings.metrics_address:
             probes = {"/healthz": lambda: probe(only_curable=False), "/livez": lambda: probe(only_curable=True)}
             documents = {ROUTE: lambda: node_report(settings.node_id, sources)}

@@ -7,12 +7,19 @@ from pathlib import Path
 from bulkhead.adoption import AdoptSettings
 from bulkhead.capacity.limits import Limits
 from bulkhead.errors import InvalidRequest
-from bulkhead.model import RuntimePaths
+from bulkhead.model import Amount, RuntimePaths
 from bulkhead.volumes.kubelet_dir import KubeletDir
 
 WITHOUT_API = "Memory volumes need a size, and there are no events or evictions"
 
 _SERVICE_ACCOUNT_TOKEN = Path("/var/run/secrets/kubernetes.io/serviceaccount/token")
+
+
+@dataclass(frozen=True, slots=True)
+class HelmRelease:
+    namespace: str
+    name: str
+    revision: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +42,9 @@ class Settings:
     adopt_settings: AdoptSettings
     runtime: RuntimePaths | None  # None: layers are not bounded
     advertise_capacity: bool
+    remove_startup_taint: bool
+    kubelet_threshold: Amount | None  # None: kubelet's defaults
+    helm_release: HelmRelease | None
     controller: bool
     log_level: str
     output: str
@@ -58,4 +68,6 @@ class Settings:
             raise InvalidRequest("--watch-emptydirs needs the API; set --kubeconfig, or run in a pod")
         if self.runtime:
             raise InvalidRequest("--bound-layers needs the API; set --kubeconfig, or run in a pod")
+        if self.remove_startup_taint:
+            raise InvalidRequest("--remove-startup-taint needs the API; set --kubeconfig, or run in a pod")
         return False

@@ -30,7 +30,9 @@ PROVISIONER_RIGHTS = (
 )
 
 
-def driver_rights(node: str, *, reads_summary: bool, evicts: bool, advertises: bool) -> list[Right]:
+def driver_rights(
+    node: str, *, reads_summary: bool, evicts: bool, advertises: bool, removes_taint: bool
+) -> list[Right]:
     rights = [Right(verb, "pods") for verb in ("get", "list", "watch")]
     rights += [Right("get", "nodes", name=node), Right("create", "events")]
     if reads_summary:
@@ -39,6 +41,8 @@ def driver_rights(node: str, *, reads_summary: bool, evicts: bool, advertises: b
         rights.append(Right("create", "pods/eviction"))
     if advertises:
         rights.append(Right("patch", "nodes/status", name=node))
+    if removes_taint:
+        rights += [Right(verb, "nodes", name=node) for verb in ("watch", "patch")]
     return rights
 
 

@@ -10,7 +10,8 @@ from prometheus_client.registry import Collector
 from bulkhead.backends.runner import Operation
 from bulkhead.errors import BulkheadError
 from bulkhead.metrics.layer_series import layer_series
-from bulkhead.metrics.sources import Sources, uses
+from bulkhead.metrics.sources import Sources
+from bulkhead.usage.reports import uses
 from bulkhead.usage.snapshot import Sample
 
 log = logging.getLogger(__name__)
@@ -70,6 +71,8 @@ class Series(Collector):
         yield from self._group("the memory budget", self._memory)
         yield from self._group("eviction", self._eviction)
         yield from self._group("emptyDirs", self._empty_dirs)
+        if holders := self._sources.holders:
+            yield from self._group("the holders of kubelet's disk", holders.collect)
 
     def _group(self, subject: str, read: Callable[[], Iterator[Metric]]) -> list[Metric]:
         try:

@@ -1,6 +1,5 @@
 """What the series and the node's report are read from."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -9,8 +8,10 @@ from bulkhead.backends.volume import DamagedVolume, Volume, VolumeIndex
 from bulkhead.capacity.accounts import Capacity
 from bulkhead.capacity.thin_limiter import ThinLimiter
 from bulkhead.events import NoEvents
-from bulkhead.model import Layer, PodRef, Publication, Record, Stage
+from bulkhead.metrics.holder_series import HolderSeries
+from bulkhead.model import Layer, Stage
 from bulkhead.report import EmptyDirReport
+from bulkhead.usage.reports import uses
 from bulkhead.usage.sampler import Sampler
 from bulkhead.usage.snapshot import Sample, Snapshot
 from bulkhead.volumes.lifecycle import is_held
@@ -20,8 +21,6 @@ from bulkhead.volumes.unbounded import UnboundedLayers
 if TYPE_CHECKING:  # a driver with no API access does not load the client
     from bulkhead.kube.eviction.evictor import Evictor
     from bulkhead.kube.summary import KubeletSummary
-
-_NO_POD = PodRef("", "", "")
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +35,7 @@ class Sources:
     layout_fault: str | None = None  # of kubelet's directory, as found at the start
     link: RuntimeLink = field(default_factory=lambda: RuntimeLink(wanted=False))
     unbounded: UnboundedLayers = field(default_factory=lambda: UnboundedLayers(NoEvents()))
+    holders: HolderSeries | None = None  # None for a standalone driver
 
     def latest_layers(self, snapshot: Snapshot) -> dict[Layer, Sample]:
         """Of each container's last run. Kubelet keeps the one before it too."""
@@ -61,11 +61,3 @@ class Sources:
 
     def held_volumes(self) -> int:
         return sum(map(is_held, self.index.all()))
-
-
-def uses(record: Record) -> Iterator[tuple[PodRef, str, str]]:
-    """Each pod of a volume, with the name that it is reported under and its target. One with none is reported once."""
-    if record.layer:  # those are reported apart, by container
-        return
-    for each in record.publications or [Publication("")]:
-        yield each.pod or _NO_POD, each.name if each.pod and each.name else record.id, each.target

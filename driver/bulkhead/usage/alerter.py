@@ -4,7 +4,7 @@ from bulkhead.backends.runner import Operation
 from bulkhead.events import EventRecorder
 from bulkhead.model import Usage
 from bulkhead.usage import alerts
-from bulkhead.usage.alerts import Alarm, VolumeAndPod
+from bulkhead.usage.alerts import Alarm, GrowthOffer, VolumeAndPod
 from bulkhead.usage.sampler import RECENT, Sampler
 
 FULLNESS_PERIOD = 1.0
@@ -17,11 +17,11 @@ _NOT_MOUNTED_FOR = 30.0  # a mount is also missing in the middle of its unpublis
 
 
 class FullnessAlerter:
-    def __init__(self, sampler: Sampler, events: EventRecorder, driver_name: str | None) -> None:
-        """Give the `driver_name` if volumes may grow."""
+    def __init__(self, sampler: Sampler, events: EventRecorder, growth: GrowthOffer | None) -> None:
+        """`growth` is None where that is off."""
         self._sampler = sampler
         self._events = events
-        self._driver_name = driver_name
+        self._growth = growth
         self._seen: dict[str, tuple[Usage | None, frozenset[Alarm]]] = {}  # by volume id
 
     def step(self) -> float:
@@ -32,7 +32,7 @@ class FullnessAlerter:
             last, raised = earlier.get(record.id, (None, frozenset()))
             if usage and usage is not last:  # the same object until the volume is read again
                 before, raised = raised, alerts.alarms(record, usage, raised)
-                self._events.record(*alerts.alarm_events(record, usage, raised - before, self._driver_name))
+                self._events.record(*alerts.alarm_events(record, usage, raised - before, self._growth))
             self._seen[record.id] = usage, raised
         return FULLNESS_PERIOD
 

@@ -1,18 +1,39 @@
 """Which events a volume's pods get about its usage and health. Pure functions of samples."""
 
-from collections.abc import Iterator, Set
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Set
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from bulkhead.adoption import just_below
 from bulkhead.events import Event, subject
-from bulkhead.model import DEFAULT_DRIVER_NAME, MIB, Kind, Medium, PodRef, Publication, Record, Spec, Usage
-from bulkhead.quantity import format_bytes
+from bulkhead.model import (
+    DEFAULT_DRIVER_NAME,
+    KIB,
+    LARGEST_UNRESERVED_SIZE,
+    MIB,
+    Kind,
+    Medium,
+    PodRef,
+    Publication,
+    Record,
+    Spec,
+    Usage,
+)
+from bulkhead.quantity import format_bytes, quantity_bytes, round_down
 from bulkhead.usage.snapshot import NOT_MOUNTED, Sample, Snapshot
 
 _NEARLY = 0.9
 
 VolumeAndPod = tuple[str, PodRef]  # the volume's id comes first
+
+
+@dataclass(frozen=True, slots=True)
+class GrowthOffer:
+    """What a volume can grow to on a node where growth is on."""
+
+    driver_name: str
+    largest_size: int | None
+    pod_limit: Callable[[PodRef, Medium], int | None]  # its memory or ephemeral-storage limit
 
 
 class Alarm(StrEnum):
@@ -45,34 +66,55 @@ def alarms(record: Record, usage: Usage, before: frozenset[Alarm]) -> frozenset[
     return frozenset(alarm for alarm, used, mark in levels if used >= mark * (0.95 if alarm in before else 1) > 0)
 
 
-def alarm_events(record: Record, usage: Usage, new: Set[Alarm], driver_name: str | None) -> Iterator[Event]:
-    """With a `driver_name`, growth is allowed, and each event says how to ask that driver for it."""
+def alarm_events(record: Record, usage: Usage, new: Set[Alarm], growth: GrowthOffer | None) -> Iterator[Event]:
+    """`growth` is None where that is off."""
     for alarm in sorted(new, reverse=True):
         for publication in record.publications:
             if publication.pod:
-                advice = _advice(record, publication, driver_name)
+                advice = _advice(record, publication, growth)
                 message = f"{subject(record, publication.name)} {_describe(alarm, record, usage)}{advice}"
                 yield Event(publication.pod, _reason(alarm, record), message)
 
 
-def _advice(record: Record, publication: Publication, driver_name: str | None) -> str:
+def _advice(record: Record, publication: Publication, growth: GrowthOffer | None) -> str:
     if _is_cut_down(record):
         return " Its ceiling is the largest that its namespace's max-size, maxVolumeSize and the node's disk allow."
     if record.adopted and (limit := record.adopted.evicted_above):
         return f" Kubelet evicts the pod above {format_bytes(limit)}, so raise that limit in its manifest."
     if record.layer:
         return " The container's ephemeral-storage limit sets its ceiling, or else its namespace's default-size."
-    return f" {how_to_grow(record, publication, driver_name)}" if driver_name else ""
+    setting = " A sizeLimit sets its ceiling, or else its namespace's default-size." if record.adopted else ""
+    return setting + (f" {_growth_advice(record, publication, growth)}" if growth else "")
 
 
-def how_to_grow(record: Record, publication: Publication, driver_name: str) -> str:
+def _growth_advice(record: Record, publication: Publication, growth: GrowthOffer) -> str:
+    """Twice the size, unless the driver would refuse that or the pod could not use it."""
+    size, medium = 2 * record.spec.size, record.spec.medium
+    largest = min(round_down(growth.largest_size or size), size if record.spec.reserve else LARGEST_UNRESERVED_SIZE)
+    if largest <= record.spec.size:
+        return "It cannot grow, since it has the largest size that this node allows."
+    size = min(size, largest)
+    if record.pod and (limit := growth.pod_limit(record.pod, medium)) and limit < size:
+        resource = "ephemeral-storage" if medium is Medium.DISK else "memory"
+        return f"Its pod's {resource} limit is {format_bytes(limit)}, so raise that too, in the manifest."
+    return how_to_grow(record, publication, growth.driver_name, size)
+
+
+def how_to_grow(record: Record, publication: Publication, driver_name: str, size: int | None = None) -> str:
     if record.kind is Kind.CLAIM or publication.pod is None:
         return "It grows when its claim's storage request is raised."
     # Not `kubectl annotate`, which would erase the requests for the pod's other volumes.
-    size = format_bytes(2 * record.spec.size)
-    command = f"kubectl bulkhead grow {publication.pod.name} {publication.name} {size} -n {publication.pod.namespace}"
+    quantity = _exactly(size or 2 * record.spec.size)
+    command = (
+        f"kubectl bulkhead grow {publication.pod.name} {publication.name} {quantity} -n {publication.pod.namespace}"
+    )
     flag = "" if driver_name == DEFAULT_DRIVER_NAME else f" --driver-name={driver_name}"
     return f"To grow it: `{command}{flag}`"
+
+
+def _exactly(size: int) -> str:
+    """`format_bytes` rounds, which could pass a limit."""
+    return text if quantity_bytes(text := format_bytes(size)) == size else f"{size // KIB}Ki"
 
 
 def event_at_pod_end(sample: Sample, publication: Publication) -> Event | None:
@@ -139,7 +181,8 @@ def _describe(alarm: Alarm, record: Record, usage: Usage) -> str:
         case Alarm.NEARLY_FULL:
             return f"is at least 90% full: it holds {amount}."
         case Alarm.FULL:
-            return f"is full, so writes fail: it holds {amount}. Delete files or raise its size."
+            setting = "ceiling" if record.adopted else "size"
+            return f"is full, so writes fail: it holds {amount}. Delete files or raise its {setting}."
         case Alarm.OUT_OF_INODES:
             return f"has used all its {usage.inodes} inodes. Delete files or raise its {_inode_setting(record)}."
 
