@@ -81,6 +81,16 @@ scheduling:
   # A label selector that narrows this to some namespaces.
   namespaceSelector: {}
 
+startupTaint:
+  # Remove the taint <driverName>/agent-not-ready from each node once its driver can serve pods. Needs Kubernetes 1.30+.
+  enabled: false
+
+uninstallCheck:
+  # Refuse `helm uninstall` while pods have volumes. true, false, or auto: on, except in the output of `helm template`.
+  enabled: auto
+  # For the check's pod, on a cluster whose every node has a taint.
+  tolerations: []
+
 validation:
   # Refuse malformed volumes at `kubectl apply`, where the cluster has ValidatingAdmissionPolicy.
   enabled: true
@@ -122,6 +132,8 @@ metrics:
   port: 9809
   # Report the usage of plain emptyDirs too, from kubelet's summary.
   emptyDirs: false
+  # The free disk at which your kubelets evict pods, for the alert: a quantity, or a share. Empty means kubelet's default.
+  kubeletThreshold: ""
   # Needs the Prometheus Operator.
   podMonitor:
     enabled: false
@@ -135,6 +147,14 @@ metrics:
   dashboard:
     enabled: false
     labels: {grafana_dashboard: "1"}
+
+networkPolicy:
+  # Let only these reach the metrics port. Each is a list of a NetworkPolicy's peers.
+  enabled: false
+  # Empty means the pods labelled app.kubernetes.io/name=prometheus in the namespace monitoring.
+  scrapers: []
+  # For `kubectl bulkhead`. Empty means Konnectivity's agents, and the API server's addresses as Helm finds them.
+  apiServer: []
 
 logLevel: info
 # For the driver alone: what pods keep in their volumes is not charged to it.

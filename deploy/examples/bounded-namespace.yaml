@@ -44,7 +44,7 @@ spec:
     namespaceSelector:
       matchLabels: {example.com/bounded-disk: "true"}
     resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE, UPDATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE, UPDATE], scope: "*"}
   variables:
     - name: containers
       expression: object.spec.containers + object.spec.?initContainers.orValue([])

@@ -25,7 +25,7 @@ spec:
       matchExpressions:
         - {key: bulkhead.csi/adopt, operator: In, values: ["all", "sized", "whole-pod"] }
     resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: "*"}
   variables:
     - name: podNamespace
       expression: dyn(resource.Get("v1", "namespaces", "", object.metadata.namespace))

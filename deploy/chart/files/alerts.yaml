@@ -12,10 +12,8 @@ groups:
             is {{ $value | humanizePercentage }} full.
           description: >-
             Writes will fail with ENOSPC, or kubelet will evict the pod at its emptyDir's limit.
-            Have the pod delete files, or raise that size or limit. With growth.enabled,
-            an inline volume grows by
-            `kubectl bulkhead grow {{ $labels.pod }} {{ $labels.volume }} SIZE -n {{ $labels.namespace }}`,
-            and a claim by its storage request.
+            Have the pod delete files, or raise that size or limit in its manifest. Where it can grow while it runs,
+            the pod's VolumeNearlyFull event gives the command.
       - alert: BulkheadVolumeNearlyOutOfInodes
         expr: bulkhead_volume_inodes_used / bulkhead_volume_inodes > 0.9
         for: 5m
@@ -26,8 +24,8 @@ groups:
             Volume {{ $labels.volume }} of {{ $labels.namespace }}/{{ $labels.pod }}
             has used {{ $value | humanizePercentage }} of its inodes.
           description: >-
-            New files will fail with ENOSPC. Raise the attribute `inodes`, or the size. With growth.enabled, an inline
-            volume grows by `kubectl bulkhead grow {{ $labels.pod }} {{ $labels.volume }} SIZE -n {{ $labels.namespace }}`.
+            New files will fail with ENOSPC. Have the pod delete files, or raise the size in its manifest.
+            For an ext4 or Memory volume that is written by hand, the attribute `inodes` raises them alone.
       - alert: BulkheadVolumeAbnormal
         expr: bulkhead_volume_abnormal == 1
         for: 2m
@@ -77,6 +75,37 @@ groups:
         annotations:
           summary: Only {{ $value | humanize1024 }}B of the disk is free on {{ or $labels.node $labels.instance }}.
           description: New Disk volumes are refused below minFree. Run `bulkhead doctor` there; the usual cause is the image cache.
+      - alert: BulkheadNodeDiskFillingUp
+        # One step, such as a new reserved volume or a pulled image, leaves the short window before `for` has passed.
+        expr: >-
+          bulkhead_node_disk_until_eviction_bytes
+          and predict_linear(bulkhead_node_disk_until_eviction_bytes[15m], 3600) < 0
+          and predict_linear(bulkhead_node_disk_until_eviction_bytes[4m], 3600) < 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: At this rate, kubelet on {{ or $labels.node $labels.instance }} evicts pods for want of disk within the hour.
+          description: "`kubectl bulkhead top` and the dashboard show which pods are filling it."
+      - alert: BulkheadNodeWithoutDriver
+        # A driver that is down exports nothing, so this reads kube-state-metrics. It leaves out the nodes that take no
+        # pods: those that are not ready, are cordoned, or still have the start-up taint.
+        expr: >-
+          max by (node) (
+            kube_pod_info{created_by_kind="DaemonSet", created_by_name=~".*bulkhead.*"}
+            unless on (namespace, pod) kube_pod_status_ready{condition="true"} == 1
+          )
+          and on (node) kube_node_status_condition{condition="Ready", status="true"} == 1
+          unless on (node) kube_node_spec_unschedulable == 1
+          unless on (node) kube_node_spec_taint{key=~".*bulkhead.*/agent-not-ready"}
+        for: 3m
+        labels:
+          severity: warning
+        annotations:
+          summary: Node {{ $labels.node }} takes pods while its driver is down.
+          description: >-
+            Pods with Bulkhead volumes or adopted emptyDirs wait there in ContainerCreating. Cordon the node, and read
+            the status and log of its driver's pod. For new nodes, use the chart value startupTaint.enabled.
       - alert: BulkheadPublishesFailing
         # A mistake in a pod's own attributes is not the node's fault, and ABORTED only marks an overlapping retry.
         # Kubelet retries every two minutes, so one failure alone leaves the window before `for` has passed.
@@ -124,4 +153,4 @@ groups:
           severity: warning
         annotations:
           summary: Writes to unreserved volumes fail on {{ or $labels.node $labels.instance }}, whose disk is at its floor.
-          description: Find the fullest with `bulkhead volumes` there and give it a smaller size, or free the disk.
+          description: Their pods' NodeDiskLow events and `bulkhead doctor` there name what holds the disk.

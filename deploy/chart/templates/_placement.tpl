@@ -27,3 +27,8 @@ Fargate or virtual node, which stays Pending and holds up every upgrade.
 {{- $_ := set $nodes "requiredDuringSchedulingIgnoredDuringExecution" (dict "nodeSelectorTerms" $terms) -}}
 {{- set $affinity "nodeAffinity" $nodes | toYaml -}}
 {{- end -}}
+
+{{/* The key of the taint that keeps pods off a new node. */}}
+{{- define "bulkhead.startupTaint" -}}
+{{ .Values.driverName }}/agent-not-ready
+{{- end -}}

@@ -9,7 +9,7 @@ matchConstraints:
   {{- end }}
   resourceRules:
     # A pod's volumes and extended resources never change afterwards.
-    - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+    - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: "*"}
 {{- end }}
 
 {{/* Whether the volume `v` may have a charge. An unreserved one has none, but only where it is allowed at all. */}}

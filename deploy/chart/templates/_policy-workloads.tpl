@@ -7,9 +7,9 @@
 {{- end }}
 
 {{- define "bulkhead.policy.workloadRules" -}}
-- {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
-- {apiGroups: [apps], apiVersions: [v1], resources: [deployments, statefulsets, daemonsets], operations: [CREATE, UPDATE]}
-- {apiGroups: [batch], apiVersions: [v1], resources: [jobs, cronjobs], operations: [CREATE, UPDATE]}
+- {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: "*"}
+- {apiGroups: [apps], apiVersions: [v1], resources: [deployments, statefulsets, daemonsets], operations: [CREATE, UPDATE], scope: "*"}
+- {apiGroups: [batch], apiVersions: [v1], resources: [jobs, cronjobs], operations: [CREATE, UPDATE], scope: "*"}
 {{- end }}
 
 {{/* Whether the object has one of the driver's volumes. An update counts only if it changes one, so a finalizer can go. */}}

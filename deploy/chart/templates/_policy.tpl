@@ -1,4 +1,8 @@
-{{/* Which admission APIs the cluster serves, and the parts that every policy has. */}}
+{{/*
+Which admission APIs the cluster serves, and the parts that every policy has.
+
+Each resource rule spells out its default `scope`. Otherwise `kubectl apply` would patch the list of rules every time.
+*/}}
 
 {{/*
 Empty where the cluster has no ValidatingAdmissionPolicy. Before 1.30 its CEL lacks functions that the policies use.
@@ -21,6 +25,11 @@ admissionregistration.k8s.io/{{ first $served }}
 {{- else if semverCompare ">=1.36.0-0" .Capabilities.KubeVersion.Version -}}
 admissionregistration.k8s.io/v1
 {{- end }}
+{{- end }}
+
+{{/* The last sentence of an error about a cluster without MutatingAdmissionPolicy. */}}
+{{- define "bulkhead.policy.templateHint" -}}
+`helm template` does not ask the cluster, so if that has the API, add --api-versions admissionregistration.k8s.io/{{ semverCompare ">=1.34.0-0" .Capabilities.KubeVersion.Version | ternary "v1beta1" "v1alpha1" }}/MutatingAdmissionPolicy
 {{- end }}
 
 {{/* The metadata of a policy and of its binding. Takes (list $ NAME). */}}

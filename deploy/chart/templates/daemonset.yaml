@@ -5,6 +5,10 @@
 {{- $separateDataDir := not (hasPrefix (printf "%s/" $kubeletDir) $dataDir) }}
 {{- $layers := include "bulkhead.layers.values" . | fromJson }}
 {{- $runtimeDirectories := include "bulkhead.layers.directories" . | fromJson }}
+{{- $tolerations := .Values.tolerations | default list }}
+{{- if (.Values.startupTaint).enabled }}
+{{- $tolerations = append $tolerations (dict "key" (include "bulkhead.startupTaint" .) "operator" "Exists") }}
+{{- end }}
 {{- $settings := dict
   "DRIVER_NAME" .Values.driverName
   "KUBELET_DIR" $kubeletDir
@@ -27,9 +31,11 @@
   "KUBELET_CA_FILE" (and .Values.kubeletCA "/etc/bulkhead/kubelet-ca.crt")
   "KUBELET_INSECURE_TLS" .Values.kubeletInsecureTLS
   "ADVERTISE_CAPACITY" .Values.scheduling.enabled
+  "REMOVE_STARTUP_TAINT" (.Values.startupTaint).enabled
   "CONTROLLER" .Values.claims.enabled
   "METRICS_ADDRESS" (printf ":%d" (int .Values.metrics.port))
   "WATCH_EMPTYDIRS" .Values.metrics.emptyDirs
+  "KUBELET_THRESHOLD" .Values.metrics.kubeletThreshold
   "LOG_LEVEL" .Values.logLevel
 }}
 {{- $annotations := dict
@@ -66,10 +72,14 @@ spec:
       serviceAccountName: {{ include "bulkhead.serviceAccountName" . }}
       # A Service named bulkhead would otherwise set BULKHEAD_* variables.
       enableServiceLinks: false
-      {{- range $field := list "priorityClassName" "imagePullSecrets" "nodeSelector" "tolerations" }}
+      {{- range $field := list "priorityClassName" "imagePullSecrets" "nodeSelector" }}
       {{- with get $.Values $field }}
       {{- dict $field . | toYaml | nindent 6 }}
       {{- end }}
+      {{- end }}
+      {{- with $tolerations }}
+      tolerations:
+      {{- toYaml . | nindent 6 }}
       {{- end }}
       affinity:
         {{- include "bulkhead.affinity" . | nindent 8 }}

@@ -20,7 +20,7 @@ spec:
       matchExpressions:
         - {key: {{ $driver }}/adopt, operator: In, values: {{ include "bulkhead.table.adoptModes" . }} }
     resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: "*"}
   variables:
     - name: podNamespace
       expression: dyn(namespaceObject)

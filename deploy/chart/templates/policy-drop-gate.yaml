@@ -11,7 +11,7 @@ spec:
       matchExpressions:
         - {key: {{ .Values.driverName }}/adopt, operator: NotIn, values: {{ include "bulkhead.table.adoptModes" . }} }
     resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: "*"}
   matchConditions:
     - name: has-a-gate
       expression: object.spec.?volumes.orValue([]).exists(v, v.name == '{{ include "bulkhead.gate.name" . }}')

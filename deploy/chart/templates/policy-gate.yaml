@@ -9,7 +9,7 @@ spec:
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: "*"}
   matchConditions:
     - name: has-a-gate
       expression: object.spec.?volumes.orValue([]).exists(v, v.name == '{{ $gate }}' && has(v.csi))

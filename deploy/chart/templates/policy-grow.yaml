@@ -30,7 +30,7 @@ spec:
   matchConstraints:
     resourceRules:
       # A status update can change annotations, and those of a binding are copied to its pod.
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods, pods/status, pods/binding, bindings], operations: [CREATE, UPDATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods, pods/status, pods/binding, bindings], operations: [CREATE, UPDATE], scope: "*"}
       {{- include "bulkhead.policy.workloadRules" . | splitList "\n" | rest | join "\n" | nindent 6 }}
   matchConditions:
     - name: has-a-new-or-changed-annotation

@@ -25,7 +25,7 @@ spec:
     resourceRules:
       {{- include "bulkhead.policy.workloadRules" . | nindent 6 }}
       # A claim that was made with no class can be given one later.
-      - {apiGroups: [""], apiVersions: [v1], resources: [persistentvolumeclaims], operations: [CREATE, UPDATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [persistentvolumeclaims], operations: [CREATE, UPDATE], scope: "*"}
   matchConditions:
     - name: has-new-or-changed-sizes
       expression: |-

@@ -9,7 +9,7 @@ spec:
   failurePolicy: Ignore
   matchConstraints:
     resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [namespaces], operations: [CREATE, UPDATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [namespaces], operations: [CREATE, UPDATE], scope: "*"}
   variables:
     - name: adopt
       expression: object.metadata.?labels[?'{{ $driver }}/adopt'].orValue('none')

@@ -26,6 +26,10 @@ rules:
   # To advertise capacity. An admission policy confines each pod to that field of its own node.
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   {{- end }}
+  {{- if (.Values.startupTaint).enabled }}
+  # An admission policy confines each pod to removing the start-up taint from its own node.
+  - {apiGroups: [""], resources: [nodes], verbs: [watch, patch]}
+  {{- end }}
   {{- if .Values.claims.enabled }}
   # For external-provisioner.
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch, create, patch, delete]}
