@@ -1,5 +1,6 @@
 """What an administrator does: install, check, get it wrong, and try the examples."""
 
+import json
 import re
 from contextlib import ExitStack
 
@@ -10,7 +11,7 @@ from tests.cluster.harness.commands import eventually
 from tests.cluster.harness.examples import EXAMPLES, capacity_shown, start_example
 from tests.cluster.harness.manual import snippet
 from tests.cluster.harness.pods import inline
-from tests.support.chart import DEPLOY
+from tests.support.chart import DEPLOY, render
 
 INLINE_EXAMPLES = {"build-scratch": 1024 * MIB, "restricted-tmp": 64 * MIB, "shared-memory": 256 * MIB}
 
@@ -76,11 +77,29 @@ def test_doctor_finds_nothing_wrong_under_kubectl_exec(driver):
     for subject in ("loop", "mkfs", "propagat", driver.pod().sh("echo $BULKHEAD_DATA_DIR")):
         assert subject in report
     assert re.findall(r"^(\w+) +(?:API|rights|kubelet's summary) ", report, re.MULTILINE) == ["ok"] * 3, report
+    assert re.search(r"^ok +holders +The largest holders .*other files of the node", report, re.MULTILINE), report
 
 
 def test_the_api_server_accepts_the_plain_manifests(cluster):
     done = cluster.kubectl("apply", "--dry-run=server", "--kustomize", DEPLOY)
     assert "daemonset.apps/bulkhead created" in done.stdout
+
+
+def test_a_second_apply_of_the_rendered_chart_changes_no_policy(cluster, lab):
+    features = ("adopt", "claims", "growth", "scheduling", "startupTaint", "networkPolicy")
+    values = {"driverName": "twice.csi"} | {name: {"enabled": True} for name in features}
+    served = "--api-versions=admissionregistration.k8s.io/v1beta1/MutatingAdmissionPolicy"
+    manifests = render(values, "--kube-version=1.34.0", served, "--namespace=default", release="twice")
+    policies = json.dumps(
+        {"apiVersion": "v1", "kind": "List", "items": [it for it in manifests if "Policy" in it["kind"]]}
+    )
+    try:
+        cluster.kubectl("apply", "-f-", stdin=policies)
+        lines = cluster.kubectl("apply", "-f-", stdin=policies).stdout.splitlines()
+    finally:
+        cluster.kubectl("delete", "--ignore-not-found", "--wait=false", "-f-", stdin=policies)
+    assert len(lines) > 20
+    assert [line for line in lines if not line.endswith(" unchanged")] == []
 
 
 def test_a_wrong_kubelet_dir_stops_the_driver_and_names_the_value(others):

@@ -75,9 +75,18 @@ def test_doctor_passes_a_good_node_with_xfs_and_leaves_nothing(on_own_disk):
     status, checks = doctor(driver)
     assert checks.pop("API")[0] == "warn"
     assert (status, {verdict for verdict, _ in checks.values()}) == (0, {"ok"}), checks
-    assert len(checks) == 14
+    assert len(checks) == 15
     assert sorted(os.listdir(driver.data_dir)) == before
     assert not driver.leftovers()
+
+
+def test_doctor_names_the_largest_volumes_first_with_no_api(driver):
+    small, large = inline(driver, size=2 * MIB).publish(), inline(driver, size=16 * MIB).publish()
+    verdict, finding = doctor(driver)[1]["holders"]
+    assert (verdict, re.findall(r"pod team/(\S+) \((\w+)", finding)) == (
+        "ok",
+        [(large.pod_name, "16Mi"), (small.pod_name, "2Mi")],
+    )
 
 
 def test_doctor_names_each_fault_and_its_cure(make_driver):

@@ -79,7 +79,7 @@ groups:
         # One step, such as a new reserved volume or a pulled image, leaves the short window before `for` has passed.
         expr: >-
           bulkhead_node_disk_until_eviction_bytes
-          and predict_linear(bulkhead_node_disk_until_eviction_bytes[15m], 3600) < 0
+          and predict_linear(bulkhead_node_disk_until_eviction_bytes[10m], 3600) < 0
           and predict_linear(bulkhead_node_disk_until_eviction_bytes[4m], 3600) < 0
         for: 5m
         labels:

@@ -21,32 +21,27 @@ def execute(settings: Settings) -> int:
         raise InvalidRequest("check-uninstall needs the API; set --kubeconfig, or run in a pod")
     with api_client(load_config(settings.kubeconfig)) as client:
         api = Api(client)
-        if (obstacle := _obstacle(api, settings.driver_name)) is None:
-            return 0
-        print(obstacle)
-        if release := settings.helm_release:
-            print(f"To uninstall anyway: helm uninstall {release.name} -n {release.namespace} --no-hooks")
-            _keep_upgradable(api, release)
-    return 1
+        is_free, verdict = _verdict(api, settings.driver_name)
+        if not is_free and (release := settings.helm_release):
+            verdict += _keep_upgradable(api, release)
+            verdict += f" To uninstall anyway: helm uninstall {release.name} -n {release.namespace} --no-hooks"
+    print(verdict)  # on one line, since Helm 4 shows a hook's line breaks as \n
+    return int(not is_free)
 
 
-def _obstacle(api: Api, driver_name: str) -> str | None:
+def _verdict(api: Api, driver_name: str) -> tuple[bool, str]:
     try:
         users = _after_ending_pods(api, driver_name)
     except BulkheadError as error:
-        return f"Not uninstalling: cannot tell whether pods have volumes of {driver_name}: {error}. Try again."
+        return False, f"Not uninstalling: cannot tell whether pods have volumes of {driver_name}: {error}. Try again."
     if pods := users.pods + [f"{name} (terminating)" for name in users.ending_pods]:
-        return (
-            f"Not uninstalling: these pods have volumes of {driver_name}, and could not end without it.\n"
-            f"{_listed(pods)}\n"
-            f"Remove the label {driver_name}/adopt from their namespaces, delete or replace them, and try again."
+        return False, (
+            f"Not uninstalling: these pods have volumes of {driver_name}, and could not end without it: "
+            f"{_listed(pods)}. Remove any label {driver_name}/adopt from their namespaces, delete or replace the pods, "
+            "and try again."
         )
-    print(f"No pod has a volume of {driver_name}.")
-    if users.idle_claims:
-        print(
-            f"The data of these claims stays on their nodes until it is installed again:\n{_listed(users.idle_claims)}"
-        )
-    return None
+    claims = f" The data of these claims stays on their nodes: {_listed(users.idle_claims)}."
+    return True, f"No pod has a volume of {driver_name}.{claims if users.idle_claims else ''}"
 
 
 def _after_ending_pods(api: Api, driver_name: str) -> VolumeUsers:
@@ -57,16 +52,18 @@ def _after_ending_pods(api: Api, driver_name: str) -> VolumeUsers:
     return users
 
 
-def _keep_upgradable(api: Api, release: HelmRelease) -> None:
+def _keep_upgradable(api: Api, release: HelmRelease) -> str:
+    """Returns what the user must do, if anything."""
     try:
         cancel_uninstall(api, release.namespace, release.name, release.revision)
     except BulkheadError as error:
-        print(
-            f"Helm may now list the release as uninstalling, which could not be undone: {error}. Before an upgrade, "
+        return (
+            f" Helm may now list the release as uninstalling, which could not be undone: {error}. Before an upgrade, "
             f"run `helm rollback {release.name} REVISION -n {release.namespace}` with its present revision."
         )
+    return ""
 
 
 def _listed(names: Sequence[str]) -> str:
-    rest = [f"and {len(names) - _MOST_NAMED} more"] if len(names) > _MOST_NAMED else []
-    return "\n".join(f"  {name}" for name in [*names[:_MOST_NAMED], *rest])
+    rest = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(names[:_MOST_NAMED]) + rest

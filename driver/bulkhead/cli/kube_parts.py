@@ -66,9 +66,7 @@ class KubeParts:
         if settings.reads_kubelets_summary:
             loops.start("read kubelet's summary", self.summary.poll, longest_retry=30)
         if settings.eviction != "off":
-            limits = settings.limits
-            offer = GrowthOffer(settings.driver_name, limits.max_volume_size, self._pod_limit)
-            grows = offer if limits.allow_growth else None
+            grows = self.growth_offer() if settings.limits.allow_growth else None
             loops.start("check how full the volumes are", FullnessAlerter(sampler, events, grows).step)
             monitor = Monitor(store, sampler, self.pods, self.summary, self.evictor, events)
             loops.start("check the pods' limits", monitor.step)
@@ -83,6 +81,9 @@ class KubeParts:
     def remove_startup_taint(self, loops: Loops, can_serve: Callable[[], bool]) -> None:
         taint = StartupTaint(self.api, self._settings.node_id, self._settings.driver_name, can_serve)
         loops.start("remove the start-up taint", taint.step)
+
+    def growth_offer(self) -> GrowthOffer:
+        return GrowthOffer(self._settings.driver_name, self._settings.limits.max_volume_size, self._pod_limit)
 
     def _pod_limit(self, ref: PodRef, medium: Medium) -> int | None:
         if (pod := self.pods.get(ref)) is None:

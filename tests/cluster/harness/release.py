@@ -71,7 +71,8 @@ class Release:
             other.uninstall()
 
     def uninstall(self):
-        self.cluster.helm("uninstall", self.name, f"--namespace={NAMESPACE}", "--ignore-not-found")
+        """Without the chart's check, so that it also cleans up after a test that has failed."""
+        self.cluster.helm("uninstall", self.name, f"--namespace={NAMESPACE}", "--ignore-not-found", "--no-hooks")
         self.values = None
         eventually(lambda: not self._pods(), f"the pods of {self.name} to go")
 

@@ -48,7 +48,29 @@ def target(job, up, answers=None):
     return [("up", labels, up), *([("bulkhead_volumes_unreadable", labels, answers)] if answers else [])]
 
 
+def until_eviction(values):
+    return [("bulkhead_node_disk_until_eviction_bytes", NODE | {"disk": "kubelet"}, values)]
+
+
+def cluster_state(driver_ready="0x30", node_ready="1x30", cordoned="0x30", taint="example.com/gpu", owner="bulkhead"):
+    """As kube-state-metrics exports it."""
+    pod = {"namespace": "kube-system", "pod": "driver-x"}
+    return [
+        ("kube_pod_info", pod | NODE | {"created_by_kind": "DaemonSet", "created_by_name": owner}, "1x30"),
+        ("kube_pod_status_ready", pod | {"condition": "true"}, driver_ready),
+        ("kube_node_status_condition", NODE | {"condition": "Ready", "status": "true"}, node_ready),
+        ("kube_node_spec_unschedulable", NODE, cordoned),
+        ("kube_node_spec_taint", NODE | {"key": taint, "effect": "NoSchedule"}, "1x30"),
+    ]
+
+
 FIRING = {
+    "BulkheadNodeDiskFillingUp": (
+        until_eviction("700-10x30"),
+        NODE | {"disk": "kubelet"},
+        "At this rate, kubelet on worker-1 evicts pods for want of disk within the hour.",
+    ),
+    "BulkheadNodeWithoutDriver": (cluster_state(), NODE, "Node worker-1 takes pods while its driver is down."),
     "BulkheadLayerNearlyFull": (
         full_layer("1x30"),
         LAYER,
@@ -100,6 +122,16 @@ FIRING = {
 }
 
 QUIET = {
+    "a disk that fills in two hours": until_eviction("1500-10x30"),
+    "a disk that is near the threshold and steady": until_eviction("5x30"),
+    "one large volume or image": until_eviction("1000x12 100x17"),
+    "a job that writes for a minute and cleans up": until_eviction("1000x12 600 200 1000x15"),
+    "a node with its driver": cluster_state(driver_ready="1x30"),
+    "a driver that is upgraded": cluster_state(driver_ready="1x10 0x1 1x17"),
+    "a new node that still has the start-up taint": cluster_state(taint="bulkhead.csi/agent-not-ready"),
+    "a cordoned node without its driver": cluster_state(cordoned="1x30"),
+    "a node that is down": cluster_state(node_ready="0x30"),
+    "another DaemonSet that is down": cluster_state(owner="fluent-bit"),
     "an init container that ended with a full layer": full_layer("1x2 0x27"),
     "a runaway that deletes its file": [("bulkhead_volumes_short_of_room", NODE, "0x10 1 0x18")],
     "a disk at its floor with room set aside": [*disk("10240x30"), ("bulkhead_disk_set_aside_bytes", NODE, "4096x30")],
@@ -176,6 +208,18 @@ def test_an_adopted_volume_is_nearly_full_at_its_limit_and_not_at_its_ceiling(pr
     one = {"eval_time": "20m", "expr": firing, "exp_samples": [{"labels": "{}", "value": 1}]}
     done = promtool([*volume_bytes("48x30"), ("bulkhead_volume_limit_bytes", VOLUME, "50x30")], promql_expr_test=[one])
     assert done.returncode == 0, done.stderr
+
+
+def test_a_runaway_on_a_quiet_node_is_noticed_long_before_it_is_evicted(promtool):
+    """It starts at minute 15, and would reach the threshold at minute 40."""
+    firing = 'count(ALERTS{alertname="BulkheadNodeDiskFillingUp", alertstate="firing"})'
+    one = {"eval_time": "25m", "expr": firing, "exp_samples": [{"labels": "{}", "value": 1}]}
+    done = promtool(until_eviction("1000x14 1000-40x15"), promql_expr_test=[one])
+    assert done.returncode == 0, done.stderr
+
+
+def test_no_alert_advises_growth_which_may_be_off_or_of_no_use(rules):
+    assert [name for name, rule in rules.items() if "bulkhead grow" in rule["annotations"]["description"]] == []
 
 
 @pytest.mark.parametrize("situation", QUIET)

@@ -13,11 +13,13 @@ from bulkhead.metrics.series import Series
 from bulkhead.metrics.sources import Sources
 from bulkhead.model import GIB
 from bulkhead.report import EmptyDirReport
+from bulkhead.volumes.runtime_link import RuntimeLink
 from tests.support.samples import volume
 
 # A series that each source feeds.
 SOURCES = {
     "usage": "bulkhead_volume_used_bytes",
+    "layers": "bulkhead_runtime_connected",
     "health": "bulkhead_volume_abnormal",
     "traffic": "bulkhead_volume_written_bytes",
     "failure_counts": "bulkhead_volume_operation_failures",
@@ -35,13 +37,14 @@ class Node:
 
     def __init__(self, volumes, sampler):
         volumes.hold(volume(), 0)
-        self.usage = self.health = self.traffic = sampler.snapshot
+        self.usage = self.layers = self.health = self.traffic = sampler.snapshot
         self.disk = volumes.disk
         failures, evictor = (SimpleNamespace(counts=counts) for counts in (self._failures, self._evictions))
-        self.sources = Sources(volumes, self, self, self, failures, evictor, self)
+        self.sources = Sources(volumes, self, self, self, failures, evictor, self, link=RuntimeLink(wanted=True))
 
     def snapshot(self, max_age, reading=Operation.USAGE):
-        return getattr(self, reading)(max_age, reading)
+        """The layers' series take the reading that those of the volumes have just made."""
+        return getattr(self, "layers" if max_age else reading)(max_age, reading)
 
     def failure_counts(self):
         return {"usage": 0}

@@ -1,0 +1,56 @@
+"""A full volume's event advises only what would work."""
+
+from dataclasses import replace
+
+import pytest
+
+from bulkhead.model import GIB, LARGEST_UNRESERVED_SIZE, MIB, Adopted, FsType, Kind
+from bulkhead.usage.alerts import Alarm, GrowthOffer, alarm_events
+from tests.support.samples import DRIVER, pod, usage, volume
+
+
+def offer(largest=None, limit=None):
+    return GrowthOffer(DRIVER, largest, lambda pod, medium: limit)
+
+
+def adopted(limit):
+    return replace(volume(), adopted=Adopted("gate", limit))
+
+
+def unreserved(size):
+    return replace(record := volume(size=size), spec=replace(record.spec, reserve=False))
+
+
+@pytest.mark.parametrize(
+    ("record", "growth", "ending"),
+    [
+        (volume(), None, "Delete files or raise its size."),
+        (volume(), offer(), "`kubectl bulkhead grow app scratch 200Mi -n team`"),
+        (volume(), offer(limit=200 * MIB), "scratch 200Mi -n team`"),
+        (volume(), offer(limit=150 * MIB), "ephemeral-storage limit is 150Mi, so raise that too, in the manifest."),
+        (volume(), offer(largest=150 * MIB), "scratch 150Mi -n team`"),
+        (volume(), offer(largest=160_000_000), "scratch 156248Ki -n team`"),
+        (volume(), offer(largest=100 * MIB), "it has the largest size that this node allows."),
+        (unreserved(LARGEST_UNRESERVED_SIZE), offer(), "it has the largest size that this node allows."),
+        (volume(kind=Kind.CLAIM), offer(limit=MIB), "It grows when its claim's storage request is raised."),
+        (adopted(None), None, "A sizeLimit sets its ceiling, or else its namespace's default-size."),
+        (adopted(None), offer(), "scratch 200Mi -n team`"),
+        (adopted(50 * MIB), offer(), "Kubelet evicts the pod above 50Mi, so raise that limit in its manifest."),
+    ],
+)
+def test_the_advice(record, growth, ending):
+    (event,) = alarm_events(record, usage(record, record.spec.size), {Alarm.FULL}, growth)
+    assert event.message.endswith(ending)
+
+
+def test_the_driver_takes_each_limit_from_the_pod(make_kube, server):
+    server.pods = [pod(memory="120Mi", storage="1Gi")]
+    kube = make_kube()
+    kube.pods.follow()
+    growth = kube.growth_offer()
+    disk, memory = (
+        next(alarm_events(it, usage(it, GIB), {Alarm.FULL}, growth)).message
+        for it in (volume(), volume(fs_type=FsType.TMPFS))
+    )
+    assert "kubectl bulkhead grow" in disk
+    assert "Its pod's memory limit is 120Mi" in memory
