@@ -9,12 +9,14 @@ import pytest
 import yaml
 
 from bulkhead.model import MIB
-from tests.cluster.harness.admission import wait_until_adopting
 from tests.cluster.harness.commands import eventually, run
+from tests.cluster.harness.layers import LAYERS_VALUES, wait_until_whole_pod
 from tests.cluster.harness.pods import inline, throwaway_namespace
 from tests.support.adoption import ADOPT, empty_dir
 from tests.support.chart import DEPLOY, render
 from tests.support.needs import need
+
+CHART_VALUES = LAYERS_VALUES
 
 ADDRESS = "127.0.0.1:9090"  # in the lab's own network
 META = "__meta_kubernetes_"
@@ -68,11 +70,16 @@ def scrape_config(monitor, pod):
 
 
 @pytest.fixture(scope="module")
-def pod(module_namespace):
-    volumes = {"disk": inline(size="16Mi"), "memory": inline(size="16Mi", medium="Memory")}
-    pod = module_namespace.create_pod("watched", volumes).wait_running()
-    pod.fill("/disk")
-    return pod
+def pod(cluster, lab, driver):
+    """With a neighbour whose image has a VOLUME that cannot be bounded, the namespace has every kind of series."""
+    volumes = {"disk": inline(size="16Mi"), "memory": inline(size="16Mi", medium="Memory"), "v": empty_dir("16Mi")}
+    limited = {"resources": {"limits": {"ephemeral-storage": "64Mi"}}}
+    with throwaway_namespace(cluster, labels={ADOPT: "whole-pod"}) as namespace:
+        wait_until_whole_pod(namespace)
+        pod = namespace.create_pod("watched", volumes, container=limited)
+        namespace.create_pod("unbounded", container={"image": lab.add_image("volumes")}, hostUsers=False).wait_running()
+        pod.wait_running().fill("/disk")
+        yield pod
 
 
 @pytest.fixture(scope="module")
@@ -109,13 +116,10 @@ def test_a_panel_has_data_and_the_labels_for_its_legend(query, pod, panel):
         assert set(re.findall(r"{{(\w+)}}", target["legendFormat"])) <= found[0]["metric"].keys()
 
 
-def test_the_rules_use_only_series_that_the_driver_exports(cluster, driver, pod):
+def test_the_rules_use_only_series_that_the_driver_exports(driver, pod):
     used = {name for rule in RULES for name in re.findall(r"bulkhead_\w+", rule["expr"])}
     assert used
-    with throwaway_namespace(cluster, labels={ADOPT: "all"}) as adopting:
-        wait_until_adopting(adopting)
-        adopting.create_pod("limited", {"v": empty_dir("16Mi")}).wait_running()
-        assert used <= {sample.name for sample in driver.scrape()}
+    assert used <= {sample.name for sample in driver.scrape()}
 
 
 def test_the_full_volume_alone_meets_the_condition_of_its_alert(query, pod):

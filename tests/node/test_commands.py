@@ -49,6 +49,7 @@ def test_volumes_lists_each_volume_beside_a_running_driver_and_changes_nothing(d
         "availableBytes": 6 * MIB,
         "inodes": 1030,
         "inodesUsed": 1,
+        "layer": None,
         "publications": [
             {
                 "namespace": "team",

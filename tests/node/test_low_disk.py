@@ -16,7 +16,7 @@ def test_the_victims_event_names_the_runaway_and_the_runaways_tells_it_to_delete
     runaway.publish()
     save(victim["tmp"] / "work", bytes(40 * MIB))
     fill(runaway["tmp"] / "file")
-    fill(victim["tmp"] / "more")
+    fill(victim["tmp"] / "work")
     to_victim, to_runaway = (wait_until(lambda pod=pod: pod.events("NodeDiskLow"))[0] for pod in (victim, runaway))
     assert "No other pod holds as much as this one" in to_runaway
     assert "Another pod holds more than this one" in to_victim
