@@ -23,7 +23,6 @@ def test_it_is_refused_while_a_pod_has_a_volume_and_the_release_lives_on(cluster
         cluster.helm("rollback", *where, "1")
 
         refused = cluster.helm("uninstall", *where, check=False)
-        print(refused.stderr)
         assert refused.returncode == 1
         assert f"could not end without it: {namespace.name}/user. " in refused.stderr
         assert f"helm uninstall {release.name} -n {release.namespace} --no-hooks" in refused.stderr

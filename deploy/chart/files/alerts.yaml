@@ -89,11 +89,13 @@ groups:
           description: "`kubectl bulkhead top` and the dashboard show which pods are filling it."
       - alert: BulkheadNodeWithoutDriver
         # A driver that is down exports nothing, so this reads kube-state-metrics. It leaves out the nodes that take no
-        # pods: those that are not ready, are cordoned, or still have the start-up taint.
+        # pods: those that are not ready, are cordoned, or still have the start-up taint. The hour covers a driver's pod
+        # that was deleted and not replaced.
         expr: >-
           max by (node) (
-            kube_pod_info{created_by_kind="DaemonSet", created_by_name=~".*bulkhead.*"}
-            unless on (namespace, pod) kube_pod_status_ready{condition="true"} == 1
+            last_over_time(kube_pod_info{created_by_kind="DaemonSet", created_by_name=~".*bulkhead.*"}[1h])
+            unless on (node, namespace, created_by_name)
+            (kube_pod_info and on (namespace, pod) kube_pod_status_ready{condition="true"} == 1)
           )
           and on (node) kube_node_status_condition{condition="Ready", status="true"} == 1
           unless on (node) kube_node_spec_unschedulable == 1

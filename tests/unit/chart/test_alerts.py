@@ -218,6 +218,18 @@ def test_a_runaway_on_a_quiet_node_is_noticed_long_before_it_is_evicted(promtool
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.parametrize("is_replaced", [False, True])
+def test_a_driver_pod_that_is_deleted_is_missed_unless_another_takes_its_place(promtool, is_replaced):
+    info, ready, *node = cluster_state()
+    series = [*node, *((name, labels, "1x5 stale") for name, labels, _ in (info, ready))]
+    if is_replaced:
+        series += [(name, labels | {"pod": "driver-y"}, "_x6 1x23") for name, labels, _ in (info, ready)]
+    firing = 'count(ALERTS{alertname="BulkheadNodeWithoutDriver", alertstate="firing"}) or vector(0)'
+    case = {"eval_time": "20m", "expr": firing, "exp_samples": [{"labels": "{}", "value": int(not is_replaced)}]}
+    done = promtool(series, promql_expr_test=[case])
+    assert done.returncode == 0, done.stderr
+
+
 def test_no_alert_advises_growth_which_may_be_off_or_of_no_use(rules):
     assert [name for name, rule in rules.items() if "bulkhead grow" in rule["annotations"]["description"]] == []
 
