@@ -44,7 +44,9 @@ class StartupTaint:
         if not self._can_serve():
             return _UNREADY_PAUSE
         params = {"watch": "true", "fieldSelector": f"metadata.name={self._node_name}"}
-        params["timeoutSeconds"] = str(_WATCH_SECONDS)
+        # Without version 0 the server first waits for its cache to catch up with etcd. With an older etcd that fails
+        # for as long as no node changes.
+        params |= {"resourceVersion": "0", "timeoutSeconds": str(_WATCH_SECONDS)}
         for line in self._api.lines(path_of("nodes"), params, silence=_WATCH_SECONDS + TIMEOUT):
             change = decode(line, _Change)
             if change.type == "ERROR":

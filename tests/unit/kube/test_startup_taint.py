@@ -35,7 +35,8 @@ def watch(api, server):
 def test_only_its_own_taint_goes_whenever_it_comes_and_whatever_its_effect(watch, server):
     both = OWN, OTHER, OWN | {"effect": "NoExecute"}
     assert watch(change("1", OTHER, kind="ADDED"), change("2", *both), change("3", OTHER)) == [("2", [OTHER])]
-    assert server.sent("/nodes")[0].query["fieldSelector"] == f"metadata.name={NODE}"
+    query = server.sent("/nodes")[0].query
+    assert (query["fieldSelector"], query["resourceVersion"]) == (f"metadata.name={NODE}", "0")
 
 
 def test_after_a_conflict_it_starts_again_from_the_newer_node(watch):
