@@ -12,7 +12,7 @@
 {{- range list "CriticalAddonsOnly" "node-role.kubernetes.io/control-plane" (include "bulkhead.startupTaint" .) }}
 {{- $tolerations = append $tolerations (dict "key" . "operator" "Exists") }}
 {{- end }}
-# These objects exist only during `helm uninstall`, which goes on only if the Job succeeds.
+# `helm uninstall` makes these objects, and goes on only if the Job succeeds.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
