@@ -166,7 +166,7 @@ class Layer:
     stage: Stage = Stage.SPARE
     container_id: str = ""
     attached_at: float = 0  # tells the latest of a container's runs
-    on_other_disk: bool = False  # than the snapshot, to whose disk kubelet puts down what it holds
+    keeps_min_free: bool = False  # it takes from kubelet's disk, while kubelet puts it down to the images' disk
 
 
 @dataclass(frozen=True, slots=True)
@@ -222,7 +222,7 @@ class Record:
     @property
     def may_cause_pressure(self) -> bool:
         """Whether kubelet would blame the right pod if this volume filled the data dir's disk."""
-        return self.adopted is not None and not (self.layer and self.layer.on_other_disk)
+        return self.adopted is not None and not (self.layer and self.layer.keeps_min_free)
 
     def grown(self) -> "Record":
         """The record as it will be once its growth is finished."""

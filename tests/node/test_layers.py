@@ -16,7 +16,7 @@ from tests.node import faults
 from tests.node.commands import listed
 from tests.node.kubelet import MIB, AdoptedPod, inline
 from tests.node.runtime import Container, constants, served, whole_pod
-from tests.node.workload import available, fill, occupied, run, save, use_up
+from tests.node.workload import available, fill, occupied, run, save, take, use_up
 from tests.support.adoption import HEADROOM, container
 from tests.support.waiting import wait_until
 
@@ -299,13 +299,27 @@ def test_a_read_only_root_gets_a_layer_only_for_a_volume_of_its_image(runtime, d
     assert os.listdir(source) == ["first"]
 
 
-def test_on_another_disk_than_the_snapshots_a_layer_stops_at_min_free(on_own_disk, api):
-    """Kubelet puts it down to the image's disk, and would evict the wrong pod for the data dir's."""
+@pytest.mark.parametrize(("is_kubelets_disk", "floor"), [(True, 200 * MIB), (False, 20 * MIB)])
+def test_where_the_snapshots_have_another_disk_a_layer_spares_kubelets(on_own_disk, api, is_kubelets_disk, floor):
+    """Kubelet puts it down to the images' disk, and would evict the wrong pod for its own."""
     (driver := on_own_disk(512 * MIB, "--min-free=200Mi", "--adopt-min-free=20Mi", constants=constants())).kill()
+    if is_kubelets_disk:
+        run("cp", "--archive", driver.kubelet_dir, driver.data_dir / "kubelet")
+        run("mount", "--bind", "--make-shared", driver.data_dir / "kubelet", driver.kubelet_dir)
     with served(driver, api) as runtime:
         main = Container(runtime.wait_for_plugin(), whole_pod(driver, api, {"default-size": "1Gi"})).run()
-        assert fill(main.root / "file") > 150 * MIB
-        assert available(driver.data_dir) >= 195 * MIB
+        fill(main.root / "file")
+        assert floor - MIB <= available(driver.data_dir) < floor + 32 * MIB
+
+
+def test_a_container_still_runs_if_the_disk_has_filled_since_its_layer_was_made(on_own_disk, api):
+    (driver := on_own_disk(256 * MIB, constants=constants())).kill()
+    with served(driver, api) as runtime:
+        main = Container(runtime.wait_for_plugin(), whole_pod(driver, api))
+        take(driver.data_dir / "filler", available(driver.data_dir) - 128 * 1024)
+        wait_until(lambda: available(layers(driver)[0] / "mount") < 256 * 1024, "its allowance is gone")
+        (main.run().root / "proc").mkdir()
+        assert "too little room" in main.reported()
 
 
 @pytest.mark.kernel

@@ -18,10 +18,10 @@ from bulkhead.adoption import gate_name
 from bulkhead.backends.volume import Backends, Volume
 from bulkhead.concurrency import pool
 from bulkhead.concurrency.keyed_lock import KeyedLock
-from bulkhead.errors import BulkheadError, InProgress, Unavailable
+from bulkhead.errors import BulkheadError, InProgress, NoRoom, Unavailable
 from bulkhead.linux import mounts
 from bulkhead.linux.files import pinned_directory
-from bulkhead.model import Adopted, ContainerRef, Kind, Layer, LayerCeiling, Medium, Publication, Record, Stage
+from bulkhead.model import KIB, Adopted, ContainerRef, Kind, Layer, LayerCeiling, Medium, Publication, Record, Stage
 from bulkhead.volumes import snapshot_dir
 from bulkhead.volumes.kubelet_dir import inline_volume_id
 from bulkhead.volumes.lifecycle import Lifecycle, leave_snapshot
@@ -35,6 +35,7 @@ log = logging.getLogger(__name__)
 
 TOO_SLOW = "the driver could not answer the runtime in time; check the node's load and the health of its disk"
 
+_ROOM_TO_START = 256 * KIB  # runc makes mount points in the layer, and fails if it cannot
 _MOST_SPARES = 16  # for one pod, whose manifest has room for thousands of containers
 
 
@@ -98,6 +99,9 @@ class Layers:
         with self._locks.hold(volume.key), pinned_directory(volume.mount_path) as root:
             spare = volume.record.layer
             assert spare
+            counters = os.fstatvfs(root)
+            if counters.f_bavail * counters.f_frsize < _ROOM_TO_START:
+                raise NoRoom("the node's disk has too little room left for it; free some of that disk")
             snapshot_dir.imitate(snapshot, Path(volume.mount_path))
             _require(is_in_time())
             layer = replace(spare, stage=Stage.ATTACHED, container_id=container.id, attached_at=time.time())
@@ -173,6 +177,9 @@ class Layers:
         assert ceiling
         assert gate.pod
         attributes = replace(adopted_attributes({}), fs_type=self._backends.best_for_thin(ceiling.size), mode=0o700)
+        data_disk, kubelets_disk = (
+            it.stat().st_dev for it in (self._store.root, Path(gate.publications[0].target).parent)
+        )
         record = Record(
             f"layer-{uuid.uuid4().hex}",
             Kind.LAYER,
@@ -180,9 +187,7 @@ class Layers:
             request_digest="",
             charge=0,
             adopted=Adopted(gate.id, ceiling.evicted_above),
-            layer=Layer(
-                gate.pod, container, on_other_disk=os.stat(self._store.root).st_dev != self._link.snapshots_device
-            ),
+            layer=Layer(gate.pod, container, keeps_min_free=data_disk == kubelets_disk != self._link.snapshots_device),
         )
         with self._locks.hold(key_for(record.id)):
             return self._lifecycle.create(record)

@@ -112,7 +112,7 @@ class _Layer(Struct):
     stage: Stage
     container_id: str
     attached_at: float
-    on_other_disk: bool
+    keeps_min_free: bool
 
 
 class _Record(_Header, omit_defaults=True):
