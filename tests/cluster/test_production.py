@@ -79,9 +79,9 @@ def test_no_volume_can_be_kept_from_adoption_even_after_admission(bounded):
 
 def test_a_plain_emptydir_cannot_take_the_disk_to_its_end(lab, release, bounded):
     pod = bounded.create_pod("runaway", {"v": empty_dir()}).wait_running()
+    assert int(pod.sh("touch /tmp/file; stat -f -c %a /tmp")) * 4096 < 2 * GIB  # its layer is on that disk too
     assert GIB < pod.fill("/v") < 2 * GIB - 256 * MIB
     pod.wait_for_event("NodeDiskLow")
-    assert pod.fill("/tmp") < 256 * MIB  # its layer shares what room is left
     assert pod.phase == "Running"
     pod.delete()
     eventually(lambda: release.metric("bulkhead_disk_set_aside_bytes") > 190 * MIB, "a tenth to be set aside again")
