@@ -65,7 +65,9 @@ def time_to_start_and_delete(bench):
 
 def _fields(shape, kind):
     if shape == THREE:
-        return {"containers": [container(name, command=["sh", "-c", SCRIPT]) for name in ("first", "second", LAST)]}
+        # With its token, as nearly every pod has. One with no volume at all skips kubelet's wait for volumes.
+        containers = [container(name, command=["sh", "-c", SCRIPT]) for name in ("first", "second", LAST)]
+        return {"containers": containers, "automountServiceAccountToken": True}
     source = inline(size="64Mi") if kind == "reserved" else empty_dir()
     volumes = {f"v{number}": source for number in range(5 if shape == FIVE else 17)}
     return {"volumes": volumes, "script": SCRIPT, "container": {"name": LAST}}

@@ -1,24 +1,11 @@
 """Whether a pod that came to this node now would get its volumes and ceilings."""
 
-from bulkhead.rpc.generated import registration_pb2 as messages
 from bulkhead.rpc.registration import Registration
 from bulkhead.volumes.health import DataDirHealth
 from bulkhead.volumes.runtime_link import RuntimeLink
 
 
-class WatchedRegistration(Registration):
-    """Remembers kubelet's last verdict."""
-
-    accepted = False
-
-    def NotifyRegistrationStatus(
-        self, request: messages.RegistrationStatus, context: object
-    ) -> messages.RegistrationStatusResponse:
-        self.accepted = request.plugin_registered
-        return super().NotifyRegistrationStatus(request, context)
-
-
-def can_serve_pods(registration: WatchedRegistration, link: RuntimeLink, health: DataDirHealth) -> bool:
+def can_serve_pods(registration: Registration, link: RuntimeLink, health: DataDirHealth) -> bool:
     """Raises if the data dir is unusable. A runtime that never answers delays this only as long as it delays a pod."""
     if not registration.accepted:
         return False

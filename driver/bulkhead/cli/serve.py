@@ -18,7 +18,7 @@ from bulkhead.capacity import set_aside
 from bulkhead.capacity.accounts import Capacity
 from bulkhead.capacity.thin_limiter import ThinLimiter
 from bulkhead.capacity.thin_upkeep import ThinUpkeep
-from bulkhead.cli.readiness import WatchedRegistration, can_serve_pods
+from bulkhead.cli.readiness import can_serve_pods
 from bulkhead.cli.settings import WITHOUT_API, Settings
 from bulkhead.concurrency.keyed_lock import KeyedLock
 from bulkhead.concurrency.loops import Loops
@@ -217,7 +217,7 @@ class _Driver:
                 raise NotPossible(f"{server.path} was deleted; restart the driver")
 
         if kubelet:
-            socket = WatchedRegistration(kubelet.registry, plugin.name, server.path, series.observe_call)
+            socket = registration.Registration(kubelet.registry, plugin.name, server.path, series.observe_call)
             running.enter_context(closing(socket))
             loops.start("register with kubelet", socket.step, registration.LONGEST_PAUSE)
             if kube and settings.remove_startup_taint:

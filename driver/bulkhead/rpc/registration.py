@@ -28,6 +28,7 @@ class Registration(RegistrationServicer):
             type="CSIPlugin", name=driver_name, endpoint=str(endpoint), supported_versions=["1.0.0"]
         )
         self._observe = observe
+        self.accepted = False  # kubelet's last verdict
         self._refused = False
         self._pause = _CHECK_PERIOD
         self._server = self._listen()
@@ -40,7 +41,7 @@ class Registration(RegistrationServicer):
     def NotifyRegistrationStatus(
         self, request: messages.RegistrationStatus, context: object
     ) -> messages.RegistrationStatusResponse:
-        self._refused = not request.plugin_registered
+        self.accepted, self._refused = request.plugin_registered, not request.plugin_registered
         if self._refused:
             log.error("kubelet refused the registration, which will be tried again: %r", request.error)
         else:

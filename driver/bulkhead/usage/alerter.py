@@ -1,11 +1,14 @@
 """Applies the rules in `alerts` to the sampler's snapshots, and records an event when a rule begins to apply."""
 
+import operator
+
 from bulkhead.backends.runner import Operation
 from bulkhead.events import EventRecorder
 from bulkhead.model import Usage
 from bulkhead.usage import alerts
 from bulkhead.usage.alerts import Alarm, GrowthOffer, VolumeAndPod
-from bulkhead.usage.sampler import RECENT, Sampler
+from bulkhead.usage.sampler import RECENT, Sampler, slowdown
+from bulkhead.usage.snapshot import Snapshot
 
 FULLNESS_PERIOD = 1.0
 # A check of health costs several system calls for each volume. So a node with very many is checked less often.
@@ -22,12 +25,16 @@ class FullnessAlerter:
         self._sampler = sampler
         self._events = events
         self._growth = growth
+        self._checked: Snapshot = ()
         self._seen: dict[str, tuple[Usage | None, frozenset[Alarm]]] = {}  # by volume id
 
     def step(self) -> float:
         """It runs often, to follow the volumes that eviction has read each second."""
-        earlier, self._seen = self._seen, {}
-        for sample in self._sampler.snapshot(RECENT):
+        snapshot = self._sampler.snapshot(RECENT * slowdown(len(self._checked)))
+        if len(snapshot) == len(self._checked) and all(map(operator.is_, snapshot, self._checked)):
+            return FULLNESS_PERIOD  # nothing was read since
+        earlier, self._seen, self._checked = self._seen, {}, snapshot
+        for sample in snapshot:
             record, usage = sample.record, sample.last_known_usage
             last, raised = earlier.get(record.id, (None, frozenset()))
             if usage and usage is not last:  # the same object until the volume is read again
@@ -43,12 +50,13 @@ class HealthAlerter:
     def __init__(self, sampler: Sampler, events: EventRecorder) -> None:
         self._sampler = sampler
         self._events = events
+        self._max_age = 0.0
         self._running_for = 0.0  # the sum of its pauses
         self._abnormal: set[VolumeAndPod] = set()  # at the last check
         self._unmounted_since: dict[VolumeAndPod, float] = {}
 
     def step(self) -> float:
-        snapshot, now = self._sampler.snapshot(HEALTH_PERIOD / 10, Operation.HEALTH), self._running_for
+        snapshot, now = self._sampler.snapshot(self._max_age, Operation.HEALTH), self._running_for
         self._unmounted_since = {key: self._unmounted_since.get(key, now) for key in alerts.unmounted(snapshot)}
         waiting = self._unmounted_since.items()
         excused = {key for key, since in waiting if now < max(_NOT_MOUNTED_AFTER_START, since + _NOT_MOUNTED_FOR)}
@@ -57,4 +65,5 @@ class HealthAlerter:
         self._abnormal = set(abnormal)
         pause = min(HEALTH_PERIOD * max(1, len(snapshot) / _VOLUMES_A_HEALTH_PERIOD), _LONGEST_HEALTH_PERIOD)
         self._running_for += pause
+        self._max_age = pause - HEALTH_PERIOD * 0.9  # with very many volumes, a scrape's reading will do
         return pause

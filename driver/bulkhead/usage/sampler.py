@@ -32,9 +32,6 @@ class _History:
     sample: Sample
     read_at: dict[Operation, float] = field(default_factory=dict)  # when each reading began
 
-    def age(self, reading: Operation, now: float) -> float:
-        return max(0, now - self.read_at.get(reading, -math.inf))
-
     def take(self, reading: Operation, began: float, result: object) -> None:
         """`result` may be an exception."""
         sample = self.with_peak_of(result)
@@ -71,6 +68,7 @@ class Sampler:
         self._clock = clock
         self._runners = {reading: Runner(reading, failures, READ_TIMEOUT) for reading in _READERS}
         self._lock = threading.Lock()
+        self._reported: tuple[int, dict[Volume, _History]] = -1, {}  # with the store's version at that time
         saved = peaks.load()
         # By each volume's identity, so that a later volume of the same id has a peak of its own.
         self._histories = {
@@ -84,15 +82,17 @@ class Sampler:
         That applies to the `readings` named, of `USAGE`, `HEALTH` and `TRAFFIC`, and by default to the first alone.
         Usage costs one system call, and the others several.
         """
-        if only is None:
-            volumes = [each for each in self._store.all_finished() if each.record.is_reported]
-        else:
-            volumes = [volume for volume_id in only if (volume := self._store.finished(key_for(volume_id)))]
         with self._lock:
-            histories = {volume: self._history(volume) for volume in volumes}
+            if only is None:
+                histories = self._reported_histories()
+            else:
+                volumes = filter(None, (self._store.finished(key_for(volume_id)) for volume_id in only))
+                histories = {volume: self._history(volume) for volume in volumes}
         for reading in readings or [Operation.USAGE]:
             now = self._clock()
-            due = [each for each in volumes if histories[each].age(reading, now) >= max_age]
+            due_since = now - max_age if max_age else math.inf
+            if not (due := [it for it, past in histories.items() if past.read_at.get(reading, -math.inf) <= due_since]):
+                continue
             results = self._runners[reading].run_all(due, _READERS[reading])
             with self._lock:
                 for volume, result in results.items():
@@ -115,7 +115,7 @@ class Sampler:
         """Read the volumes that nobody else has just read, so that peaks do not depend on anybody's asking."""
         count = len(self.snapshot(max_age=SAMPLE_PERIOD / 10))
         self.save_peaks()
-        return SAMPLE_PERIOD * max(1, count / _VOLUMES_A_PERIOD)
+        return SAMPLE_PERIOD * slowdown(count)
 
     def follow(self, changing: Callable[[], Iterable[Record]]) -> float:
         """Read the adopted volumes that are `changing`. Kubelet empties them before their last reading is taken."""
@@ -130,12 +130,24 @@ class Sampler:
             samples = [each.sample for each in self._histories.values()]
         self._peaks.save({each.record.id: each.peak for each in samples if each.peak != NO_PEAK})
 
+    def _reported_histories(self) -> dict[Volume, _History]:
+        """It is asked for every second, and seldom changes."""
+        if (version := self._store.version) != self._reported[0]:
+            volumes = (each for each in self._store.all_finished() if each.record.is_reported)
+            self._reported = version, {volume: self._history(volume) for volume in volumes}
+        return self._reported[1]
+
     def _history(self, volume: Volume) -> _History:
         if (history := self._histories.get(volume.identity)) is None:
             history = self._histories[volume.identity] = _History(Sample(volume.record))
         elif history.sample.record is not volume.record:  # it has grown or has other pods, so every reading is too old
             history.sample, history.read_at = history.sample._replace(record=volume.record), {}
         return history
+
+
+def slowdown(volumes: int) -> float:
+    """How many times less often than usual so many volumes are read."""
+    return max(1, volumes / _VOLUMES_A_PERIOD)
 
 
 def _read_health(volume: Volume) -> Health:

@@ -4,11 +4,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from bulkhead.cli.readiness import WatchedRegistration, can_serve_pods
+from bulkhead.cli.readiness import can_serve_pods
 from bulkhead.errors import NotPossible
 from bulkhead.kube.decoding import ApiFailure
 from bulkhead.kube.startup_taint import StartupTaint
 from bulkhead.rpc.generated.registration_pb2 import RegistrationStatus
+from bulkhead.rpc.registration import Registration
 from tests.support.api_server import status
 from tests.support.samples import DRIVER, NODE
 
@@ -64,7 +65,7 @@ def test_a_watch_that_fails_is_raised_too(watch):
 
 def test_pods_can_be_served_after_kubelet_the_runtime_and_the_data_dir(tmp_path_factory):
     registry, asked = tmp_path_factory.mktemp("r"), []
-    registration = WatchedRegistration(registry, DRIVER, registry / "csi.sock", lambda *_: None)
+    registration = Registration(registry, DRIVER, registry / "csi.sock", lambda *_: None)
     link = SimpleNamespace(wait=lambda: asked.append("runtime") or "it never answered")
 
     def after(*, registered, check=lambda **_: None):

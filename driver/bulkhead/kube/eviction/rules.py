@@ -64,7 +64,9 @@ def judge(
 
 
 def has_a_limit(pod: PodInfo, volumes: Sequence[Record]) -> bool:
-    return pod.storage_limit is not None or any(volume.spec.evict_at is not None for volume in volumes)
+    """One that is the driver's to enforce. With only adopted volumes, a pod's own limit is kubelet's business."""
+    hides_some = pod.storage_limit is not None and any(map(_is_hidden_from_kubelet, volumes))
+    return hides_some or any(volume.spec.evict_at is not None for volume in volumes)
 
 
 def can_breach(pod: PodInfo, volumes: Sequence[Record], others: Sequence[Part]) -> bool:
