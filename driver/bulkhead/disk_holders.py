@@ -74,7 +74,12 @@ class Part(Struct, frozen=True, gc=False):
     ceiling: int | None = None
     measured_at: float | None = None  # by the node's clock; None for a figure of the driver's, which is of this moment
     started_at: float | None = None
-    elsewhere: bool = False  # a layer on the runtime's own disk
+    elsewhere: bool = False  # on the runtime's own disk, or on the data dir's
+
+    @property
+    def on_image_disk(self) -> bool:
+        """What has a ceiling is in the data dir."""
+        return self.elsewhere and self.ceiling is None
 
 
 class Holder(Struct, frozen=True, gc=False):
@@ -111,11 +116,12 @@ def node_disk(
     layers: Iterable[LayerReport] = (),
     *,
     images_include_layers: bool = True,
+    data_dir_elsewhere: bool = False,
 ) -> NodeDisk:
     """`volumes` and `layers` are the driver's. containerd counts the layers among its images, and CRI-O does not."""
     fs, runtime = summary.node.fs, summary.node.runtime
     layers_elsewhere = _is_another_disk(runtime.container_fs or runtime.image_fs, fs)
-    parts = _driver_parts(volumes, layers, layers_elsewhere)
+    parts = _driver_parts(volumes, layers, data_dir_elsewhere)
     for pod in summary.pods or ():
         own = parts[pod.pod_ref.namespace, pod.pod_ref.name]
         own += list(_kubelet_parts(pod, fs, {(part.use, part.name) for part in own}, layers_elsewhere))
@@ -164,8 +170,9 @@ def _listed(phrases: Sequence[str]) -> str:
 
 
 def _driver_parts(
-    volumes: Iterable[VolumeReport], layers: Iterable[LayerReport], layers_elsewhere: bool
+    volumes: Iterable[VolumeReport], layers: Iterable[LayerReport], elsewhere: bool
 ) -> defaultdict[tuple[str, str], list[Part]]:
+    """All of these are in the data dir, wherever the runtime keeps its own layers."""
     parts, claims = defaultdict(list), set()
     for volume in volumes:
         held = volume.size_bytes if volume.reserved else volume.used_bytes
@@ -176,10 +183,12 @@ def _driver_parts(
                 continue
             claims.add(volume.volume)
         use = Use.EMPTY_DIR if volume.adopted else Use.VOLUME
-        parts[volume.namespace, volume.pod].append(Part(use, volume.volume, held, volume.size_bytes))
+        parts[volume.namespace, volume.pod].append(
+            Part(use, volume.volume, held, volume.size_bytes, elsewhere=elsewhere)
+        )
     for layer in layers:
         if layer.used_bytes is not None:
-            part = Part(Use.LAYER, layer.container, layer.used_bytes, layer.size_bytes, elsewhere=layers_elsewhere)
+            part = Part(Use.LAYER, layer.container, layer.used_bytes, layer.size_bytes, elsewhere=elsewhere)
             parts[layer.namespace, layer.pod].append(part)
     return parts
 

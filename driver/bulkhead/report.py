@@ -98,6 +98,7 @@ class DiskReport(Struct, rename="camel", kw_only=True):
     damaged_volumes: int
     volumes_short_of_room: int
     min_free_too_low: bool = False
+    on_kubelets_disk: bool = True
 
 
 class NodeReport(Struct, rename="camel", kw_only=True):

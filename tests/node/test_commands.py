@@ -123,6 +123,9 @@ def test_both_doctors_learn_of_a_floor_that_is_not_clear_of_kubelets_threshold(m
     driver = make_driver(f"--min-free={floor}").start()
     assert doctor(driver, f"--min-free={floor}")[1]["minFree"][0] == ("warn" if too_low else "ok")
     assert json.loads(driver.http("/volumes"))["disk"]["minFreeTooLow"] == too_low
+    assert json.loads(driver.http("/volumes"))["disk"]["onKubeletsDisk"] == (
+        driver.data_dir.stat().st_dev == driver.kubelet_dir.stat().st_dev
+    )
 
 
 @pytest.mark.parametrize("disk", ["roomy", "full"])

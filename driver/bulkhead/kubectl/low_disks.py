@@ -21,13 +21,23 @@ def is_low(report: NodeReport) -> bool:
 def disk_of(summary: Summary, report: NodeReport | None, runtime: str = "") -> NodeDisk:
     """`runtime` is as the Node gives it, such as containerd://2.1.9."""
     volumes, layers = (report.volumes, report.layers) if report else ((), ())
-    return node_disk(summary, volumes, layers, images_include_layers=not runtime.startswith("cri-o"))
+    # With none of kubelet's figures, the answer is about the data dir's disk.
+    elsewhere = has_own_disk(report) and summary.node.fs.capacity_bytes is not None
+    is_cri_o = runtime.startswith("cri-o")
+    return node_disk(summary, volumes, layers, images_include_layers=not is_cri_o, data_dir_elsewhere=elsewhere)
+
+
+def has_own_disk(report: NodeReport | None) -> bool:
+    """Whether the node's data dir is on another disk than kubelet's."""
+    return report is not None and report.disk is not None and not report.disk.on_kubelets_disk
 
 
 def culprits(session: Session, low: Mapping[str, NodeReport | None]) -> Iterator[tuple[str, str]]:
     """A sentence for each of the first few nodes. It covers only the driver's volumes if kubelet cannot be asked."""
 
     def ask(node: str) -> str:
+        if has_own_disk(report := low[node]) and report and is_low(report):
+            return largest_holders(disk_of(Summary(), report))
         with suppress(ApiFailure):
             return largest_holders(disk_of(read_summary(session.api, node, session.node_seconds), low[node]))
         sentence = largest_holders(disk_of(Summary(), low[node]))

@@ -35,6 +35,7 @@ def _disk(sources: Sources) -> DiskReport | None:
             damaged_volumes=sources.damaged_volumes(),
             volumes_short_of_room=sources.limiter.totals().short_of_room,
             min_free_too_low=disk.room.floor_is_too_low,
+            on_kubelets_disk=disk.room.on_kubelets_disk,
         )
     except (BulkheadError, OSError):
         return None

@@ -250,6 +250,16 @@ def test_either_kubelet_or_the_driver_is_enough(run, cluster, install, right, ki
     assert [gap in each for each in found["gaps"]] == [True]
 
 
+def test_a_data_dir_on_another_disk_is_listed_and_not_counted_as_kubelets(run, cluster, install):
+    disk = {"setAsideBytes": 2 * GIB, "onKubeletsDisk": False}
+    cluster.add_node("a", install(), [volume_report("app", MIB)], disk=disk)
+    measured(cluster, "a", pod_stats("app", layer=GIB), used=10 * GIB)
+    found = run("top", "-ojson").json()
+    assert {part["kind"] for part in found["pods"][0]["parts"]} >= {"volume", "layer"}
+    (node,) = found["nodes"]
+    assert (node["podsBytes"], node["setAsideBytes"], node["otherBytes"]) == (GIB, 0, 9 * GIB)
+
+
 def test_a_long_list_is_cut_and_hostile_names_neither_widen_it_nor_act_on_the_terminal(run, cluster):
     for node in ("a", "n" * 200):
         cluster.add_node(node)

@@ -113,7 +113,8 @@ def _disks(node: str, answer: Answer, before: Reading | None) -> Iterator[Disk]:
         if not (fs and fs.capacity_bytes and fs.available_bytes is not None):
             continue
         signals = [IMAGE_FS] if for_images else [NODE_FS] if disk.image_fs else [NODE_FS, IMAGE_FS]
-        pods = sum(part.held for holder in disk.holders for part in holder.parts if part.elsewhere == for_images)
+        parts = (part for holder in disk.holders for part in holder.parts)
+        pods = sum(part.held for part in parts if (part.on_image_disk if for_images else not part.elsewhere))
         set_aside, other = (0, None) if for_images else (answer.set_aside, disk.unaccounted)
         rate = _disk_rate(fs, earlier.get(for_images))
         yield Disk(

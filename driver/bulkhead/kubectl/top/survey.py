@@ -11,7 +11,7 @@ from bulkhead.kubectl.client.api import Forbidden, Resource
 from bulkhead.kubectl.client.kubelet import read_summary, read_thresholds
 from bulkhead.kubectl.client.nodes import ask_all
 from bulkhead.kubectl.installation import DriverPod, driver_pods, find_release, node_report
-from bulkhead.kubectl.low_disks import disk_of
+from bulkhead.kubectl.low_disks import disk_of, has_own_disk
 from bulkhead.kubectl.session import Session
 from bulkhead.kubectl.team_view import DRIVER_RIGHTS
 from bulkhead.kubectl.terminal import progress
@@ -114,5 +114,5 @@ class Survey:
                 raise refusal
             self.gaps.add(_NO_KUBELETS)
         disk = disk_of(summary, report, self._runtimes.get(node, ""))
-        set_aside = report.disk.set_aside_bytes if report and report.disk else 0
+        set_aside = report.disk.set_aside_bytes if report and report.disk and not has_own_disk(report) else 0
         return next_reading(node, Answer(summary, disk, thresholds, set_aside, time.monotonic()), before)
