@@ -82,6 +82,7 @@ def execute(settings: Settings) -> NoReturn:
         settings.kubelet.verify()
     driver = _Driver(_within_what_the_disk_can_do(settings))
     gc.freeze()  # a burst of calls sets off a full collection, which would hold them all up to go through every module
+    gc.set_threshold(50_000)  # a scrape makes tens of thousands of objects, none of them in a cycle
     with ExitStack() as running:
         driver.start(running)
         name, socket = settings.driver_name, settings.endpoint

@@ -173,5 +173,5 @@ def _targets(record: Record) -> list[str]:
 _READERS: dict[Operation, Callable[[Volume], object]] = {
     Operation.USAGE: lambda volume: volume.read_usage(),
     Operation.HEALTH: _read_health,
-    Operation.TRAFFIC: lambda volume: volume.image.traffic() if volume.image else None,
+    Operation.TRAFFIC: lambda volume: volume.image.traffic() if volume.image and not volume.record.layer else None,
 }

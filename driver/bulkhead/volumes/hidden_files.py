@@ -24,7 +24,7 @@ class HiddenFiles:
         self._reported: set[str] = set()  # by key
 
     def step(self) -> float:
-        adopted = [each for each in self._store.all_finished() if each.record.adopted]
+        adopted = [each for each in self._store.all_finished() if each.record.adopted and not each.record.layer]
         earlier, self._reported = self._reported, set()
         if not adopted:
             return PERIOD

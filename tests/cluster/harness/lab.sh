@@ -97,6 +97,11 @@ mount_cgroup_v1() {
     mkdir "/sys/fs/cgroup/${h#name=}"
     [[ $h == name=* ]] && options=none,$h || options=$h
     mount -t cgroup -o "$options" cgroup "/sys/fs/cgroup/${h#name=}"
+    # As under systemd, the node's own programs share one weight. Otherwise each would weigh as much as all pods.
+    if [[ ,$h, == *,cpu,* ]]; then
+      mkdir "/sys/fs/cgroup/$h/system.slice"
+      echo $$ >"/sys/fs/cgroup/$h/system.slice/cgroup.procs"
+    fi
   done
 }
 
