@@ -299,6 +299,14 @@ def test_a_read_only_root_gets_a_layer_only_for_a_volume_of_its_image(runtime, d
     assert os.listdir(source) == ["first"]
 
 
+def test_only_so_many_volumes_of_an_image_are_moved_and_the_rest_are_reported(runtime, driver, api):
+    main = Container(runtime, whole_pod(driver, api))
+    for number in range(33):
+        main.add_volume(b"/v%d" % number)
+    assert [mount.source.startswith(bytes(main.snapshot)) for mount in main.run().mounts] == [True] * 32 + [False]
+    assert "over 32 VOLUMEs" in main.reported()
+
+
 @pytest.mark.parametrize(("is_kubelets_disk", "floor"), [(True, 200 * MIB), (False, 20 * MIB)])
 def test_where_the_snapshots_have_another_disk_a_layer_spares_kubelets(on_own_disk, api, is_kubelets_disk, floor):
     """Kubelet puts it down to the images' disk, and would evict the wrong pod for its own."""

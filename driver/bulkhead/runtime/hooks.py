@@ -34,9 +34,9 @@ _EVENTS = {
 }
 _WAS_AWAY = "the driver was not connected to the runtime when the container was made; restart it, or replace the pod"
 _NOT_USED = "containerd does not see the driver's mount on its snapshot; run `bulkhead doctor` on the node"
-_LARGE_VOLUME = (
-    "a VOLUME of its image holds too much to be moved into the layer of a pod with hostUsers: false; "
-    "mount an emptyDir on that path"
+_VOLUME_LEFT = (
+    f"its image has over {image_volumes.MOST_MOVED} VOLUMEs, or one that holds too much to be moved into the layer of "
+    "a pod with hostUsers: false; mount an emptyDir on each such path"
 )
 
 
@@ -138,15 +138,12 @@ class Hooks:
             return image_volumes.move(container, self._containerd.volumes_of(ref.id), snapshot, ceiling.size)
 
         moved = self._in_time(f"create {ref.pod_uid}/{ref.name}", bound)
-        self._causes[ref.id] = _NOT_USED if len(moved) == len(volumes) else _LARGE_VOLUME
+        self._causes[ref.id] = _NOT_USED if len(moved) == len(volumes) else _VOLUME_LEFT
         return nri.CreationReply(adjustment=nri.Adjustment(mounts=moved) if moved else None)
 
     def _start(self, ref: ContainerRef, container: nri.Container) -> None:
         cause, left = self._causes.pop(ref.id, _WAS_AWAY), bool(image_volumes.left_to_containerd(container))
-        if self._layers.has_layer(ref.id):
-            self._in_time(f"start {ref.id}", lambda: self._layers.check(ref, cause, has_unbounded_volumes=left))
-        else:  # this does no I/O
-            self._layers.check(ref, cause, has_unbounded_volumes=left)
+        self._in_time(f"start {ref.id}", lambda: self._layers.check(ref, cause, has_unbounded_volumes=left))
 
     def _in_time(self, key: str, step: Callable[[], _T]) -> _T:
         """While a step hangs, the next with the same key fails at once."""

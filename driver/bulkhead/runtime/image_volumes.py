@@ -14,6 +14,8 @@ from bulkhead.model import BLOCK, MIB
 from bulkhead.runtime.generated import nri_pb2 as nri
 from bulkhead.volumes.snapshot_dir import make_like
 
+MOST_MOVED = 32  # an image can declare thousands, and the node waits for each
+
 # The node waits while first contents are copied, and they take from the ceiling. Larger ones stay where they are.
 _MOST_COPIED, _MOST_COPIED_FILES, _LARGEST_COPIED_SHARE = 8 * MIB, 256, 1 / 16
 _COPY_TIMEOUT = 10
@@ -27,7 +29,7 @@ def left_to_containerd(container: nri.Container) -> list[nri.Mount]:
 
 def move(container: nri.Container, origin: Path, snapshot: Path, ceiling: int) -> list[nri.Mount]:
     """The mounts that replace those from `origin`. The layer is on `snapshot`."""
-    volumes = left_to_containerd(container)
+    volumes = left_to_containerd(container)[:MOST_MOVED]
     is_remapped = any(each.type == "user" for each in container.linux.namespaces)
     allowance, moved = min(_MOST_COPIED, int(ceiling * _LARGEST_COPIED_SHARE)) // max(1, len(volumes)), []
     for number, mount in enumerate(volumes):

@@ -65,9 +65,6 @@ class Layers:
         gate = self._gate(container)
         return _ceiling_in(gate, container.name) if gate else None
 
-    def has_layer(self, container_id: str) -> bool:
-        return self._of(container_id) is not None
-
     def prepare(self, gate: Record) -> None:
         """Wait for the runtime, and make the spares. Whatever fails, the pod's containers still run."""
         if not gate.layer_ceilings or (pod := gate.pod) is None:
