@@ -1,4 +1,4 @@
-# Adoption with Kyverno 1.17 or later: see docs/emptydir.md.
+# Adoption with Kyverno 1.17 or later: see docs/namespaces.md.
 # Rendered from deploy/chart by deploy/render-kyverno. Do not edit.
 ---
 # Gives a gate to each new pod with disk emptyDirs, in namespaces with the label bulkhead.csi/adopt, and to every new

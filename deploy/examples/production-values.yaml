@@ -30,7 +30,7 @@ setAside: 10%
 # Set it to about half of your smallest node's disk.
 maxVolumeSize: 100Gi
 
-# The series name the pods of every namespace. docs/metrics.md says how to let in a Prometheus outside `monitoring`.
+# The series name the pods of every namespace. docs/monitoring.md says how to let in a Prometheus outside `monitoring`.
 networkPolicy:
   enabled: true
 

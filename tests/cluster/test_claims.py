@@ -125,7 +125,7 @@ def test_the_docs_free_the_persistent_volume_of_a_node_that_is_gone(cluster, lab
     del orphan["spec"]["claimRef"]
     cluster.apply(orphan)
     assert cluster.kubectl("delete", "persistentvolume", "orphan", "--timeout=2s", check=False).returncode != 0
-    lab.sh(snippet("claims.md", "finalizers").replace("NAME", "orphan"))
+    lab.sh(snippet("troubleshooting.md", "finalizers").replace("NAME", "orphan"))
     assert cluster.get("persistentvolume", "orphan") is None
     pod.delete()
 

@@ -173,5 +173,5 @@ def test_the_uninstall_steps_clear_what_stays_on_a_node(cluster, lab, driver):
     cluster.kubectl("patch", "node", cluster.node, "--subresource=status", f"--patch={change}")
     assert leftovers() == ["gone.csi/node", "gone.csi/disk"]
     for _ in range(2):  # the second time there is nothing to clear
-        lab.sh(snippet("install.md", "--subresource=status").replace("bulkhead.csi", "gone.csi"))
+        lab.sh(snippet("production.md", "--subresource=status").replace("bulkhead.csi", "gone.csi"))
         assert leftovers() == []

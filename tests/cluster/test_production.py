@@ -25,9 +25,9 @@ def bounded(lab, cluster, release):
     with small_disk(lab, DISK, 2 * GIB):
         try:
             release.configure({"dataDir": DISK})
-            type_in("helm upgrade")
+            type_in("production-values.yaml")
             release.wait_ready()
-            type_in("kubectl apply")
+            type_in("bounded-namespace.yaml")
             eventually(lambda: denial(dry_run(namespace, pod_manifest("probe", labels={ADOPT: "none"}))), "the policy")
             eventually(lambda: admitted(namespace, pod_manifest("probe", {"v": empty_dir()})), "it")
             yield namespace

@@ -1,4 +1,4 @@
-"""The same file operations in an emptyDir and in each kind of volume. Only what docs/emptydir.md lists may differ.
+"""The same file operations in an emptyDir and in each kind of volume. Only what docs/volumes.md lists may differ.
 
 The emptyDir is a directory on an ext4 disk made with the defaults, or for Memory a tmpfs as kubelet mounts it.
 """
@@ -43,7 +43,7 @@ FS_TYPES_OF = {
 
 def documented(fs_type):
     """The operations that the table says differ on this file system."""
-    section = (REPOSITORY / "docs/emptydir.md").read_text().partition("## What differs\n")[2].partition("\n## ")[0]
+    section = (REPOSITORY / "docs/volumes.md").read_text().partition("## What differs\n")[2].partition("\n## ")[0]
     operations = set()
     for difference, volumes in re.findall(r"^\| (.+?) \| (.+?) \|", section, re.MULTILINE)[1:]:
         shown_by = [operation for words, operation in ROWS.items() if words in difference]

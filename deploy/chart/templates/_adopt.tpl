@@ -15,7 +15,7 @@
 {{- $served := and (include "bulkhead.policy.mutatingApiVersion" .) (semverCompare ">=1.34.0-0" .Capabilities.KubeVersion.Version) -}}
 {{- $fits := ge (include "bulkhead.adopt.largestSize" . | float64) (include "bulkhead.table.smallestSize" . | fromJson).ext4 -}}
 {{- if and (eq $enabled "true") (not $served) -}}
-{{- fail (printf "adopt.enabled needs Kubernetes 1.34 or later with the MutatingAdmissionPolicy API, which this cluster (%s) does not offer. The API is on from 1.36, and behind a feature gate before. Turn it on, or leave adopt.enabled unset and use deploy/examples/kyverno-adopt.yaml: see docs/emptydir.md. %s" .Capabilities.KubeVersion.Version (include "bulkhead.policy.templateHint" .)) -}}
+{{- fail (printf "adopt.enabled needs Kubernetes 1.34 or later with the MutatingAdmissionPolicy API, which this cluster (%s) does not offer. The API is on from 1.36, and behind a feature gate before. Turn it on, or leave adopt.enabled unset and use deploy/examples/kyverno-adopt.yaml: see docs/namespaces.md. %s" .Capabilities.KubeVersion.Version (include "bulkhead.policy.templateHint" .)) -}}
 {{- else if and (eq $enabled "true") (not $fits) -}}
 {{- fail (printf "maxVolumeSize %s leaves no room for an adopted volume; write at least %s, or turn adopt.enabled off" .Values.maxVolumeSize (include "bulkhead.table.smallestSizeText" . | fromJson).ext4) -}}
 {{- else if and (ne $enabled "false") $served $fits }}true{{ end }}

@@ -1,7 +1,7 @@
 {{- if and .Values.scheduling.enabled .Values.scheduling.addRequests }}
 {{- $apiVersion := include "bulkhead.policy.mutatingApiVersion" . }}
 {{- if not $apiVersion }}
-{{- fail (printf "scheduling.enabled needs the MutatingAdmissionPolicy API, which this cluster (%s) does not serve. It is on from Kubernetes 1.36, and behind a feature gate from 1.32. Turn it on, or set scheduling.addRequests=false and have pods request %s/disk themselves: see docs/scheduling.md. %s" .Capabilities.KubeVersion.Version .Values.driverName (include "bulkhead.policy.templateHint" .)) }}
+{{- fail (printf "scheduling.enabled needs the MutatingAdmissionPolicy API, which this cluster (%s) does not serve. It is on from Kubernetes 1.36, and behind a feature gate from 1.32. Turn it on, or set scheduling.addRequests=false and have pods request %s/disk themselves: see docs/capacity.md. %s" .Capabilities.KubeVersion.Version .Values.driverName (include "bulkhead.policy.templateHint" .)) }}
 {{- end }}
 {{- $resource := printf "%s/disk" .Values.driverName }}
 # Raises the first container's request until the pod requests what its Disk volumes are charged.

@@ -155,7 +155,7 @@ def test_a_quota_refuses_the_pod_that_would_pass_it(policed, namespace):
 
 
 def test_the_quota_of_the_docs_binds_inline_volumes_and_claims_of_each_class(policed, namespace):
-    namespace.apply(yaml.safe_load(snippet("scheduling.md", "ResourceQuota")))
+    namespace.apply(yaml.safe_load(snippet("capacity.md", "ResourceQuota")))
     eventually(lambda: namespace.get("resourcequota", "scratch")["status"].get("used"), "the quota to be in force")
     for size, status in {"1Gi": 201, "1Ti": 403}.items():
         claims = [claim(f"bulkhead-{medium}", size) for medium in ("disk", "memory")]

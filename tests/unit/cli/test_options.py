@@ -67,8 +67,9 @@ def test_a_bad_setting_is_named_with_its_fix(flags, environment, message):
 
 def test_the_manual_lists_every_flag():
     flags = build_parser().parse_args(["serve"]).flags
-    manual = (Path(__file__).parents[3] / "docs" / "commands.md").read_text()
-    assert set(re.findall(r"^\| `--([a-z-]+)", manual, re.MULTILINE)) == {flag.name for flag in flags}
+    manual = (Path(__file__).parents[3] / "docs" / "reference.md").read_text()
+    table = manual.partition("## Chart values and flags\n")[2].partition("\n## ")[0]
+    assert set(re.findall(r"^\|[^|]*\| `--([a-z-]+)", table, re.MULTILINE)) == {flag.name for flag in flags}
 
 
 def test_version(capsys):

@@ -1,4 +1,4 @@
-"""The stored form of a volume. docs/storage-format.md describes it, and every later release must read it.
+"""The stored form of a volume. README.md in this directory describes it, and every later release must read it.
 
 The types here are the format, so the model can change without changing what is on disk. A reader ignores the fields
 that it does not know. A new field therefore needs a new format only if a release that ignored it would do harm.
