@@ -30,7 +30,7 @@ class Runtime(containerd_pb2_grpc.SnapshotsServicer):
         self.snapshots = self.root / "io.containerd.snapshotter.v1.overlayfs/snapshots"
         (self.snapshots / "1/fs/tmp").mkdir(parents=True)
         self.containers, self.numbers, self.plugin = {}, itertools.count(2), None
-        self.uses_state_change = False
+        self.uses_state_change, self.can_list, self.connections = False, True, 0
         self._lock, self._streams, self._listener = threading.RLock(), itertools.count(1, 2), None
         self._server = grpc.server(ThreadPoolExecutor(2))
         containerd_pb2_grpc.add_SnapshotsServicer_to_server(self, self._server)
@@ -107,6 +107,9 @@ class Runtime(containerd_pb2_grpc.SnapshotsServicer):
         assert nri.Request.FromString(self._receive(2)).method == "RegisterPlugin"
         self._send(2, 1, 2, b"")
         self.call("Configure", nri.Configuration(runtime_name=self.name))
+        self.connections += 1
+        if not self.can_list:
+            raise EOFError
         listed = [each for each in self.containers.values() if each.state not in _NOT_RUNNING]
         # In two parts, as for a node with very many.
         self.call("Synchronize", nri.Listing(containers=[each.message() for each in listed], more=True))
@@ -166,7 +169,9 @@ class Container:
 
     def create(self):
         reply = nri.CreationReply.FromString(self._tell("CreateContainer") or b"")
-        self.mounts = list({each.destination: each for each in [*self.mounts, *reply.adjustment.mounts]}.values())
+        for new in reply.adjustment.mounts:
+            (replaced,) = (at for at, old in enumerate(self.mounts) if old.destination == new.destination)
+            self.mounts[replaced] = new
         return self
 
     def start(self):

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from bulkhead.linux.files import opened
+from bulkhead.runtime.generated import nri_pb2 as nri
 from tests.node import faults
 from tests.node.commands import listed
 from tests.node.kubelet import MIB, AdoptedPod, inline
@@ -277,6 +278,65 @@ def test_when_the_disk_hangs_the_runtime_is_answered_and_nothing_is_mounted_late
         end(pod, main)
 
 
+def test_a_mount_that_lands_after_the_container_has_started_is_undone(make_driver, api):
+    with served(make_driver(constants=constants(**{"runtime.hooks.DEADLINE": 1})), api) as runtime:
+        driver = runtime.wait_for_plugin().driver
+        pod = whole_pod(driver, api)
+        faults.plan(driver, "move_mount", faults.HANG)
+        main = Container(runtime, pod).run()
+        save(main.root / "file", b"counted")
+        faults.release(driver)
+        wait_until(lambda: (driver.root / "steps").exists() and not layers(driver), "the layer is deleted")
+        assert ((main.snapshot / "fs/file").read_text(), main.is_bounded()) == ("counted", False)
+
+
+def test_while_several_steps_hang_no_more_are_begun(make_driver, api):
+    with served(make_driver(constants=constants(**{"runtime.hooks.DEADLINE": 1})), api) as runtime:
+        driver = runtime.wait_for_plugin().driver
+        pods = [whole_pod(driver, api) for _ in range(5)]
+        for pod in pods[:4]:
+            faults.plan(driver, "rename", faults.HANG)
+            main = Container(runtime, pod).create()
+        assert (driver.root / "plan").exists()
+        (driver.root / "plan").unlink()
+        main.start()
+        assert "could not answer the runtime in time" in wait_until(main.reported)
+        faults.release(driver)
+        wait_until(lambda: Container(runtime, pods[4]).run().is_bounded(), "layers are bounded again")
+
+
+def test_a_runtime_that_cannot_list_its_containers_is_seldom_asked(make_driver, api):
+    with served(make_driver(constants=constants(**IMPATIENT)), api) as runtime:
+        runtime.wait_for_plugin().stop_listening()
+        runtime.can_list, runtime.connections = False, 0
+        runtime.listen()
+        wait_until(lambda: runtime.connections == 2, "it has tried twice")
+        wait_until(lambda: "cannot list its containers" in runtime.driver.http("/volumes"))
+        pod = whole_pod(runtime.driver, api)
+        assert "cannot list" in wait_until(lambda: pod.events("LayerNotBounded"))[0]
+        assert runtime.connections == 2
+
+
+def test_a_volume_that_shares_its_path_with_another_mount_is_left_and_reported(runtime, driver, api):
+    main = Container(runtime, whole_pod(driver, api))
+    for destination in (b"/data", b"/data", b"/cache/", b"/alone"):
+        main.add_volume(destination)
+    main.mounts.append(nri.Mount(destination=b"/cache", source=b"/the/pods/own"))
+    assert [it.destination for it in main.run().mounts if it.source.startswith(bytes(main.snapshot))] == [b"/alone"]
+    assert "shares its path" in main.reported()
+
+
+def test_first_contents_are_not_copied_into_the_last_of_a_layers_room(on_own_disk, api):
+    (driver := on_own_disk(256 * MIB, constants=constants())).kill()
+    with served(driver, api) as runtime:
+        main = Container(runtime.wait_for_plugin(), whole_pod(driver, api))
+        take(driver.data_dir / "filler", available(driver.data_dir) - 2 * MIB)
+        wait_until(lambda: available(layers(driver)[0] / "mount") < 3 * MIB, "its allowance has shrunk")
+        save(main.add_volume(b"/data") / "first", bytes(3 * MIB))
+        assert [mount.type for mount in main.run().mounts] == [b"overlay"]
+        assert main.reported() == "bounded"
+
+
 def test_a_driver_that_was_frozen_mounts_nothing_on_a_container_that_has_started_meanwhile(make_driver, api):
     with served(make_driver(constants=constants()), api, timeout=0.5) as runtime:
         driver = runtime.wait_for_plugin().driver
@@ -304,7 +364,7 @@ def test_only_so_many_volumes_of_an_image_are_moved_and_the_rest_are_reported(ru
     for number in range(33):
         main.add_volume(b"/v%d" % number)
     assert [mount.source.startswith(bytes(main.snapshot)) for mount in main.run().mounts] == [True] * 32 + [False]
-    assert "over 32 VOLUMEs" in main.reported()
+    assert "one of over 32" in main.reported()
 
 
 @pytest.mark.parametrize(("is_kubelets_disk", "floor"), [(True, 200 * MIB), (False, 20 * MIB)])

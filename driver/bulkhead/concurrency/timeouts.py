@@ -55,6 +55,10 @@ class Timeouts:
         self._hung: dict[str, _Batch[Any]] = {}
         self._idle: list[SimpleQueue[_Batch[Any]]] = []  # not an executor, whose hung threads would block the exit
 
+    def hanging(self) -> int:
+        """How many calls were given up, and have not returned since."""
+        return sum(key in batch.running for key, batch in self._hung.copy().items())
+
     def run(self, key: str, call: Callable[[], _T], what: str) -> _T:
         results = self.run_all({key: call})
         if key not in results:

@@ -25,6 +25,8 @@ _T = TypeVar("_T")
 
 DEADLINE = 1.0  # half of the runtime's default limit
 _LAST_MOUNT = 0.8  # of the deadline; a mount that came after the answer would hide what the container writes
+# While that many steps hang, the disk is taken to hang. The node is then not made to wait for each container in turn.
+_MOST_HANGING, _SHORT_DEADLINE = 3, 0.05
 
 _EVENTS = {
     "CreateContainer": nri.CREATE_CONTAINER,
@@ -35,8 +37,8 @@ _EVENTS = {
 _WAS_AWAY = "the driver was not connected to the runtime when the container was made; restart it, or replace the pod"
 _NOT_USED = "containerd does not see the driver's mount on its snapshot; run `bulkhead doctor` on the node"
 _VOLUME_LEFT = (
-    f"its image has over {image_volumes.MOST_MOVED} VOLUMEs, or one that holds too much to be moved into the layer of "
-    "a pod with hostUsers: false; mount an emptyDir on each such path"
+    "a VOLUME of its image cannot be moved into the layer, since it shares its path with another mount, holds too much "
+    f"for a pod with hostUsers: false, or is one of over {image_volumes.MOST_MOVED}; mount an emptyDir on that path"
 )
 
 
@@ -57,6 +59,7 @@ class Hooks:
         self._is_connected = is_connected
         self._observe = observe
         self._deadline = DEADLINE
+        self.awaits_listing = False
         self._listing = nri.Listing()  # the parts that have come so far
         self._causes: dict[str, str] = {}  # by container id, from its creation to its start: why it may be unbounded
 
@@ -77,13 +80,15 @@ class Hooks:
         if runtime.runtime_name == "cri-o":
             raise NotPossible("the runtime is CRI-O, which mounts a container's root before the driver hears of it")
         self._containerd.verify()
+        self.awaits_listing = True
         self._deadline = min(DEADLINE, runtime.request_timeout_ms / 2000 or DEADLINE)
         return nri.Subscription(events=sum(1 << (event - 1) for event in _EVENTS.values()))
 
     def _synchronize(self, part: nri.Listing) -> nri.ListingReply:
+        part.DiscardUnknownFields()  # such as every container's environment
         self._listing.MergeFrom(part)
         if not part.more:
-            listing, self._listing = self._listing, nri.Listing()
+            listing, self._listing, self.awaits_listing = self._listing, nri.Listing(), False
             uids = {pod.id: pod.uid for pod in listing.pods}
             running = {
                 ContainerRef(uids.get(it.pod_id, ""), it.name, it.id): bool(image_volumes.left_to_containerd(it))
@@ -128,6 +133,8 @@ class Hooks:
         ceiling, volumes = self._layers.ceiling(ref), image_volumes.left_to_containerd(container)
         if ceiling is None or (ceiling.read_only and not volumes):
             return nri.CreationReply()
+        if self._disk_hangs():
+            raise Unavailable(TOO_SLOW)
 
         def is_in_time() -> bool:
             return time.monotonic() - began < self._deadline * _LAST_MOUNT and self._is_connected()
@@ -135,7 +142,7 @@ class Hooks:
         def bound() -> list[nri.Mount]:
             snapshot = self._containerd.snapshot_of(ref.id, self._deadline)
             self._layers.attach(ref, snapshot, is_in_time)
-            return image_volumes.move(container, self._containerd.volumes_of(ref.id), snapshot, ceiling.size)
+            return image_volumes.move(container, self._containerd.volumes_of(ref.id), snapshot)
 
         moved = self._in_time(f"create {ref.pod_uid}/{ref.name}", bound)
         self._causes[ref.id] = _NOT_USED if len(moved) == len(volumes) else _VOLUME_LEFT
@@ -145,9 +152,12 @@ class Hooks:
         cause, left = self._causes.pop(ref.id, _WAS_AWAY), bool(image_volumes.left_to_containerd(container))
         self._in_time(f"start {ref.id}", lambda: self._layers.check(ref, cause, has_unbounded_volumes=left))
 
+    def _disk_hangs(self) -> bool:
+        return self._timeouts(self._deadline).hanging() >= _MOST_HANGING
+
     def _in_time(self, key: str, step: Callable[[], _T]) -> _T:
         """While a step hangs, the next with the same key fails at once."""
-        results = self._timeouts(self._deadline).run_all({key: step})
+        results = self._timeouts(_SHORT_DEADLINE if self._disk_hangs() else self._deadline).run_all({key: step})
         if key not in results:
             raise Unavailable(TOO_SLOW)
         if isinstance(result := results[key], Exception):

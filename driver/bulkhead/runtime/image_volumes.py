@@ -6,6 +6,8 @@ another mount instead. That lies beside the overlay's upper directory, so kubele
 
 import os
 import re
+import shutil
+from collections import Counter
 from pathlib import Path
 
 from bulkhead.errors import Unavailable
@@ -16,7 +18,7 @@ from bulkhead.volumes.snapshot_dir import make_like
 
 MOST_MOVED = 32  # an image can declare thousands, and the node waits for each
 
-# The node waits while first contents are copied, and they take from the ceiling. Larger ones stay where they are.
+# The node waits while first contents are copied, and they take from the layer's room. Larger ones stay where they are.
 _MOST_COPIED, _MOST_COPIED_FILES, _LARGEST_COPIED_SHARE = 8 * MIB, 256, 1 / 16
 _COPY_TIMEOUT = 10
 
@@ -27,11 +29,14 @@ def left_to_containerd(container: nri.Container) -> list[nri.Mount]:
     return [mount for mount in container.mounts if pattern.search(mount.source)]
 
 
-def move(container: nri.Container, origin: Path, snapshot: Path, ceiling: int) -> list[nri.Mount]:
+def move(container: nri.Container, origin: Path, snapshot: Path) -> list[nri.Mount]:
     """The mounts that replace those from `origin`. The layer is on `snapshot`."""
-    volumes = left_to_containerd(container)[:MOST_MOVED]
+    # Of two mounts with one destination, the runtime would replace the wrong one, or refuse the container.
+    destinations = Counter(os.path.normpath(each.destination) for each in container.mounts)
+    volumes = [it for it in left_to_containerd(container) if destinations[os.path.normpath(it.destination)] == 1]
+    volumes, room = volumes[:MOST_MOVED], shutil.disk_usage(snapshot).free
     is_remapped = any(each.type == "user" for each in container.linux.namespaces)
-    allowance, moved = min(_MOST_COPIED, int(ceiling * _LARGEST_COPIED_SHARE)) // max(1, len(volumes)), []
+    allowance, moved = min(_MOST_COPIED, int(room * _LARGEST_COPIED_SHARE)) // max(1, len(volumes)), []
     for number, mount in enumerate(volumes):
         source, place = origin / os.fsdecode(os.path.basename(mount.source)), snapshot / f"volume-{number}"
         if _is_small(source, allowance):

@@ -20,7 +20,6 @@ from bulkhead.concurrency import pool
 from bulkhead.concurrency.keyed_lock import KeyedLock
 from bulkhead.errors import BulkheadError, InProgress, NoRoom, Unavailable
 from bulkhead.linux import mounts
-from bulkhead.linux.files import pinned_directory
 from bulkhead.model import KIB, Adopted, ContainerRef, Kind, Layer, LayerCeiling, Medium, Publication, Record, Stage
 from bulkhead.volumes import snapshot_dir
 from bulkhead.volumes.kubelet_dir import inline_volume_id
@@ -93,10 +92,10 @@ class Layers:
             raise Unavailable("its pod has ended")
         spares = (each for each in layers_of(self._store, gate.id) if _is_spare_for(each, container.name))
         volume = next(filter(_is_live, spares), None) or self._make_spare(gate, container.name)
-        with self._locks.hold(volume.key), pinned_directory(volume.mount_path) as root:
+        with self._locks.hold(volume.key):
             spare = volume.record.layer
             assert spare
-            counters = os.fstatvfs(root)
+            counters = os.statvfs(volume.mount_path)
             if counters.f_bavail * counters.f_frsize < _ROOM_TO_START:
                 raise NoRoom("the node's disk has too little room left for it; free some of that disk")
             snapshot_dir.imitate(snapshot, Path(volume.mount_path))
@@ -105,14 +104,18 @@ class Layers:
             publication = Publication(str(snapshot), pod=layer.pod, name=layer.container)
             # The record comes first, so that a mount on containerd's directory is always on record.
             record = replace(volume.record, layer=layer, publications=(publication,))
-            volume = self._store.commit(volume.with_record(record))
-            try:
+            self._store.commit(volume.with_record(record))
+        # Without the lock, so that if this stalls `check` can retire the layer. Recovery then undoes a late mount.
+        try:
+            with volume.root() as root:
+                if root is None:
+                    raise Unavailable("its layer was deleted meanwhile")
                 with mounts.clone(root) as copy:
                     _require(is_in_time())
                     mounts.attach(copy, snapshot)
-            except (BulkheadError, OSError):
-                self._store.retire(volume)
-                raise
+        except (BulkheadError, OSError):
+            self.remove(container.id)
+            raise
 
     def check(self, container: ContainerRef, cause: str, *, has_unbounded_volumes: bool = False) -> None:
         """See that a container which has started uses its layer. If it does not, report it with that cause."""
