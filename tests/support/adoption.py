@@ -112,7 +112,7 @@ def as_adopted(case):
     mount = {"name": GATE, "mountPath": f"{case.gate_in}/.{GATE}", "readOnly": True}
     added = {
         "containers": [first | {"volumeMounts": [*first.get("volumeMounts", []), mount]}, *others],
-        "volumes": [*spec["volumes"], {"name": GATE, **gate(**settings)}],
+        "volumes": [*spec.get("volumes", []), {"name": GATE, **gate(**settings)}],
     }
     labels = metadata.get("labels", {}) | {ADOPTED: "true"}
     return case.pod | {"metadata": metadata | {"labels": labels}, "spec": spec | added}

@@ -126,7 +126,7 @@ def warnings_about(namespace, **metadata):
 @pytest.mark.parametrize(
     ("metadata", "warning"),
     [
-        ({"labels": {ADOPT: "true"}}, 'bulkhead.csi/adopt: "true" adopts nothing; write all or sized'),
+        ({"labels": {ADOPT: "true"}}, 'bulkhead.csi/adopt: "true" adopts nothing; write all, sized or whole-pod'),
         ({"annotations": {ADOPT: "all"}}, "make it a label"),
         ({"labels": {MAX_SIZE: "1Gi"}}, "make it an annotation"),
         ({"annotations": {DEFAULT_SIZE: "10GB"}}, "write 10G or 10Gi"),

@@ -56,6 +56,7 @@ def pods(team, strict):
 def in_summary(pod):
     """Kubelet's figures for the pod, and those of its volumes by name."""
     (found,) = (each for each in pod.cluster.summary()["pods"] if each["podRef"]["uid"] == pod.uid)
+    assert "volume" in found, "kubelet has not measured its volumes yet"
     return found["ephemeral-storage"]["usedBytes"], {each["name"]: each["usedBytes"] for each in found["volume"]}
 
 
