@@ -168,6 +168,11 @@ def gate_of(pod: Pod, driver: str) -> dict[str, str] | None:
     return pod.inline_volumes(driver).get(gate_name(driver))
 
 
+def is_whole_pod(pod: Pod, driver: str) -> bool:
+    """Whether its gate asks for its layers to be bounded."""
+    return (gate_of(pod, driver) or {}).get("adopt") == WHOLE_POD
+
+
 def growable_volumes(pod: Pod, driver: str) -> dict[str, dict[str, str]]:
     """By name, with their attributes: its inline volumes, and the emptyDirs that its gate may have adopted."""
     volumes = pod.inline_volumes(driver)

@@ -190,9 +190,9 @@ class _Driver:
             self.failures,
             evictor,
             summary,
-            fault,
             self.link,
             self.unbounded,
+            fault,
             HolderSeries(self.survey, self.capacity, kubelet.path, settings.kubelet_threshold) if kubelet else None,
         )
         series, health = Series(sources), DataDirHealth(settings.data_dir, self.store.failure)

@@ -3,9 +3,9 @@
 import logging
 from collections.abc import Callable
 
-from msgspec import Raw, field
+from msgspec import field
 
-from bulkhead.kube.client.api import TIMEOUT, Api, path_of, refusal
+from bulkhead.kube.client.api import TIMEOUT, Api, path_of
 from bulkhead.kube.decoding import ApiFailure, decode
 from bulkhead.schema import Identity, Object
 
@@ -25,11 +25,6 @@ class _Node(Object):
     spec: _Spec = field(default_factory=_Spec)
 
 
-class _Change(Object):
-    type: str
-    object: Raw
-
-
 class StartupTaint:
     """Watches the node for good, because an autoscaler can add the taint after the driver has started."""
 
@@ -47,10 +42,7 @@ class StartupTaint:
         # Without version 0 the server first waits for its cache to catch up with etcd. With an older etcd that fails
         # for as long as no node changes.
         params |= {"resourceVersion": "0", "timeoutSeconds": str(_WATCH_SECONDS)}
-        for line in self._api.lines(path_of("nodes"), params, silence=_WATCH_SECONDS + TIMEOUT):
-            change = decode(line, _Change)
-            if change.type == "ERROR":
-                raise refusal(change.object)
+        for change in self._api.watch(path_of("nodes"), params, silence=_WATCH_SECONDS + TIMEOUT):
             node = decode(change.object, _Node)
             others = [taint for taint in node.spec.taints if taint.get("key") != self._key]
             if change.type != "DELETED" and others != node.spec.taints:

@@ -1,13 +1,12 @@
 """What the series and the node's report are read from."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from bulkhead.backends.runner import Failures
 from bulkhead.backends.volume import DamagedVolume, Volume, VolumeIndex
 from bulkhead.capacity.accounts import Capacity
 from bulkhead.capacity.thin_limiter import ThinLimiter
-from bulkhead.events import NoEvents
 from bulkhead.metrics.holder_series import HolderSeries
 from bulkhead.model import Layer, Stage
 from bulkhead.report import EmptyDirReport
@@ -32,9 +31,9 @@ class Sources:
     failures: Failures
     evictor: "Evictor | None"  # both None without API access
     summary: "KubeletSummary | None"
+    link: RuntimeLink
+    unbounded: UnboundedLayers
     layout_fault: str | None = None  # of kubelet's directory, as found at the start
-    link: RuntimeLink = field(default_factory=lambda: RuntimeLink(wanted=False))
-    unbounded: UnboundedLayers = field(default_factory=lambda: UnboundedLayers(NoEvents()))
     holders: HolderSeries | None = None  # None for a standalone driver
 
     def latest_layers(self, snapshot: Snapshot) -> dict[Layer, Sample]:

@@ -9,11 +9,13 @@ import pytest
 from bulkhead.backends.runner import Operation
 from bulkhead.capacity.room import Budget
 from bulkhead.capacity.thin_limiter import ThinTotals
+from bulkhead.events import NoEvents
 from bulkhead.metrics.series import Series
 from bulkhead.metrics.sources import Sources
 from bulkhead.model import GIB
 from bulkhead.report import EmptyDirReport
 from bulkhead.volumes.runtime_link import RuntimeLink
+from bulkhead.volumes.unbounded import UnboundedLayers
 from tests.support.samples import volume
 
 # A series that each source feeds.
@@ -40,7 +42,8 @@ class Node:
         self.usage = self.layers = self.health = self.traffic = sampler.snapshot
         self.disk = volumes.disk
         failures, evictor = (SimpleNamespace(counts=counts) for counts in (self._failures, self._evictions))
-        self.sources = Sources(volumes, self, self, self, failures, evictor, self, link=RuntimeLink(wanted=True))
+        layers = RuntimeLink(wanted=True), UnboundedLayers(NoEvents())
+        self.sources = Sources(volumes, self, self, self, failures, evictor, self, *layers)
 
     def snapshot(self, max_age, reading=Operation.USAGE):
         """The layers' series take the reading that those of the volumes have just made."""

@@ -33,6 +33,13 @@ class _Status(msgspec.Struct):
     details: _Details | None = None
 
 
+class Change(msgspec.Struct):
+    """One line of a watch."""
+
+    type: str
+    object: msgspec.Raw
+
+
 class Api:
     def __init__(self, client: httpx.Client) -> None:
         self._client = client
@@ -80,10 +87,13 @@ class Api:
         with self._call("PATCH", path, json=patch, headers=headers, timeout=TIMEOUT) as chunks:
             return self._decode_whole(chunks, shape, TIMEOUT)
 
-    def lines(self, path: str, params: Mapping[str, str], silence: float) -> Iterator[bytes]:
-        """The lines of a watch, until the server ends it. Fails if nothing arrives for `silence` seconds."""
+    def watch(self, path: str, params: Mapping[str, str], silence: float) -> Iterator[Change]:
+        """The changes, until the server ends the watch. Fails if nothing arrives for `silence` seconds."""
         with self._call("GET", path, params=params, timeout=httpx.Timeout(TIMEOUT, read=silence)) as chunks:
-            yield from split_lines(chunks)
+            for line in split_lines(chunks):
+                if (change := decode(line, Change)).type == "ERROR":
+                    raise refusal(change.object)
+                yield change
 
     @contextmanager
     def _call(

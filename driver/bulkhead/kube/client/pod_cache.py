@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from msgspec import Raw, Struct
 
 from bulkhead.concurrency.loops import backoff
-from bulkhead.kube.client.api import Api, path_of, refusal
+from bulkhead.kube.client.api import Api, path_of
 from bulkhead.kube.client.pod_info import Owner, PodInfo, pod_info, ref_of
 from bulkhead.kube.decoding import ApiFailure, decode
 from bulkhead.model import PodRef
@@ -20,11 +20,6 @@ WATCH_SECONDS = 50
 
 _LONGEST_PAUSE = 30.0  # between lists, while no watch works
 _MOST_DEPARTED = 1000
-
-
-class _Change(Struct):
-    type: str
-    object: Raw
 
 
 class _Named(Struct):
@@ -136,10 +131,7 @@ class PodCache:
             "resourceVersion": version,
             "timeoutSeconds": f"{self._watch_seconds:.0f}",
         }
-        for line in self._api.lines(path_of("pods"), params, silence=self._watch_seconds * 1.2):
-            change = decode(line, _Change)
-            if change.type == "ERROR":
-                raise refusal(change.object)
+        for change in self._api.watch(path_of("pods"), params, silence=self._watch_seconds * 1.2):
             identity = decode(change.object, _Named).metadata
             if change.type != "BOOKMARK":
                 self._store(identity, None if change.type == "DELETED" else self._info(change.object))

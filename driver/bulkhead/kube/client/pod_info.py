@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from bulkhead import pod_resources
-from bulkhead.adoption import WHOLE_POD, gate_of, growable_volumes
+from bulkhead.adoption import growable_volumes, is_whole_pod
 from bulkhead.model import ContainerRef, Medium, PodRef
 from bulkhead.schema import OwnerReference, Pod, PodVolume
 from bulkhead.volumes.request.grow import LONGEST_ANNOTATION
@@ -78,7 +78,7 @@ def pod_info(pod: Pod, driver_name: str) -> PodInfo:
         has_more_local_volumes=len(local) > MOST_LOCAL_VOLUMES,
         empty_dirs=tuple(islice(_empty_dirs(spec.volumes), MOST_LOCAL_VOLUMES)),
         grow=_grow_annotation(pod, driver_name),
-        running=_running(pod) if (gate_of(pod, driver_name) or {}).get("adopt") == WHOLE_POD else (),
+        running=_running(pod) if is_whole_pod(pod, driver_name) else (),
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from bulkhead.adoption import WHOLE_POD, Verdict, gate_of
+from bulkhead.adoption import WHOLE_POD, Verdict, gate_of, is_whole_pod
 from bulkhead.kubectl.client.api import Forbidden, Resource
 from bulkhead.kubectl.gate_policy import NamespacePolicy, PolicySettings
 from bulkhead.kubectl.session import Session
@@ -77,7 +77,7 @@ def take_inventory(session: Session, settings: PolicySettings, gap: Callable[[st
             inventory.namespaces[namespace] = policy
         gate, mode, node = gate_of(pod, session.driver_name), policy.rules.mode, pod.spec.node_name
         of_dirs = _state(has_it=gate is not None, labelled=bool(mode))
-        of_layers = _state(has_it=(gate or {}).get("adopt") == WHOLE_POD, labelled=mode == WHOLE_POD)
+        of_layers = _state(has_it=is_whole_pod(pod, session.driver_name), labelled=mode == WHOLE_POD)
         for judge, state, items, on_node in (
             (policy.judge, of_dirs, empty_dirs, inventory.on_node),
             (policy.judge_layers, of_layers, layers, inventory.layers_on_node),

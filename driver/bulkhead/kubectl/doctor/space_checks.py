@@ -3,7 +3,7 @@
 from contextlib import suppress
 from functools import cached_property
 
-from bulkhead.adoption import WHOLE_POD, gate_of
+from bulkhead.adoption import gate_of, is_whole_pod
 from bulkhead.disk_holders import Use, largest_holders, place_of
 from bulkhead.errors import BulkheadError
 from bulkhead.kube.decoding import ApiFailure
@@ -49,7 +49,7 @@ class SpaceChecks:
                     yield Finding(Level.WARN, f'Volume "{volume.volume}" was {UNSAFE_JOURNAL}. Replace the pod.')
 
     def layers(self) -> Findings:
-        if (gate_of(self._pod, self._session.driver_name) or {}).get("adopt") != WHOLE_POD:
+        if not is_whole_pod(self._pod, self._session.driver_name):
             return
         try:
             report, driver = self._report, self._checks.driver_pod
