@@ -63,7 +63,7 @@ def plan(driver, step=None, fault=None):
     `fault` is KILL, HANG (until `release`) or an errno. With neither, the steps are just listed.
     """
     (driver.root / "steps").unlink(missing_ok=True)
-    (driver.root / "plan").write_text(json.dumps([step, fault]))
+    _publish(driver.root / "plan", json.dumps([step, fault]))
 
 
 def steps(driver):
@@ -94,8 +94,7 @@ def break_routine(driver, name, fault):
     if fault is None:
         file.unlink()
     else:
-        file.with_suffix(".new").write_text(str(fault))
-        file.with_suffix(".new").rename(file)
+        _publish(file, str(fault))
 
 
 def attempts(driver, name):
@@ -165,6 +164,13 @@ def install(root):
             setattr(owner, name, _as_operation(getattr(owner, name), root))
 
 
+def _publish(file, text):
+    """The other process reads the file as soon as it exists, so it must appear whole."""
+    draft = file.with_suffix(f".{threading.get_native_id()}")
+    draft.write_text(text)
+    draft.rename(file)
+
+
 def _with_the_callers_plan(call):
     """For a call that may run on another thread. Its steps count too."""
     callers = dict(vars(_current))
@@ -221,7 +227,7 @@ def _as_operation(operation, root):
             return result
         finally:
             taken, _current.steps = _current.steps, None
-            (root / "steps").write_text(json.dumps(taken))
+            _publish(root / "steps", json.dumps(taken))
 
     return wrapped
 
