@@ -3,14 +3,25 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 STUBS_ROOT ?= driver
 TABLES := deploy/chart/templates/_tables.tpl
+# Where .ci/install puts Kubernetes and Helm.
+export PATH := $(CURDIR)/.tools/kubernetes/bin:$(PATH)
 
-.PHONY: help demo test test-cluster test-vm test-package sanity soak bench lint proto check-proto tables check-tables
+.PHONY: help demo try dist test test-cluster test-vm test-package sanity soak bench lint proto check-proto tables check-tables
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-16s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
 demo: $(VENV)/.run ## Fill a volume of each medium through the real driver
 	@$(BIN)/bulkhead demo
+
+try: ## Stop two runaways on a throwaway cluster; needs root
+	@tests/cluster/harness/lab.sh check-all
+	@echo "Preparing $(VENV)"
+	@$(MAKE) --silent --no-print-directory $(VENV)/.test
+	@PATH="$(abspath $(BIN)):$$PATH" XDG_CACHE_HOME="$${XDG_CACHE_HOME:-$(CURDIR)/.tools/cache}" exec python -m trial
+
+dist: ## Build the wheel, the chart and the image in dist/; IMAGE names the image's repository
+	deploy/release build $(IMAGE)
 
 test: $(VENV)/.test ## Unit tests, and node tests on real mounts
 	$(BIN)/pytest -n 2 tests/unit tests/node
@@ -21,7 +32,7 @@ test-cluster: $(VENV)/.test ## Real pods under a real kubelet; ARGS go to pytest
 test-vm: $(VENV)/.test ## Other kernels, two nodes and power cuts, on emulated nodes; ARGS go to pytest
 	$(BIN)/pytest -v -n 2 --dist loadgroup --timeout 2400 tests/vm $(ARGS)
 
-test-package: $(VENV)/.test ## The wheel, and pip install from git
+test-package: $(VENV)/.test ## The wheel, pip install from git, arm64 and the workflow
 	$(BIN)/pytest -n 2 tests/package
 
 sanity: $(VENV)/.test ## csi-sanity on Memory, ext4 and XFS

@@ -1,7 +1,6 @@
 """The lab cluster with the chart installed, for the measures that need a real kubelet."""
 
 import os
-import shutil
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,9 +8,8 @@ from pathlib import Path
 import psutil
 
 from tests.cluster.harness.admission import wait_until_adopting
-from tests.cluster.harness.commands import run
 from tests.cluster.harness.images import DRIVER_IMAGE
-from tests.cluster.harness.lab import SCRIPT, Lab, lab_with_driver_image
+from tests.cluster.harness.lab import Lab, lab_with_driver_image
 from tests.cluster.harness.layers import LAYERS_VALUES
 from tests.cluster.harness.pods import throwaway_namespace
 from tests.cluster.harness.release import Release, first_release
@@ -52,13 +50,6 @@ class LabNode:
 
     def volumes_of(self, pod):
         return Path(f"/proc/{self.init.pid}/root/var/lib/kubelet/pods/{pod.uid}/volumes")
-
-
-def obstacle():
-    """Why this machine cannot run the lab. Empty if it can."""
-    if missing := [name for name in ("helm", "buildah", "debootstrap") if not shutil.which(name)]:
-        return f"the lab cluster needs {', '.join(missing)} on PATH"
-    return run(SCRIPT, "check", check=False).stderr.strip()
 
 
 @contextmanager

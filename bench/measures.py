@@ -25,6 +25,7 @@ from bench import (
     steps,
 )
 from bench.results import Row
+from tests.cluster.harness import lab
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ class Bench(ExitStack):
     def take(self, name):
         """A measure that breaks is reported as such, and costs the run none of the others."""
         measure, start = MEASURES[name], time.monotonic()
-        if measure.needs_lab and (obstacle := lab_node.obstacle()):
+        if measure.needs_lab and (obstacle := lab.obstacle()):
             return [Row("All", missing=f"skipped: {obstacle}")]
         print(f"Measuring {name}...", end=" ", file=sys.stderr, flush=True)
         try:

@@ -20,7 +20,7 @@ RUN python3 -m venv /opt/build \
         --requirement /source/requirements.txt
 
 FROM dependencies AS build
-COPY pyproject.toml README.md /source/
+COPY pyproject.toml README.md LICENSE* /source/
 COPY driver /source/driver
 # `pip check` fails the build if the pins do not satisfy pyproject.toml. The kubectl plugin's libraries stay out.
 RUN /opt/build/bin/pip wheel --no-deps --no-build-isolation --wheel-dir /wheels /source \

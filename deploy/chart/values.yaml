@@ -1,5 +1,5 @@
 image:
-  # No image is published: build deploy/Dockerfile and name your copy here.
+  # A packaged chart names its release's image. In a checkout, build deploy/Dockerfile and name your copy here.
   repository: localhost/bulkhead
   # Empty means the chart's appVersion.
   tag: ""

@@ -2,8 +2,8 @@
 
     make test-cluster
 
-That starts the one-node cluster of harness/lab.sh, which needs root and the packages that .ci/run installs;
-`harness/lab.sh check` says what is missing. Its containerd 2, its runc and the image's layers are kept in
+That starts the one-node cluster of harness/lab.sh, which needs root and what `.ci/install --all` installs;
+`harness/lab.sh check-all` says what is missing. Its containerd 2, its runc and the image's layers are kept in
 ~/.cache/bulkhead-tests. With csi-provisioner on PATH, the tests of claims run too.
 
 To use another cluster, such as kind, push or load the image and name both. The default context is never used.

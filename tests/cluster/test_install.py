@@ -62,8 +62,8 @@ def example_pods(module_namespace):
 
 
 def test_every_example_is_run():
-    # See test_claims.py, tests/unit/chart/test_kyverno.py and test_production.py.
-    elsewhere = {"claim-template", "kyverno-adopt", "production-values", "bounded-namespace"}
+    # See test_claims.py, tests/unit/chart/test_kyverno.py, test_production.py and own_lab/test_trial.py.
+    elsewhere = {"claim-template", "kyverno-adopt", "production-values", "bounded-namespace", "runaways"}
     assert {path.stem for path in EXAMPLES.iterdir()} == {*INLINE_EXAMPLES, *elsewhere}
 
 

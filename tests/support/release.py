@@ -29,6 +29,12 @@ class Release:
         return subprocess.check_output([sys.executable, *map(str, arguments)], env=self.environment, text=True)
 
 
+def clone(directory):
+    """Of the last commit."""
+    subprocess.run(["git", "clone", "--quiet", REPOSITORY, directory], check=True)
+    return directory
+
+
 def install_release(directory, version):
     """None in a clone that lacks its commit."""
     release = Release(version, directory / "source", directory / "installed")

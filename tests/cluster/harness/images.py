@@ -22,15 +22,21 @@ _SLOW = 900
 def build_driver(archive, source=REPOSITORY, image=DRIVER_IMAGE):
     """Build a tree's deploy/Dockerfile into `archive`. Unchanged layers come from the cache."""
     with _store():
-        if _buildah("inspect", "--type=image", _BASE, check=False).returncode:
-            _bootstrap_base()
-        build = ["build", "--layers", "--pull-never", "--isolation=chroot", f"--build-arg=BASE={_BASE}"]
-        build += [*_trust_of_this_machine(), "--file", source / "deploy/Dockerfile"]
+        build = ["build", "--layers", *_build_flags(), "--file", source / "deploy/Dockerfile"]
         # A tag keeps the slow stages from being pruned along with the layers of earlier source trees.
         _buildah(*build, "--target=dependencies", f"--tag={image}-dependencies", source)
         _buildah(*build, f"--tag={image}", source)
         _buildah("push", image, f"docker-archive:{archive}:{image}")
         _buildah("rmi", "--prune")
+
+
+@contextmanager
+def release_environment():
+    """The variables with which `make dist` builds on the same base, in the same cache."""
+    with _store():
+        settings = CACHE / "storage.conf"
+        settings.write_text(f'[storage]\ndriver = "overlay"\ngraphroot = "{CACHE}/storage"\nrunroot = "{CACHE}/run"\n')
+        yield [f"CONTAINERS_STORAGE_CONF={settings}", f"BUILDAH_FLAGS={' '.join(_build_flags())}"]
 
 
 def build(name, archive):
@@ -67,6 +73,13 @@ def _store():
 def _buildah(*args, check=True):
     storage = [f"--root={CACHE}/storage", f"--runroot={CACHE}/run", "--storage-driver=overlay"]
     return run("unshare", "--mount", "buildah", *storage, *args, check=check, timeout=_SLOW)
+
+
+def _build_flags():
+    """Makes the base first, if the cache lacks it."""
+    if _buildah("inspect", "--type=image", _BASE, check=False).returncode:
+        _bootstrap_base()
+    return ["--pull-never", "--isolation=chroot", f"--build-arg=BASE={_BASE}", *_trust_of_this_machine()]
 
 
 def _bootstrap_base():

@@ -12,7 +12,7 @@ import pytest
 from tests.cluster.harness import images
 from tests.cluster.harness.cluster import Cluster
 from tests.cluster.harness.commands import eventually, run
-from tests.support.needs import need, need_programs
+from tests.support.needs import need
 
 SCRIPT = Path(__file__).with_name("lab.sh")
 CONTEXT = os.environ.get("BULKHEAD_TEST_CONTEXT")  # of another cluster, to be used in the lab's place
@@ -25,11 +25,15 @@ class Lab:
         init = run("pgrep", "-P", (directory / "pid").read_text().strip()).stdout.strip()
         # A command behind this prefix reaches the lab's addresses, and keeps this machine's files.
         self.network = ["nsenter", f"--target={init}", "--net"]
+        self._as_admin = [*self.network, "env", f"KUBECONFIG={self.kubeconfig}", f"KUBECACHEDIR={directory}/kube-cache"]
         self.root = Path(f"/proc/{init}/root")  # the node's files
 
     def cluster(self):
-        settings = [f"KUBECONFIG={self.kubeconfig}", f"KUBECACHEDIR={self.directory}/kube-cache"]
-        return Cluster("lab", self.directory, prefix=[*self.network, "env", *settings])
+        return Cluster("lab", self.directory, prefix=self._as_admin)
+
+    def shell_argv(self, script):
+        """To run a script as the cluster's admin would: on this machine's files, with kubectl and helm set up."""
+        return [*self._as_admin, "bash", "-e", "-o", "pipefail", "-c", script]
 
     def run(self, *argv, **options):
         """Run a program on the node."""
@@ -60,6 +64,17 @@ class Lab:
     def log(self, program):
         return (self.directory / "log" / f"{program}.log").read_text(errors="replace")
 
+    def end_pods_and_driver(self):
+        """Ends every workload, and then a driver in kube-system, whatever state they are in.
+
+        Loop devices outlive the lab, and the driver removes its own only when it is stopped with no volume left.
+        """
+        elsewhere = "--all-namespaces --field-selector=metadata.namespace!=kube-system"
+        run(*self.shell_argv(f"kubectl delete deployments,statefulsets,jobs,pods {elsewhere}"))
+        data_dir = self.root / "var/lib/kubelet/bulkhead"
+        eventually(lambda: not any(data_dir.glob("*/*/")), "the volumes to go")
+        run(*self.shell_argv("kubectl -n kube-system delete daemonsets --all --cascade=foreground"))
+
     def restart_kubelet(self, signal="TERM"):
         """Returns once the new kubelet serves. It takes up its pods and plugins in the seconds after."""
         self._restart("kubelet", signal)
@@ -88,12 +103,16 @@ class Lab:
             self.sh("; ".join(f"iptables -D {rule}" for rule in rules))
 
 
+def obstacle():
+    """Why this machine cannot run the lab with the driver. Empty if it can."""
+    return run(SCRIPT, "check-all", check=False).stderr.strip()
+
+
 def need_lab():
     if CONTEXT:
         pytest.skip(f"needs the lab's own node, and the tests run against {CONTEXT}")
-    check = run(SCRIPT, "check", check=False)
-    need(check.returncode == 0, f"{check.stderr.strip()}; or name another cluster in BULKHEAD_TEST_CONTEXT")
-    need_programs("helm", "buildah", "debootstrap")
+    lacking = obstacle()
+    need(not lacking, f"{lacking}\nOr name another cluster in BULKHEAD_TEST_CONTEXT.")
 
 
 @contextmanager
@@ -122,7 +141,7 @@ def _started(directory, settings):
         start_new_session=True,
     ) as script:
         try:
-            assert "is ready" in script.stdout.readline(), "the lab did not start: see the captured stderr"
+            assert "is ready" in script.stdout.readline(), "the lab did not start: see what lab.sh printed"
             yield Lab(directory)
         finally:
             script.communicate()  # after Ctrl-C, Popen would not wait

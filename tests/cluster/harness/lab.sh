@@ -3,6 +3,7 @@
 # kubelet) inside private mount, network, PID and cgroup namespaces. It pulls no image.
 #
 #   lab.sh check          say what this machine lacks to run it
+#   lab.sh check-all      the same, and to build the driver's image and install its chart
 #   lab.sh up             start it
 #   lab.sh exec CMD...    run CMD on the node, with kubectl and ctr set up
 #   lab.sh down           stop it and remove all that it made
@@ -34,14 +35,17 @@ has_cgroup_v2() { [ -e /sys/fs/cgroup/cgroup.controllers ]; }
 # Passes every controller of the cgroup that is mounted on to its children.
 delegate() { sed 's/\</+/g' /sys/fs/cgroup/cgroup.controllers >/sys/fs/cgroup/cgroup.subtree_control; }
 
+# Takes further programs to look for.
 check() {
-  [ "$(id -u)" = 0 ] || lacks root
-  local program missing=
+  [ "$(uname -s)" = Linux ] || lacks "Linux: use a virtual machine with Debian 12"
+  local program missing='' root=''
+  [ "$(id -u)" = 0 ] || root="root, and "
   for program in kubelet kube-apiserver kube-controller-manager kube-scheduler kubectl \
-    etcd busybox ip iptables openssl pgrep nsenter unshare /usr/lib/cni/bridge; do
-    command -v $program >/dev/null || missing+=" $program"
+    etcd busybox ip iptables openssl pgrep nsenter unshare /usr/lib/cni/bridge "$@"; do
+    command -v "$program" >/dev/null || missing+=" $program"
   done
-  [ -z "$missing" ] || lacks "these programs:$missing (.ci/run names the packages that have them)"
+  [ -z "$missing" ] || lacks "${root}these programs:$missing"$'\n'"On Debian 12, .ci/install gets them with apt and micromamba."
+  [ -z "$root" ] || lacks root
   ! ldd "$(command -v busybox)" >/dev/null 2>&1 || lacks "a static busybox (Debian's busybox-static)"
   unshare --mount --net --pid --uts --ipc --cgroup --fork true || lacks "the right to make namespaces"
   [ -w /sys/fs/cgroup/memory ] || [ -w /sys/fs/cgroup/cgroup.subtree_control ] || lacks "a writable /sys/fs/cgroup"
@@ -270,11 +274,12 @@ down() {
 
 case ${1:-} in
 check | init | down) "$1" ;;
+check-all) check helm buildah debootstrap mkfs.ext4 micromamba ;;
 up | hold)
   check
   [ ! -e "$LAB" ] || lacks "a new directory, and $LAB exists: run 'lab.sh down' first"
   if [ "$1" = up ]; then up; else trap down EXIT; up; cat >/dev/null; fi
   ;;
 exec) shift; node_exec "$@" ;;
-*) sed -n '2,18s/^# \?//p' "$0"; exit 2 ;;
+*) sed -n '2,19s/^# \?//p' "$0"; exit 2 ;;
 esac

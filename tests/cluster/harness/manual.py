@@ -6,8 +6,13 @@ import textwrap
 from tests.support.chart import DEPLOY
 
 
+def snippets(page, language=r"\w*"):
+    """The page's blocks of code, in order."""
+    blocks = re.findall(r"```(\w*)\n(.*?)```", (DEPLOY.parent / "docs" / page).read_text(), re.DOTALL)
+    return [textwrap.dedent(block) for name, block in blocks if re.fullmatch(language, name)]
+
+
 def snippet(page, containing):
     """The page's one block of code that has that text."""
-    blocks = re.findall(r"```\w*\n(.*?)```", (DEPLOY.parent / "docs" / page).read_text(), re.DOTALL)
-    (block,) = (block for block in blocks if containing in block)
-    return textwrap.dedent(block)
+    (block,) = (block for block in snippets(page) if containing in block)
+    return block

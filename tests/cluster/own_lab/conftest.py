@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.cluster.harness.admin import Admin
 from tests.cluster.harness.images import DRIVER_IMAGE
 from tests.cluster.harness.lab import lab_with_driver_image, need_lab
 from tests.cluster.harness.release import first_release
@@ -21,6 +22,13 @@ def lab(request, scratch):
 def cluster(lab):
     with lab.cluster().connected() as cluster:
         yield cluster
+
+
+@pytest.fixture(scope="module")
+def admin(lab, scratch):
+    """For tests that install the driver in kube-system themselves, by the manual's words."""
+    yield Admin(lab, Path(tempfile.mkdtemp(dir=scratch)))
+    lab.end_pods_and_driver()
 
 
 @pytest.fixture(scope="module")

@@ -11,13 +11,13 @@ from tests.cluster.harness import images
 from tests.cluster.harness.admission import admitted
 from tests.cluster.harness.pods import ephemeral, inline, pod_manifest, throwaway_namespace
 from tests.cluster.harness.release import CHART
+from tests.cluster.harness.writers import Writer
 from tests.cluster.scheduling.admission import RESOURCE
 from tests.support.adoption import ADOPT, ADOPTED, DEFAULT_SIZE, empty_dir
 from tests.support.needs import outside_program
 from tests.support.release import COMMITS
 from tests.support.waiting import wait_until
 from tests.vm.harness.guest import OTHER_CORE, booted
-from tests.vm.harness.writers import Writer
 
 pytestmark = OTHER_CORE
 
