@@ -3,8 +3,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 STUBS_ROOT ?= driver
 TABLES := deploy/chart/templates/_tables.tpl
-# Where .ci/install puts Kubernetes and Helm.
-export PATH := $(CURDIR)/.tools/kubernetes/bin:$(PATH)
+# .ci/install puts Kubernetes and Helm in .tools. After su, root's PATH can lack sbin.
+export PATH := $(CURDIR)/.tools/kubernetes/bin:$(PATH):/usr/sbin:/sbin
 
 .PHONY: help demo try dist test test-cluster test-vm test-package sanity soak bench lint proto check-proto tables check-tables
 
@@ -14,14 +14,16 @@ help: ## List the targets
 demo: $(VENV)/.run ## Fill a volume of each medium through the real driver
 	@$(BIN)/bulkhead demo
 
+# It runs as root, so it writes only below .tools, and leaves the rest of the checkout to its owner.
+try: export XDG_CACHE_HOME ?= $(CURDIR)/.tools/cache
+try: export CONDA_PKGS_DIRS ?= $(CURDIR)/.tools/conda
 try: ## Stop two runaways on a throwaway cluster; needs root
 	@tests/cluster/harness/lab.sh check-all
-	@echo "Preparing $(VENV)"
-	@$(MAKE) --silent --no-print-directory $(VENV)/.test
-	@PATH="$(abspath $(BIN)):$$PATH" XDG_CACHE_HOME="$${XDG_CACHE_HOME:-$(CURDIR)/.tools/cache}" exec python -m trial
+	@$(MAKE) --silent --no-print-directory VENV=.tools/venv .tools/venv/.try
+	@PATH="$$PWD/.tools/venv/bin:$$PATH" PYTHONPATH="$$PWD/driver" PYTHONDONTWRITEBYTECODE=1 exec python -m trial
 
-dist: ## Build the wheel, the chart and the image in dist/; IMAGE names the image's repository
-	deploy/release build $(IMAGE)
+dist: | $(BIN)/pip ## Build the wheel, the chart and the image in dist/; IMAGE names the image's repository
+	PYTHON=$(BIN)/python deploy/release build $(IMAGE)
 
 test: $(VENV)/.test ## Unit tests, and node tests on real mounts
 	$(BIN)/pytest -n 2 tests/unit tests/node
@@ -75,14 +77,21 @@ check-tables: $(VENV)/.lint
 	$(BIN)/python deploy/chart_tables.py | diff - $(TABLES) || \
 		{ echo "The chart's tables are out of date: run make tables" >&2; exit 1; }
 
-$(BIN)/python:
+$(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Bulkhead needs Python 3.11+: set PYTHON=")'
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.run: pyproject.toml | $(BIN)/python
+# From a copy, since pip builds in the directory that it is given.
+$(VENV)/.try: pyproject.toml | $(BIN)/pip
+	@echo "Installing Python packages in $(VENV)"
+	rm -rf $(VENV)/source && mkdir $(VENV)/source && cp -r pyproject.toml README.md driver $(VENV)/source
+	$(BIN)/pip install --quiet --disable-pip-version-check '$(VENV)/source[test]'
+	@touch $@
+
+$(VENV)/.run: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .
 	@touch $@
 
-$(VENV)/.test $(VENV)/.lint $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(BIN)/python
+$(VENV)/.test $(VENV)/.lint $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[$*]'
 	@touch $@

@@ -5,6 +5,7 @@ machine's.
 """
 
 import contextlib
+import os
 import shutil
 import signal
 import subprocess
@@ -113,6 +114,8 @@ def _output(lab: Lab, command: str) -> str:
 
 def _interrupt(*_: object) -> None:
     _ignore_stop_signals()
+    with contextlib.suppress(OSError):  # the terminal may be gone
+        os.write(sys.stdout.fileno(), b" stopping, once this step can be undone ")
     raise KeyboardInterrupt
 
 

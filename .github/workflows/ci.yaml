@@ -27,6 +27,8 @@ jobs:
           persist-credentials: false
       - name: Let git use a checkout that another user owns
         run: git config --system --add safe.directory '*'
+      - name: Allow user namespaces without root, as Debian does
+        run: echo 0 >/proc/sys/kernel/apparmor_restrict_unprivileged_userns
       - uses: mamba-org/setup-micromamba@v3
         with:
           init-shell: none

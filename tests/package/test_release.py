@@ -1,5 +1,6 @@
 """The workflow, and what stops a release that would be wrong. tests/cluster/own_lab/test_publishing.py makes one."""
 
+import shutil
 import subprocess
 
 import pytest
@@ -36,15 +37,24 @@ def test_a_repository_that_nodes_could_not_pull_from_is_refused(checkout, name):
     assert "with its registry and no tag" in refusal(checkout, "build", name)
 
 
+def test_a_tree_without_its_history_is_refused(checkout):
+    shutil.rmtree(checkout / ".git")
+    assert "clone the repository" in refusal(checkout, "build")
+
+
 def test_changes_that_a_release_would_lack_are_refused(checkout):
     (checkout / "README.md").write_text("changed")
     assert "commit or stash" in refusal(checkout, "build")
 
 
 def test_nothing_is_published_without_the_right_tag_a_licence_and_a_build(checkout):
-    for licence in checkout.glob("LICENSE*"):
-        licence.unlink()
-    assert f"tag it v{__version__}" in refusal(checkout, "publish", "v9.9.9")
-    assert "commit a file LICENSE" in refusal(checkout, "publish", f"v{__version__}")
-    (checkout / "LICENSE").write_text("The owner's choice\n")
-    assert "run make dist" in refusal(checkout, "publish", f"v{__version__}")
+    def tag_after(script):
+        commit = f"git -c user.name=test -c user.email=test@example.com commit --allow-empty -m next; git tag -f {tag}"
+        subprocess.run(["sh", "-ec", f"{script}; {commit}"], cwd=checkout, check=True)
+
+    tag = f"v{__version__}"
+    assert f"tag it {tag}" in refusal(checkout, "publish", "v9.9.9")
+    tag_after("git rm --ignore-unmatch 'LICENSE*'")
+    assert "commit a file LICENSE" in refusal(checkout, "publish", tag)
+    tag_after("echo text >LICENSE; git add LICENSE")
+    assert "run make dist" in refusal(checkout, "publish", tag)

@@ -163,6 +163,8 @@ END
 END
   cat >containerd.toml <<END
 version = 2
+[plugins."io.containerd.internal.v1.opt"]
+path = "$LAB/opt"
 [plugins."io.containerd.grpc.v1.cri"]
 sandbox_image = "$BUSYBOX"
 restrict_oom_score_adj = true # a lower score needs CAP_SYS_RESOURCE

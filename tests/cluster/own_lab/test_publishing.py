@@ -19,6 +19,8 @@ pytestmark = [pytest.mark.release, pytest.mark.timeout(900)]
 LAB_SETTINGS = {"LAB_DISK": "4G"}
 REGISTRY = "127.0.0.1:5000"
 IMAGE = f"{REGISTRY}/owner/bulkhead"
+TAG = f"v{__version__}"
+GIT = "git -c user.name=test -c user.email=test@example.com"
 WHEEL = f"dist/bulkhead_csi-{__version__}-py3-none-any.whl"
 CHART = f"dist/bulkhead-{__version__}.tgz"
 
@@ -42,7 +44,7 @@ def trust(lab):
 
 def test_one_command_builds_all_three_with_the_owners_licence(admin):
     (admin.checkout / "LICENSE").write_text("The owner's choice\n")
-    admin.type("git add LICENSE; git -c user.name=test -c user.email=test@example.com commit -m 'Choose a licence'")
+    admin.type(f"git add LICENSE; {GIT} commit -m 'Choose a licence'")
     with images.release_environment() as variables:
         make = ["make", "-C", admin.checkout, "dist", f"IMAGE={IMAGE}"]
         run("unshare", "--mount", "env", *variables, *make, timeout=800)
@@ -54,8 +56,13 @@ def test_one_command_builds_all_three_with_the_owners_licence(admin):
     assert admin.type("git status --short") == ""
 
 
+def test_a_build_of_another_commit_is_not_published(admin):
+    admin.type(f"git tag --force {TAG} $({GIT} commit-tree -m later -p HEAD 'HEAD^{{tree}}')")
+    assert "run make dist again" in admin.type(f"! deploy/release publish {TAG}")
+
+
 def test_the_published_chart_needs_no_value(admin, trust):
-    admin.type(f"{trust}deploy/release publish v{__version__}")
+    admin.type(f"{trust}git tag --force {TAG}; deploy/release publish {TAG}")
     admin.type(f"""{trust}
         helm install bulkhead oci://{IMAGE}/charts/bulkhead --version {__version__} -n kube-system
         kubectl -n kube-system rollout status daemonset/bulkhead --timeout=2m

@@ -11,7 +11,7 @@ from bulkhead import __version__
 from bulkhead.model import MIB
 from tests.cluster.harness import images
 from tests.cluster.harness.admin import REPOSITORY
-from tests.cluster.harness.admission import dry_run
+from tests.cluster.harness.admission import admitted, dry_run
 from tests.cluster.harness.commands import eventually
 from tests.cluster.harness.manual import snippet
 from tests.cluster.harness.pods import Namespace, inline, pod_manifest
@@ -48,6 +48,8 @@ def old(lab, admin, releases, scratch):
           --values deploy/examples/production-values.yaml
         {ROLLOUT}
         kubectl apply -f deploy/examples/bounded-namespace.yaml
+        kubectl create namespace copy
+        kubectl label namespace copy bulkhead.csi/adopt=all example.com/bounded-disk=true
         kubectl create namespace ci
         kubectl label namespace ci bulkhead.csi/adopt=all
     """)
@@ -103,7 +105,7 @@ def test_the_upgrade_stops_no_writer_and_loses_nothing(admin, writers, ci, bound
     upgrade = snippet("production.md", "--reset-then-reuse-values").replace("NEW", __version__)
     with writers[0].watched(), writers[1].watched():
         admin.type(f"{upgrade.strip()} --set layers.enabled=true")
-        admin.type("kubectl apply -f deploy/examples/bounded-namespace.yaml")
+        admin.type(snippet("../CHANGELOG.md", "bounded-namespace.yaml"))
         wait_for_adoption(ci, gate_in)
         meanwhile = ci.create_pod("meanwhile", ADOPTED)
         assert_runs(admin, __version__)
@@ -112,6 +114,10 @@ def test_the_upgrade_stops_no_writer_and_loses_nothing(admin, writers, ci, bound
     wait_for_adoption(bounded, gate_in)
     assert bounded.create_pod("whole", ADOPTED).wait_running().mount("/sized")[1] == "xfs"
     eventually(lambda: "layer:main" in admin.type("kubectl bulkhead volumes -n bounded"), "a bounded layer")
+
+
+def test_a_copy_of_the_recipe_still_takes_a_pod_with_no_emptydir(cluster, old):
+    assert gate_in(admitted(Namespace(cluster, "copy"), pod_manifest("app", container=READ_ONLY_ROOT)))
 
 
 def test_doctor_names_the_pods_to_replace(admin, writers):
