@@ -94,7 +94,12 @@ class Driver:
         (self.root / "log").touch()
         starts = self.log.count(" serves ")
         self.process = self._spawn(self.arguments(), self.environment, self.root / "log")
-        wait_until(lambda: self.log.count(" serves ") > starts or self.process.poll() is not None, "the driver serves")
+        # Beside a busy writer on an emulated processor, a start takes about half a minute.
+        wait_until(
+            lambda: self.log.count(" serves ") > starts or self.process.poll() is not None,
+            "the driver serves",
+            timeout=120,
+        )
         assert self.process.poll() is None, self.log
         self.client = Client(self.socket)
         return self
