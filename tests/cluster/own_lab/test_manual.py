@@ -33,7 +33,7 @@ def ci(cluster):
     namespace = Namespace(cluster, "ci")
     namespace.apply(
         workload("Deployment", "web", {"cache": empty_dir()}),
-        workload("StatefulSet", "db", {"scratch": inline(size="1Gi")}),
+        workload("StatefulSet", "db", {"scratch": inline(size="1Gi", fs_type="xfs")}),
     )
     cluster.kubectl("-n", "ci", "rollout", "status", "deployment,statefulset")
     return namespace
@@ -55,7 +55,7 @@ def test_getting_started(admin):
 
 def test_volumes(admin, ci):
     printed = [admin.type(each) for each in snippets("volumes.md", "sh")]
-    assert "2Gi" in printed[-1]
+    assert "2Gi" in printed[0]
     assert int(ci.pod("db-0").sh("df -m /scratch | awk 'END {print $4}'")) > 2000
 
 

@@ -78,7 +78,7 @@ def writers(ci):
 
 
 def replaces_emptydirs(pod):
-    return not any("emptyDir" in volume for volume in pod["spec"]["volumes"])
+    return all("csi" in volume for volume in pod["spec"]["volumes"] if volume["name"] in ADOPTED)
 
 
 def wait_for_adoption(namespace, is_adopted, **fields):
