@@ -293,10 +293,12 @@ spec:
             !["csi.storage.k8s.io/", "storage.kubernetes.io/"].exists(prefix, key.startsWith(prefix))).min()]
           .map(key, 'unknown attribute ' + strings.quote(size(key) > 40 ? key.substring(0, 37) + '...' : key) + '; use ' + [
               ['bandw|bps|throughput', 'maxBandwidth'], ['iops', 'maxIOPS'],
-              ['fs.?type', 'csi.fsType'], ['k8s.*size', 'csi.storage.k8s.io/size'], ['evic', 'evictAt'], ['inod', 'inodes'],
+              ['fs.?type', 'fsType'], ['read.?only', 'readOnly'],
+              ['k8s.*size', 'csi.storage.k8s.io/size'], ['evic', 'evictAt'], ['inod', 'inodes'],
               ['siz|capac|storage|limit', 'size'], ['med|type', 'medium'], ['mod', 'mode'], ['exe', 'noexec'], ['crash|safe', 'crashSafe'],
               ['suid', 'nosuid'], ['dev', 'nodev'], ['own|uid|user', 'owner'], ['reserv', 'reserve']
-            ].filter(hint, key.lowerAscii().matches(hint[0])).map(hint, '`' + hint[1] + '`')[?0]
+            ].filter(hint, key.lowerAscii().matches(hint[0]))
+            .map(hint, '`' + hint[1] + '`' + (hint[1] in ['fsType', 'readOnly'] ? ' beside `driver`, outside volumeAttributes' : ''))[?0]
             .orValue('one of csi.storage.k8s.io/size, size, medium, inodes, mode, noexec, crashSafe, evictAt, nosuid, nodev, owner, reserve, maxBandwidth, maxIOPS'))[0])[0]
     - expression: |-
         !variables.volumes.exists(v, !(v.typed.medium.lowerAscii() in ['', 'disk', 'memory']))

@@ -43,7 +43,12 @@ FS_TYPES_OF = {
 
 def documented(fs_type):
     """The operations that the table says differ on this file system."""
-    section = (REPOSITORY / "docs/volumes.md").read_text().partition("## What differs\n")[2].partition("\n## ")[0]
+    section = (
+        (REPOSITORY / "docs/volumes.md")
+        .read_text()
+        .partition("## Differences from an `emptyDir`\n")[2]
+        .partition("\n## ")[0]
+    )
     operations = set()
     for difference, volumes in re.findall(r"^\| (.+?) \| (.+?) \|", section, re.MULTILINE)[1:]:
         shown_by = [operation for words, operation in ROWS.items() if words in difference]

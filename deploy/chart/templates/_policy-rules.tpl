@@ -60,10 +60,12 @@ strings.quote(size({{ . }}) > 40 ? {{ . }}.substring(0, 37) + '...' : {{ . }})
     [v.attributes.filter(key, {{ $unknown }}).min()]
     .map(key, 'unknown attribute ' + {{ include "bulkhead.cel.quoted" "key" }} + '; use ' + [
         ['bandw|bps|throughput', 'maxBandwidth'], ['iops', 'maxIOPS'],
-        ['fs.?type', 'csi.fsType'], ['k8s.*size', 'csi.storage.k8s.io/size'], ['evic', 'evictAt'], ['inod', 'inodes'],
+        ['fs.?type', 'fsType'], ['read.?only', 'readOnly'],
+        ['k8s.*size', 'csi.storage.k8s.io/size'], ['evic', 'evictAt'], ['inod', 'inodes'],
         ['siz|capac|storage|limit', 'size'], ['med|type', 'medium'], ['mod', 'mode'], ['exe', 'noexec'], ['crash|safe', 'crashSafe'],
         ['suid', 'nosuid'], ['dev', 'nodev'], ['own|uid|user', 'owner'], ['reserv', 'reserve']
-      ].filter(hint, key.lowerAscii().matches(hint[0])).map(hint, '`' + hint[1] + '`')[?0]
+      ].filter(hint, key.lowerAscii().matches(hint[0]))
+      .map(hint, '`' + hint[1] + '`' + (hint[1] in ['fsType', 'readOnly'] ? ' beside `driver`, outside volumeAttributes' : ''))[?0]
       .orValue('one of {{ join ", " $keys }}'))[0]
 
 - refuse: "!(v.typed.medium.lowerAscii() in ['', 'disk', 'memory'])"

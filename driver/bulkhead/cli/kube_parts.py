@@ -20,6 +20,7 @@ from bulkhead.kube.startup_taint import StartupTaint
 from bulkhead.kube.stuck_pods import StuckPods
 from bulkhead.kube.summary import KubeletSummary
 from bulkhead.kube.unwatched_layers import UnwatchedLayers
+from bulkhead.linux.syscalls import CAP_SYS_RESOURCE, has_capability
 from bulkhead.model import Medium, PodRef
 from bulkhead.usage.alerter import FullnessAlerter, HealthAlerter
 from bulkhead.usage.alerts import GrowthOffer
@@ -83,7 +84,8 @@ class KubeParts:
         loops.start("remove the start-up taint", taint.step)
 
     def growth_offer(self) -> GrowthOffer:
-        return GrowthOffer(self._settings.driver_name, self._settings.limits.max_volume_size, self._pod_limit)
+        name, largest = self._settings.driver_name, self._settings.limits.max_volume_size
+        return GrowthOffer(name, largest, self._pod_limit, grows_ext4=has_capability(CAP_SYS_RESOURCE))
 
     def _pod_limit(self, ref: PodRef, medium: Medium) -> int | None:
         if (pod := self.pods.get(ref)) is None:

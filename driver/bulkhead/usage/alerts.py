@@ -11,6 +11,8 @@ from bulkhead.model import (
     KIB,
     LARGEST_UNRESERVED_SIZE,
     MIB,
+    FsType,
+    InodeRule,
     Kind,
     Medium,
     PodRef,
@@ -23,6 +25,7 @@ from bulkhead.quantity import format_bytes, quantity_bytes, round_down
 from bulkhead.usage.snapshot import NOT_MOUNTED, Sample, Snapshot
 
 _NEARLY = 0.9
+_EXT4_GROUP = 128 * MIB  # ext4 gains inodes only with a new group of blocks
 
 VolumeAndPod = tuple[str, PodRef]  # the volume's id comes first
 
@@ -34,6 +37,7 @@ class GrowthOffer:
     driver_name: str
     largest_size: int | None
     pod_limit: Callable[[PodRef, Medium], int | None]  # its memory or ephemeral-storage limit
+    grows_ext4: bool
 
 
 class Alarm(StrEnum):
@@ -71,12 +75,12 @@ def alarm_events(record: Record, usage: Usage, new: Set[Alarm], growth: GrowthOf
     for alarm in sorted(new, reverse=True):
         for publication in record.publications:
             if publication.pod:
-                advice = _advice(record, publication, growth)
+                advice = _advice(record, usage, publication, growth)
                 message = f"{subject(record, publication.name)} {_describe(alarm, record, usage)}{advice}"
                 yield Event(publication.pod, _reason(alarm, record), message)
 
 
-def _advice(record: Record, publication: Publication, growth: GrowthOffer | None) -> str:
+def _advice(record: Record, usage: Usage, publication: Publication, growth: GrowthOffer | None) -> str:
     if _is_cut_down(record):
         return " Its ceiling is the largest that its namespace's max-size, maxVolumeSize and the node's disk allow."
     if record.adopted and (limit := record.adopted.evicted_above):
@@ -84,20 +88,31 @@ def _advice(record: Record, publication: Publication, growth: GrowthOffer | None
     if record.layer:
         return " The container's ephemeral-storage limit sets its ceiling, or else its namespace's default-size."
     setting = " A sizeLimit sets its ceiling, or else its namespace's default-size." if record.adopted else ""
-    return setting + (f" {_growth_advice(record, publication, growth)}" if growth else "")
+    advice = growth and _growth_advice(record, usage, publication, growth)
+    return f"{setting} {advice}" if advice else setting
 
 
-def _growth_advice(record: Record, publication: Publication, growth: GrowthOffer) -> str:
-    """Twice the size, unless the driver would refuse that or the pod could not use it."""
+def _growth_advice(record: Record, usage: Usage, publication: Publication, growth: GrowthOffer) -> str | None:
+    """Twice the size, unless the driver would refuse that, the pod could not use it, or it would not help."""
+    if record.spec.fs_type is FsType.EXT4 and not growth.grows_ext4:
+        return None
     size, medium = 2 * record.spec.size, record.spec.medium
     largest = min(round_down(growth.largest_size or size), size if record.spec.reserve else LARGEST_UNRESERVED_SIZE)
     if largest <= record.spec.size:
         return "It cannot grow, since it has the largest size that this node allows."
     size = min(size, largest)
+    if usage.inodes_used >= usage.inodes * _NEARLY and not _gains_inodes(record.spec, size):
+        return None
     if record.pod and (limit := growth.pod_limit(record.pod, medium)) and limit < size:
         resource = "ephemeral-storage" if medium is Medium.DISK else "memory"
         return f"Its pod's {resource} limit is {format_bytes(limit)}, so raise that too, in the manifest."
     return how_to_grow(record, publication, growth.driver_name, size)
+
+
+def _gains_inodes(spec: Spec, size: int) -> bool:
+    if spec.fs_type is FsType.EXT4:
+        return size - spec.size >= _EXT4_GROUP
+    return spec.asked is None or isinstance(spec.asked.inodes, InodeRule)
 
 
 def how_to_grow(record: Record, publication: Publication, driver_name: str, size: int | None = None) -> str:

@@ -177,7 +177,8 @@ KEYS = [
     bad("use `nodev`", size="64Mi", noDev="false"),
     *(bad("use `owner`", {key: "999"}, size="64Mi") for key in ["Owner", "uid", "user", "chown"]),
     bad("use `reserve`", size="64Mi", reserved="false"),
-    bad("`csi.fsType`", size="1Gi", fsType="xfs"),
+    *(bad("use `fsType` beside `driver`", {key: "xfs"}, size="1Gi") for key in ["fsType", "csi.fsType", "fs_type"]),
+    *(bad("use `readOnly` beside `driver`", {key: "true"}, size="1Gi") for key in ["readOnly", "csi.readOnly"]),
     *(bad("use one of", {key: ""}, size="64Mi") for key in ["", "zzz", 'a"\n\\b', "q" * 5000]),
 ]
 

@@ -60,6 +60,13 @@ def test_a_default_installation_is_healthy_and_says_what_is_off(run, cluster, in
     ]
 
 
+def test_the_room_is_given_with_what_the_budget_leaves_of_it(run, cluster, install):
+    cluster.add_node("a", install())
+    disk(reservedBytes=45 * GIB)(cluster)
+    (line,) = (line for line in findings(run) if line.startswith("ok disks"))
+    assert "40Gi of room on 1 node, of which reserved volumes can take 5Gi." in line
+
+
 TROUBLES = {
     "no driver on a node": ({}, lambda it: it.add_node("bare"), "warn nodes", "No driver is on bare"),
     "a pod on such a node": ({}, stranded, "FAIL nodes", "team/app"),

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import pytest
 
-from bulkhead.model import GIB, LARGEST_UNRESERVED_SIZE, MIB, Adopted, FsType, Kind
+from bulkhead.model import GIB, LARGEST_UNRESERVED_SIZE, MIB, Adopted, FsType, InodeRule, Kind, ScalingRules
 from bulkhead.usage.alerts import Alarm, GrowthOffer, alarm_events
 from tests.support.samples import DRIVER, pod, usage, volume
 
 
-def offer(largest=None, limit=None):
-    return GrowthOffer(DRIVER, largest, lambda pod, medium: limit)
+def offer(largest=None, limit=None, grows_ext4=True):
+    return GrowthOffer(DRIVER, largest, lambda pod, medium: limit, grows_ext4)
 
 
 def adopted(limit):
@@ -26,6 +26,8 @@ def unreserved(size):
     [
         (volume(), None, "Delete files or raise its size."),
         (volume(), offer(), "`kubectl bulkhead grow app scratch 200Mi -n team`"),
+        (volume(), offer(grows_ext4=False), "Delete files or raise its size."),
+        (volume(fs_type=FsType.XFS), offer(grows_ext4=False), "scratch 200Mi -n team`"),
         (volume(), offer(limit=200 * MIB), "scratch 200Mi -n team`"),
         (volume(), offer(limit=150 * MIB), "ephemeral-storage limit is 150Mi, so raise that too, in the manifest."),
         (volume(), offer(largest=150 * MIB), "scratch 150Mi -n team`"),
@@ -43,6 +45,23 @@ def test_the_advice(record, growth, ending):
     assert event.message.endswith(ending)
 
 
+@pytest.mark.parametrize(
+    ("fs_type", "size", "inodes", "helps"),
+    [
+        (FsType.EXT4, 16 * MIB, InodeRule.DEFAULT, False),
+        (FsType.EXT4, 128 * MIB, InodeRule.DEFAULT, True),
+        (FsType.EXT4, 128 * MIB, 1000, True),
+        (FsType.TMPFS, 16 * MIB, InodeRule.DEFAULT, True),
+        (FsType.TMPFS, 16 * MIB, 1000, False),
+    ],
+)
+def test_growth_is_advised_for_want_of_inodes_only_if_it_brings_some(fs_type, size, inodes, helps):
+    record = volume(size=size, fs_type=fs_type)
+    record = replace(record, spec=replace(record.spec, asked=ScalingRules(inodes)))
+    (event,) = alarm_events(record, usage(record, MIB, inodes_used=1000), {Alarm.OUT_OF_INODES}, offer())
+    assert ("kubectl bulkhead grow" in event.message) == helps
+
+
 def test_the_driver_takes_each_limit_from_the_pod(make_kube, server):
     server.pods = [pod(memory="120Mi", storage="1Gi")]
     kube = make_kube()
@@ -50,7 +69,7 @@ def test_the_driver_takes_each_limit_from_the_pod(make_kube, server):
     growth = kube.growth_offer()
     disk, memory = (
         next(alarm_events(it, usage(it, GIB), {Alarm.FULL}, growth)).message
-        for it in (volume(), volume(fs_type=FsType.TMPFS))
+        for it in (volume(fs_type=FsType.XFS), volume(fs_type=FsType.TMPFS))
     )
     assert "kubectl bulkhead grow" in disk
     assert "Its pod's memory limit is 120Mi" in memory

@@ -75,7 +75,7 @@ def layers(facts: Facts) -> Findings:
 def growth(facts: Facts) -> Findings:
     if "ALLOW_GROWTH" in facts.settings:
         role = f"{facts.release.daemon_set}-grow"
-        yield Finding(Level.OK, f"Volumes can be grown, by those who are bound to the ClusterRole {role}.")
+        yield Finding(Level.OK, f"Growth is on, for those who are bound to the ClusterRole {role}.")
         return
     yield Finding(Level.OFF, "A full volume cannot be grown (growth.enabled).")
     if pods := facts.users[Use.GROWTH]:

@@ -97,8 +97,10 @@ def disks(facts: Facts) -> Findings:
             command = facts.in_release("exec", facts.drivers[min(where)].name, "--", "bulkhead", "doctor")
             yield Finding(level, f"On {some(where)}, {trouble}.", command)
     if readable and not any(where for *_, where in troubles):
-        least = format_bytes(min(disk.room_bytes for disk in readable.values()))
-        yield Finding(Level.OK, f"Volumes can take at least {least} more on {counted(len(readable), 'node')}.")
+        room = min(disk.room_bytes for disk in readable.values())
+        budget = min(max(0, disk.budget_bytes - disk.reserved_bytes) for disk in readable.values())
+        text = f"There is at least {format_bytes(room)} of room on {counted(len(readable), 'node')}"
+        yield Finding(Level.OK, f"{text}, of which reserved volumes can take {format_bytes(min(room, budget))}.")
 
 
 def holders(facts: Facts) -> Findings:

@@ -56,6 +56,11 @@ KEYS = (
     "maxIOPS",
 )
 IGNORED_PREFIXES = ("csi.storage.k8s.io/", "storage.kubernetes.io/")
+# What people put among the attributes, with its name in an inline volume and in a StorageClass.
+_NOT_ATTRIBUTES = {
+    "fs.?type": ("fsType", "`csi.storage.k8s.io/fstype`"),
+    "read.?only": ("readOnly", "the mount option `ro`"),
+}
 _SYNONYMS = {
     "sizelimit": SIZE,
     "capacity": SIZE,
@@ -238,11 +243,10 @@ def _is_ignored(key: str) -> bool:
 
 def _unknown_key(key: str) -> InvalidRequest:
     folded = key[:64].strip(SPACE).lower()
-    if folded == "fstype":
-        return InvalidRequest(
-            f"unknown attribute {quote(key)}; use the pod's field `csi.fsType`, "
-            "or in a StorageClass `csi.storage.k8s.io/fstype`"
-        )
+    for pattern, (inline, in_class) in _NOT_ATTRIBUTES.items():
+        if re.search(pattern, folded):
+            fix = f"use `{inline}` beside `driver`, outside volumeAttributes, or in a StorageClass {in_class}"
+            return InvalidRequest(f"unknown attribute {quote(key)}; {fix}")
     known = {name.lower(): name for name in KEYS} | _SYNONYMS
     nearest = difflib.get_close_matches(folded, known, n=1)
     fix = f"use `{known[nearest[0]]}`" if nearest else f"use one of {', '.join(KEYS)}"
