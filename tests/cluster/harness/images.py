@@ -16,6 +16,7 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "bulk
 DRIVER_IMAGE = "localhost/bulkhead:test"
 _SUITE = "bookworm"  # that of the Dockerfile's default base
 _BASE = f"localhost/debian:{_SUITE}"
+_TEMPORARY = CACHE / "tmp"
 _SLOW = 900
 
 
@@ -67,12 +68,18 @@ def _store():
     CACHE.mkdir(parents=True, exist_ok=True)
     with (CACHE / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
+        # An interrupted buildah leaves its files, and containers that keep old layers from being pruned.
+        shutil.rmtree(_TEMPORARY, ignore_errors=True)
+        _TEMPORARY.mkdir()
+        _buildah("rm", "--all")
         yield
 
 
 def _buildah(*args, check=True):
     storage = [f"--root={CACHE}/storage", f"--runroot={CACHE}/run", "--storage-driver=overlay"]
-    return run("unshare", "--mount", "buildah", *storage, *args, check=check, timeout=_SLOW)
+    return run(
+        "env", f"TMPDIR={_TEMPORARY}", "unshare", "--mount", "buildah", *storage, *args, check=check, timeout=_SLOW
+    )
 
 
 def _build_flags():
@@ -83,7 +90,7 @@ def _build_flags():
 
 
 def _bootstrap_base():
-    with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+    with tempfile.TemporaryDirectory(dir=_TEMPORARY) as scratch:
         root = Path(scratch, "root")
         run("unshare", "--mount", "debootstrap", "--variant=minbase", _SUITE, root, timeout=_SLOW)
         for unused in ("var/cache/apt", "var/lib/apt/lists", "usr/share/doc", "usr/share/locale"):

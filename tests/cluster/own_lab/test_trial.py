@@ -23,7 +23,7 @@ def traces():
     numbers = LoopPool("/var/lib/kubelet/bulkhead").numbers()
     devices = [it for it in loop.devices() if it.number in numbers or "bulkhead-try-" in (it.backing_path() or "")]
     cgroups = [path for path, _, _ in os.walk("/sys/fs/cgroup") if re.search(r"/lab-\d+$", path)]
-    files = [*Path("/var/tmp").glob("bulkhead-try-*"), *Path("/var/tmp").glob("buildah*")]
+    files = [file for start in ("bulkhead-try-", "buildah", "storage") for file in Path("/var/tmp").glob(f"{start}*")]
     return {*devices, *cgroups, *files}
 
 
