@@ -69,11 +69,12 @@ class Lab:
 
         Loop devices outlive the lab, and the driver removes its own only when it is stopped with no volume left.
         """
-        elsewhere = "--all-namespaces --field-selector=metadata.namespace!=kube-system"
-        run(*self.shell_argv(f"kubectl delete deployments,statefulsets,jobs,pods {elsewhere}"))
+        # In a session of its own, since kubectl stops waiting at Ctrl-C even if it was started to ignore that.
+        delete = ["setsid", "--wait", *self._as_admin, "kubectl", "delete"]
+        run(*delete, "deployments,statefulsets,jobs,pods", "-A", "--field-selector=metadata.namespace!=kube-system")
         data_dir = self.root / "var/lib/kubelet/bulkhead"
         eventually(lambda: not any(data_dir.glob("*/*/")), "the volumes to go")
-        run(*self.shell_argv("kubectl -n kube-system delete daemonsets --all --cascade=foreground"))
+        run(*delete, "daemonsets", "--namespace=kube-system", "--all", "--cascade=foreground")
 
     def restart_kubelet(self, signal="TERM"):
         """Returns once the new kubelet serves. It takes up its pods and plugins in the seconds after."""
