@@ -1,4 +1,4 @@
-"""The image is published for arm64 too, and no test runs on that processor."""
+"""The image is published for arm64 too, and the other tests do not run on that processor."""
 
 import importlib
 import pkgutil
