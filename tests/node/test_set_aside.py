@@ -27,6 +27,7 @@ def make_node(on_own_disk):
         node = on_own_disk(1024 * MIB, *settings, *flags, constants=constants, **options)
         if not flags:
             wait_until_held(node, aside)
+            wait_until((node.data_dir / "set-aside").is_symlink, "its link is made, which comes after its space")
         return node
 
     return make
