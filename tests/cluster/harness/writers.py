@@ -21,6 +21,7 @@ for number in $(seq 100000); do
   done
   echo $run $number
   sleep PAUSE
+  if test -e /dev/shm/halt; then rm /dev/shm/halt; exec sleep 100000; fi
 done
 """
 _ACKNOWLEDGEMENT = re.compile(r"(?P<run>[0-9a-f-]{36}) (?P<number>\d+)\n")
@@ -57,6 +58,10 @@ class Writer:
             finally:
                 logs.terminate()
                 reader.join()
+
+    def halt(self):
+        """Ends its writing and keeps its container, which would exit at the first write to a full volume."""
+        self.pod.sh("touch /dev/shm/halt; while test -e /dev/shm/halt; do sleep 0.2; done")
 
     def assert_whole(self, volumes=None):
         """In one exec, since each takes seconds on an emulated node."""

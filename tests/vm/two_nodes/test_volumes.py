@@ -164,6 +164,7 @@ def test_a_pod_that_the_last_release_adopted_runs_through_the_upgrade_and_a_rebo
         guest.reboot()
     wait_for_restart(writer.pod, container)
     writer.assert_whole()
+    writer.halt()
     assert writer.pod.fill("/tmp") <= 64 * MIB
 
 
