@@ -6,6 +6,7 @@ import subprocess
 import threading
 from contextlib import contextmanager
 
+from tests.cluster.harness.pods import IDLE
 from tests.support.waiting import wait_until
 
 # Each start of the container has a directory of its own, so one that follows a power cut overwrites no evidence.
@@ -21,7 +22,7 @@ for number in $(seq 100000); do
   done
   echo $run $number
   sleep PAUSE
-  if test -e /dev/shm/halt; then rm /dev/shm/halt; exec sleep 100000; fi
+  if test -e /dev/shm/halt; then rm /dev/shm/halt; IDLE; fi
 done
 """
 _ACKNOWLEDGEMENT = re.compile(r"(?P<run>[0-9a-f-]{36}) (?P<number>\d+)\n")
@@ -30,7 +31,7 @@ _ACKNOWLEDGEMENT = re.compile(r"(?P<run>[0-9a-f-]{36}) (?P<number>\d+)\n")
 class Writer:
     def __init__(self, namespace, name, volumes, pause=0.2):
         self.volumes = list(volumes)
-        script = _WRITE.replace("VOLUMES", " ".join(volumes)).replace("PAUSE", str(pause))
+        script = _WRITE.replace("VOLUMES", " ".join(volumes)).replace("PAUSE", str(pause)).replace("IDLE", IDLE)
         self.pod = namespace.create_pod(name, volumes, script=script)
         self.acknowledged = {}  # by run, the last file whose fsync had returned
 
