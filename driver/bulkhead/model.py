@@ -148,6 +148,7 @@ class LayerCeiling:
     evicted_above: int | None
     clones: bool
     read_only: bool  # the container needs a layer only if its image has a VOLUME
+    restarts: bool = True  # kubelet may start the container again, so a spare layer is kept for it
 
 
 class Stage(StrEnum):
@@ -215,6 +216,10 @@ class Record:
         return self.covers is not None
 
     @property
+    def is_spare_layer(self) -> bool:
+        return self.layer is not None and self.layer.stage is Stage.SPARE
+
+    @property
     def is_reported(self) -> bool:
         """A gate holds nothing, and a layer counts as bounded only once its container was seen to use it."""
         return not self.is_gate and (self.layer is None or self.layer.stage in (Stage.RUNNING, Stage.EXITED))
@@ -237,6 +242,11 @@ class Record:
     def pod(self) -> PodRef | None:
         """The one pod of an inline volume, if kubelet named it. None for a claim or a layer."""
         return self.publications[0].pod if self.kind is Kind.INLINE else None
+
+    @property
+    def owning_pod(self) -> PodRef | None:
+        """The pod of an inline volume or a layer. None for a claim."""
+        return self.layer.pod if self.layer else self.pod
 
     @property
     def root_gid(self) -> int:

@@ -11,7 +11,7 @@
 {{- $_ := set $adopt "placement" (dict "terms" $terms "tolerations" (.Values.tolerations | default list)) -}}
 {{- end -}}
 {{- $policies := list -}}
-{{- range list "add-request" "adopt" "attributes" "check-request" "drop-gate" "gate" "grow" "max-claim-size" "max-size" "own-node" "startup-taint" -}}
+{{- range list "add-request" "adopt" "attributes" "check-request" "drop-gate" "gate" "grow" "max-claim-size" "max-size" "own-node" "own-pods" "startup-taint" -}}
 {{- if include (printf "%s/policy-%s.yaml" $.Template.BasePath .) $ | trim -}}
 {{- $policies = append $policies (printf "%s-%s" (include "bulkhead.fullname" $) .) -}}
 {{- end -}}

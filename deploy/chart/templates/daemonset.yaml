@@ -59,9 +59,9 @@ spec:
   updateStrategy:
     type: RollingUpdate
     rollingUpdate:
-      # Two drivers cannot share a data dir, so the old pod goes first.
-      maxSurge: 0
-      maxUnavailable: {{ .Values.maxUnavailable }}
+      # The new driver starts beside the old one, and takes over the data dir as soon as the old one exits.
+      maxSurge: {{ .Values.maxUnavailable }}
+      maxUnavailable: 0
   template:
     metadata:
       labels:
@@ -72,6 +72,8 @@ spec:
       serviceAccountName: {{ include "bulkhead.serviceAccountName" . }}
       # A Service named bulkhead would otherwise set BULKHEAD_* variables.
       enableServiceLinks: false
+      # A stopping driver waits up to 15 s for its replacement, and then up to 25 s for running calls.
+      terminationGracePeriodSeconds: 50
       {{- range $field := list "priorityClassName" "imagePullSecrets" "nodeSelector" }}
       {{- with get $.Values $field }}
       {{- dict $field . | toYaml | nindent 6 }}

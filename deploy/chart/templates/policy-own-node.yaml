@@ -5,7 +5,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 {{ include "bulkhead.policy.metadata" (list . "own-node") }}
 spec:
-  {{- include "bulkhead.policy.ownNodeOnly" (list . "nodes/status") | nindent 2 }}
+  {{- include "bulkhead.policy.ownNodeOnly" (list . "nodes/status" "UPDATE" "request.name") | nindent 2 }}
     # The status subresource ignores the spec, but lets labels, annotations and owners through.
     - expression: |-
         {{- include "bulkhead.cel.sameExcept" (list "object.metadata" "oldObject.metadata" "['managedFields']") | nindent 8 }} &&

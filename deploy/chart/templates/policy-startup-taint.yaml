@@ -8,7 +8,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 {{ include "bulkhead.policy.metadata" (list . "startup-taint") }}
 spec:
-  {{- include "bulkhead.policy.ownNodeOnly" (list . "nodes") | nindent 2 }}
+  {{- include "bulkhead.policy.ownNodeOnly" (list . "nodes" "UPDATE" "request.name") | nindent 2 }}
     # The API server ignores a change of the status here.
     - expression: |-
         {{- include "bulkhead.cel.sameExcept" (list "object.metadata" "oldObject.metadata" "['managedFields']") | nindent 8 }} &&

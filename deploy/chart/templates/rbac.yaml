@@ -14,7 +14,12 @@ rules:
   # To size Memory and adopted volumes from the pod's limits, and to tell the pod's owner.
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
-  - {apiGroups: [""], resources: [events], verbs: [create]}
+  # On a full disk, the driver lists events to learn which pod kubelet is evicting.
+  - {apiGroups: [""], resources: [events], verbs: [create, list]}
+  {{- if include "bulkhead.policy.canValidate" . }}
+  # To end a pod whose volume has shut down. An admission policy confines each driver to the pods of its own node.
+  - {apiGroups: [""], resources: [pods], verbs: [delete]}
+  {{- end }}
   {{- if or (ne $eviction "off") .Values.metrics.emptyDirs }}
   # To read a pod's other ephemeral storage from kubelet.
   - {apiGroups: [""], resources: [nodes/stats], verbs: [get]}

@@ -26,6 +26,11 @@ from bulkhead.backends.own_mounts import OwnMounts, is_tmpfs_anywhere
 from bulkhead.linux.reaper import Reaper
 from bulkhead.model import FsType, Kind, Medium, Record, Spec, Traffic, Usage
 
+FRAGMENTED = (
+    "its free space is too fragmented for XFS to allocate inodes, so creating a file can fail with ENOSPC although "
+    "space is free; delete some files, or raise its size or limit"
+)
+
 # Entered before an unmount. It may yield a function that drops the unwritten data, to be called after the unmount.
 Unmounting = AbstractContextManager[Callable[[], None] | None]
 
@@ -36,6 +41,7 @@ class ReadyMount:
 
     fd: int
     record: Record  # with the figures that it takes to mount this file system again
+    is_shared: bool = False  # the file system was still mounted elsewhere, so a process may be writing to it
 
 
 @dataclass(frozen=True, slots=True)
@@ -238,6 +244,14 @@ class DiskVolume(Volume):
         """What is wrong with it, and what to do about that."""
 
     @abstractmethod
+    def is_broken(self) -> bool:
+        """Return whether the file system has shut down or turned read-only. Only a new mount can write to it again."""
+
+    @abstractmethod
+    def tune(self) -> None:
+        """Apply the kernel settings of a new mount, such as XFS's retry timeout, to the existing mount."""
+
+    @abstractmethod
     def has_unsafe_journal(self, root: int) -> bool:
         """Whether it was mounted in a way that lets a crash damage fsynced files. A new mount cures that."""
 
@@ -260,15 +274,31 @@ class ThinVolume(DiskVolume):
         """Whether it is too small to gain from being sparse. It can then always have its whole size."""
         return False
 
+    @property
+    def has_sparse_log(self) -> bool:
+        """Whether `allocate_log` may have work to do. Only XFS can defer the allocation of its log."""
+        return False
+
+    def is_log_in_use(self) -> bool:
+        """Return whether the log is about to grow past the part that `release_log` keeps."""
+        return True
+
+    def release_log(self, root: int) -> None:
+        """Return most of an unused log to the node. No process may be able to write to the volume during the call."""
+
+    def allocate_log(self) -> None:
+        """Allocate the whole log, if the node's disk has space for it."""
+
+    @property
+    def was_fragmented(self) -> bool:
+        """Whether its free space was at any time too fragmented for new files, since the driver started."""
+        return False
+
     @abstractmethod
     def usage_at(self, root: int) -> Usage: ...
 
     @abstractmethod
     def unwritten(self, usage: Usage, occupied: int) -> Unwritten: ...
-
-    @abstractmethod
-    def is_broken(self) -> bool:
-        """Whether its file system has given up, so that what it has not written will never be."""
 
     @abstractmethod
     def set_limit(self, root: int, limit: int) -> None:

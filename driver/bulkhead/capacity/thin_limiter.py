@@ -79,15 +79,17 @@ class ThinLimiter:
         self._free_and_unwritten = (0, 0)  # of the whole node
         self._reading_due = self._rest_until = self._moving_until = 0.0
 
-    def set_limit_now(self, volume: ThinVolume, root: int) -> None:
-        """For a mount that nobody can see yet, or a volume that has just grown."""
+    def set_limit_now(self, volume: ThinVolume, root: int) -> Room:
+        """Limit a mount that nobody can see yet, or a volume that has just grown, and return the node's space."""
         usage = volume.usage_at(root)
-        room = self._capacity.update_thin_use({volume: _use(volume, usage, volume.occupied)}).seen_by(volume.record)
+        whole = self._capacity.update_thin_use({volume: _use(volume, usage, volume.occupied)})
+        room = whole.seen_by(volume.record)
         with volume.limit_lock:
             volume.set_limit(root, usage.capacity if volume.is_allocated else thin_rules.limit(usage, room))
         if thin_rules.is_divided(room):
             self._reading_due = 0.0  # the others' shares have shrunk
         self._new_volume.set()
+        return whole
 
     def totals(self) -> ThinTotals:
         volumes = [each for each in self._index.all() if isinstance(each, ThinVolume)]
@@ -113,10 +115,13 @@ class ThinLimiter:
             self._reading_due = now + thin_rules.seconds_to_next_reading(self._room.thin_volumes)
         return min(thin_rules.seconds_to_next_look(room, moving=now < self._moving_until) for room in self._rooms())
 
-    def stop(self) -> None:
-        """Leave limits that together fit the room, for the time that the driver is down."""
+    def divide_and_stop(self) -> None:
+        """Give the volumes that kubelet cannot see limits that together fit the disk, while no driver runs.
+
+        Adopted volumes keep their limits, because kubelet evicts the right pod if they fill the disk.
+        """
         self._stopped = True
-        if volumes := self._volumes():
+        if volumes := [each for each in self._volumes() if not each.record.may_cause_pressure]:
             try:
                 Timeouts(_STOP_TIMEOUT).run("stop", lambda: self._divide_the_room(volumes), "the data dir")
             except (BulkheadError, OSError) as error:

@@ -55,6 +55,11 @@ class _Cluster:
         )
         if missing := self._missing(needed):
             raise NotPossible(f"the driver may not {missing}; add that to its ClusterRole")
+        if self._missing([access.DELETE_PODS]):
+            raise CheckWarning(
+                "the driver may not delete pods, so a pod whose volume has shut down stays until you delete it; "
+                "the chart grants that right from Kubernetes 1.30"
+            )
         # Outside the chart, the provisioner may have an account of its own.
         if settings.controller and (missing := self._missing(access.PROVISIONER_RIGHTS)):
             raise CheckWarning(f"a provisioner with this account may not {missing}; add that to its ClusterRole")

@@ -6,6 +6,7 @@ from bulkhead.backends.runner import Failures
 from bulkhead.capacity.accounts import Capacity
 from bulkhead.cli.settings import Settings
 from bulkhead.concurrency.loops import Loops
+from bulkhead.kube.broken_pods import BrokenPods
 from bulkhead.kube.client.api import Api
 from bulkhead.kube.client.connection import api_client, kubelet_client, load_config
 from bulkhead.kube.client.node_cache import NodeCache
@@ -63,7 +64,11 @@ class KubeParts:
         loops.start("send events", events.send_queued)
         loops.start("tell the owners of ended pods", events.find_owners)
         loops.start("check the volumes' health", HealthAlerter(sampler, events).step)
-        loops.start("free the pods that wait for room", StuckPods(settings.data_dir, store, self.pods, failures).step)
+        stuck = StuckPods(settings.data_dir, store, self.api, self.pods, failures)
+        loops.start("release the pods that wait on a full disk", stuck.step, longest_retry=2)
+        loops.start(
+            "delete the pods whose volumes have shut down", BrokenPods(sampler, self.api, self.pods, events).step
+        )
         if settings.reads_kubelets_summary:
             loops.start("read kubelet's summary", self.summary.poll, longest_retry=30)
         if settings.eviction != "off":

@@ -14,10 +14,13 @@ from bulkhead.backends.builtin import BuiltinBackends
 from bulkhead.backends.image.files import reserves_space
 from bulkhead.backends.own_mounts import OwnMounts
 from bulkhead.backends.runner import Failures
+from bulkhead.backends.volume import ThinVolume
 from bulkhead.capacity import set_aside
 from bulkhead.capacity.accounts import Capacity
+from bulkhead.capacity.deferred_logs import DeferredLogs
 from bulkhead.capacity.thin_limiter import ThinLimiter
 from bulkhead.capacity.thin_upkeep import ThinUpkeep
+from bulkhead.cli import handover
 from bulkhead.cli.readiness import can_serve_pods
 from bulkhead.cli.settings import WITHOUT_API, Settings
 from bulkhead.concurrency.keyed_lock import KeyedLock
@@ -28,12 +31,11 @@ from bulkhead.linux.cgroup import PodsCgroup
 from bulkhead.linux.files import nearest_existing
 from bulkhead.linux.loop_pool import LoopPool
 from bulkhead.linux.reaper import Reaper
-from bulkhead.metrics.endpoint import serve_http
 from bulkhead.metrics.holder_series import HolderSeries
 from bulkhead.metrics.node_report import node_report
+from bulkhead.metrics.routes import Routes
 from bulkhead.metrics.series import Series
 from bulkhead.metrics.sources import Sources
-from bulkhead.report import ROUTE
 from bulkhead.rpc import registration
 from bulkhead.rpc.controller import Controller
 from bulkhead.rpc.identity import Identity
@@ -62,6 +64,7 @@ from bulkhead.volumes.resize import Resizer
 from bulkhead.volumes.runtime_link import RuntimeLink
 from bulkhead.volumes.service import VolumeService
 from bulkhead.volumes.store.index import Store
+from bulkhead.volumes.store.lock import DataDirLock
 from bulkhead.volumes.targets import Targets
 from bulkhead.volumes.unbounded import UnboundedLayers
 
@@ -78,25 +81,41 @@ def execute(settings: Settings) -> NoReturn:
     logging.getLogger("bulkhead").setLevel(settings.log_level.upper())
     # A node's pods can all start at once, and the usual soft limit of 1024 descriptors is too few for that.
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    if settings.kubelet:
-        settings.kubelet.verify()
-    driver = _Driver(_within_what_the_disk_can_do(settings))
+    # As much as possible is checked before the takeover, so that a bad setting stops a rollout at its first nodes.
+    if kubelet := settings.kubelet:
+        kubelet.verify()
+    own_pod = kubelet.own_pod() if kubelet else None
+    if own_pod:
+        require_propagation_from_container(own_pod)
+    settings = _within_what_the_disk_can_do(settings)
+    kube, routes, lock = _kube_parts(settings), Routes(settings.metrics_address), DataDirLock(settings.data_dir)
     gc.freeze()  # a burst of calls sets off a full collection, which would hold them all up to go through every module
     gc.set_threshold(50_000)  # a scrape makes tens of thousands of objects, none of them in a cycle
+    try:
+        standby = handover.acquire(settings, lock, stop_signal, routes.listen)
+    except handover.Stopped:
+        os._exit(0)
+    driver = _Driver(settings, kube, routes, lock, in_pod=own_pod is not None)
+    if standby:
+        standby.take_over(driver.layers, driver.link)
     with ExitStack() as running:
         driver.start(running)
         name, socket = settings.driver_name, settings.endpoint
         log.info("bulkhead %s serves %s on %s, with its data in %s", __version__, name, socket, settings.data_dir)
         os.read(stop_signal, 1)
+        if own_pod and any(isinstance(each, ThinVolume) for each in driver.store.all()):
+            handover.wait_for_replacement(lock)
         log.info("stopping; volumes stay mounted")
     # Python's own exit would wait for every thread of a pool, and one may hang in a system call for ever.
     os._exit(0)
 
 
 class _Driver:
-    def __init__(self, settings: Settings) -> None:
-        """Take over the data dir, and what an earlier process left mounted."""
-        self.settings = settings
+    def __init__(
+        self, settings: Settings, kube: "KubeParts | None", routes: Routes, lock: DataDirLock, *, in_pod: bool
+    ) -> None:
+        """Take over the locked data dir, and what an earlier process left mounted."""
+        self.settings, self.kube, self.routes, self.lock = settings, kube, routes, lock
         data_dir, kubelet, limits = settings.data_dir, settings.kubelet, settings.limits
 
         own_mounts, reaper, locks = OwnMounts(), Reaper(), KeyedLock()
@@ -104,9 +123,8 @@ class _Driver:
         backends = BuiltinBackends(own_mounts, self.loop_devices, PodsCgroup(settings.pods_cgroup))
         self.store = store = Store(data_dir, backends, reaper, own=True)
         own_mounts.survey()
-        _check_data_dir(settings, store)
+        _check_data_dir(settings, store, in_pod=in_pod)
 
-        self.kube = kube = _kube_parts(settings)
         cluster = kube.cluster if kube else None
         self.events: EventRecorder = kube.events if kube else NoEvents()
         events = self.events
@@ -158,16 +176,18 @@ class _Driver:
         """What is started here is stopped, last first, when `running` ends."""
         running.callback(self.loop_devices.close)
         running.callback(self.sampler.save_peaks)
-        running.callback(self.limiter.stop)
+        running.callback(self._leave_limits)
         loops = running.enter_context(Loops())
+        # This comes first, because a driver of 0.3.0 lowers every limit when it stops.
+        loops.start("share out the disk's room", self.limiter.step, longest_retry=1)
         loops.start("remove idle loop devices", self.loop_devices.sweep)
         # The first pass runs beside the first calls, so that a stuck volume cannot keep the driver from starting.
         loops.start("reconcile the volumes", self.reconciler.step)
-        loops.start("share out the disk's room", self.limiter.step, longest_retry=1)
         if self.settings.limits.set_aside:
             loops.start("set space aside", self.capacity.keep_set_aside, longest_retry=1)
         upkeep = ThinUpkeep(self.store, self.capacity, self.failures)
         loops.start("back and trim the images", upkeep.step)
+        loops.start("allocate the deferred logs", DeferredLogs(self.store, self.capacity, self.failures).step)
         loops.start("sample the volumes", self.sampler.step)
         loops.start("follow the adopted volumes", lambda: self.sampler.follow(upkeep.changing))
         if kubelet := self.settings.kubelet:
@@ -177,6 +197,10 @@ class _Driver:
             loops.start("name the holders of a low disk", self.low_disk.step)
             self.kube.watch_layers(loops, self.layers, self.link)
         self._listen(running, loops)
+
+    def _leave_limits(self) -> None:
+        if not self.lock.has_waiter():
+            self.limiter.divide_and_stop()
 
     def _listen(self, running: ExitStack, loops: Loops) -> None:
         settings, kube, kubelet = self.settings, self.kube, self.settings.kubelet
@@ -201,6 +225,7 @@ class _Driver:
 
             nri = NriPlugin(settings.driver_name, settings.runtime, self.layers, self.link, series.observe_call)
             loops.start("follow the runtime's containers", nri.step)
+            loops.start("make spare layers for restarts", self.layers.replace_spares, longest_retry=30)
         expands = settings.controller and settings.limits.allow_growth
         plugin = Plugin(settings.driver_name, settings.node_id, settings.controller, expands)
         server = serve_csi(
@@ -212,7 +237,7 @@ class _Driver:
         )
         running.callback(server.stop)
 
-        def probe(*, only_curable: bool) -> None:
+        def probe(only_curable: bool) -> None:
             health.check(only_curable=only_curable)
             if not server.is_reachable():
                 raise NotPossible(f"{server.path} was deleted; restart the driver")
@@ -223,10 +248,7 @@ class _Driver:
             loops.start("register with kubelet", socket.step, registration.LONGEST_PAUSE)
             if kube and settings.remove_startup_taint:
                 kube.remove_startup_taint(loops, lambda: can_serve_pods(socket, self.link, health))
-        if settings.metrics_address:
-            probes = {"/healthz": lambda: probe(only_curable=False), "/livez": lambda: probe(only_curable=True)}
-            documents = {ROUTE: lambda: node_report(settings.node_id, sources)}
-            serve_http(settings.metrics_address, series.registry, probes, documents)
+        self.routes.serve(series.registry, probe, lambda: node_report(settings.node_id, sources))
 
 
 def _within_what_the_disk_can_do(settings: Settings) -> Settings:
@@ -238,8 +260,8 @@ def _within_what_the_disk_can_do(settings: Settings) -> Settings:
     return settings
 
 
-def _check_data_dir(settings: Settings, store: Store) -> None:
-    """This changes the data dir and makes trial mounts, so it comes after the store has locked other drivers out."""
+def _check_data_dir(settings: Settings, store: Store, *, in_pod: bool) -> None:
+    """This changes the data dir and makes trial mounts, so it comes after other drivers are locked out."""
     if store.failure:
         log.error("%s is unusable (%s): volumes can only be unpublished", store.root, store.failure)
     else:
@@ -248,9 +270,8 @@ def _check_data_dir(settings: Settings, store: Store) -> None:
         store.note_kubelet_dir(kubelet.path)
         if settings.controller:  # claims are mounted in the data dir
             require_propagation(store.root)
-        if pod := kubelet.own_pod():
-            for directory in [pod, store.root] if settings.controller else [pod]:
-                require_propagation_from_container(directory)
+            if in_pod:
+                require_propagation_from_container(store.root)
 
 
 def _kube_parts(settings: Settings) -> "KubeParts | None":

@@ -30,11 +30,15 @@ PROVISIONER_RIGHTS = (
 )
 
 
+# The chart grants this only from Kubernetes 1.30, where an admission policy can confine it to the driver's own node.
+DELETE_PODS = Right("delete", "pods")
+
+
 def driver_rights(
     node: str, *, reads_summary: bool, evicts: bool, advertises: bool, removes_taint: bool
 ) -> list[Right]:
     rights = [Right(verb, "pods") for verb in ("get", "list", "watch")]
-    rights += [Right("get", "nodes", name=node), Right("create", "events")]
+    rights += [Right("get", "nodes", name=node), Right("create", "events"), Right("list", "events")]
     if reads_summary:
         rights.append(Right("get", "nodes/stats", name=node))
     if evicts:

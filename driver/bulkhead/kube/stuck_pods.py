@@ -1,17 +1,22 @@
-"""Lets a pod end although it waits in a thin volume on a full disk.
+"""Lets kubelet kill a pod whose processes wait in a thin volume on a full disk.
 
-XFS retries a write of metadata until the disk has room. A process that waits for that ignores even SIGKILL, so kubelet
-cannot end its pod, and never asks for the unpublish that would free the space.
+XFS retries a metadata write until the disk has space or its retry timeout expires. A process that waits for that write
+ignores even SIGKILL, and kubelet evicts no other pod meanwhile. So when kubelet wants to kill the pod, the driver makes
+the volume shut down without waiting for the timeout.
 """
 
 import os
 import time
+from collections.abc import Collection
 from pathlib import Path
 
 from bulkhead.backends.runner import Failures, Operation, Runner
 from bulkhead.backends.volume import ThinVolume, VolumeIndex
+from bulkhead.kube.client.api import Api, path_of
 from bulkhead.kube.client.pod_cache import PodCache
+from bulkhead.kube.decoding import decode
 from bulkhead.model import MIB, PodRef
+from bulkhead.schema import Event, Named
 
 PERIOD = 2.0
 
@@ -20,23 +25,53 @@ _CALL_TIMEOUT = 1.0
 
 
 class StuckPods:
-    def __init__(self, data_dir: Path, index: VolumeIndex, pods: PodCache, failures: Failures) -> None:
+    def __init__(self, data_dir: Path, index: VolumeIndex, api: Api, pods: PodCache, failures: Failures) -> None:
         self._data_dir = data_dir
         self._index = index
+        self._api = api
         self._pods = pods
         self._runner = Runner(Operation.END_WAIT, failures, _CALL_TIMEOUT)
+        self._writes: dict[str, int] = {}  # by key, the writes that each volume had sent at the last poll
 
     def step(self) -> float:
         disk = os.statvfs(self._data_dir)
-        if disk.f_bavail * disk.f_frsize < _FULL_BELOW and self._pods.all() is not None:
-            thin = (each for each in self._index.all() if isinstance(each, ThinVolume))
-            pods = {each: each.record.layer.pod if each.record.layer else each.record.pod for each in thin}
-            overdue = (volume for volume, pod in pods.items() if pod and self._should_have_ended(pod))
-            self._runner.run_all(overdue, lambda volume: volume.stop_waiting())
+        if disk.f_bavail * disk.f_frsize >= _FULL_BELOW or self._pods.all() is None:
+            return PERIOD
+        thin = (each for each in self._index.all() if isinstance(each, ThinVolume))
+        pods = {volume: pod for volume in thin if (pod := volume.record.owning_pod)}
+        self._stop_waiting([volume for volume, pod in pods.items() if self._is_past_grace_period(pod)])
+        # A volume that retries keeps writing. Asking only about those volumes spares the API server on a full disk.
+        writing = self._writing(pods)
+        for namespace in {pods[volume].namespace for volume in writing}:
+            evicted = self._evicted_in(namespace)
+            self._stop_waiting([volume for volume in writing if pods[volume] in evicted])
         return PERIOD
 
-    def _should_have_ended(self, ref: PodRef) -> bool:
-        """Its grace period is over, or it was deleted by force."""
+    def _stop_waiting(self, volumes: list[ThinVolume]) -> None:
+        self._runner.run_all(volumes, lambda volume: volume.stop_waiting())
+
+    def _is_past_grace_period(self, ref: PodRef) -> bool:
+        """Return whether the pod was deleted, and either its grace period is over or the deletion was forced."""
         if pod := self._pods.get(ref):
             return pod.grace_ends is not None and pod.grace_ends <= time.time()
         return self._pods.has_left(ref)
+
+    def _writing(self, volumes: Collection[ThinVolume]) -> list[ThinVolume]:
+        """Return the volumes that have sent a write to the disk since the last call."""
+        before = self._writes
+        self._writes = {each.key: traffic.writes for each in volumes if (traffic := each.image.traffic())}
+        return [each for each in volumes if self._writes.get(each.key) != before.get(each.key)]
+
+    def _evicted_in(self, namespace: str) -> set[PodRef]:
+        """Return the pods that kubelet has begun to evict.
+
+        Only an event shows this, because kubelet does not update the pod's status until the containers have stopped.
+        """
+        evicted = set()
+
+        def take(item: bytearray) -> None:
+            evicted.add(PodRef(namespace, (pod := decode(item, Event).involved_object).name, pod.uid))
+
+        selector = {"fieldSelector": "reason=Evicted,source=kubelet"}
+        self._api.get_list(path_of("namespaces", namespace, "events"), Named, selector, "items", take)
+        return evicted

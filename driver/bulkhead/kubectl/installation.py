@@ -76,21 +76,18 @@ def settings_of(containers: Iterable[Container]) -> dict[str, str]:
 
 
 def driver_pods(session: Session, release: Release, node: str = "") -> dict[str, DriverPod]:
-    """By node. While one pod replaces another, the new one counts."""
-    found: dict[str, DriverPod] = {}
+    """Return each node's driver. While one pod replaces another, that is the older one until it is deleted."""
+    found: dict[str, tuple[tuple[bool, bool, str], DriverPod]] = {}
     fields = f"spec.nodeName={node}" if node else ""
     for pod in session.api.each(Resource("pods", release.namespace), Pod, labels=release.selector, fields=fields):
-        if (on := pod.spec.node_name) and not (on in found and pod.metadata.deletion_timestamp):
+        running = any(each.state.running for each in pod.status.container_statuses if each.name == "driver")
+        rank = pod.metadata.deletion_timestamp is not None, not running, pod.status.start_time or ""
+        if (on := pod.spec.node_name) and (on not in found or rank <= found[on][0]):
             ports = [port for each in pod.spec.containers for port in each.ports if port.name == "metrics"]
             name = pod.metadata.name
-            found[on] = DriverPod(
-                Resource("pods/proxy", release.namespace, f"{name}:{ports[0].container_port}" if ports else name),
-                name,
-                running=any(each.state.running for each in pod.status.container_statuses if each.name == "driver"),
-                problem=_problem(pod),
-                settings=settings_of(pod.spec.containers),
-            )
-    return found
+            proxy = Resource("pods/proxy", release.namespace, f"{name}:{ports[0].container_port}" if ports else name)
+            found[on] = rank, DriverPod(proxy, name, running, _problem(pod), settings_of(pod.spec.containers))
+    return {on: pod for on, (_, pod) in found.items()}
 
 
 def node_report(session: Session, pod: DriverPod) -> NodeReport:

@@ -21,10 +21,26 @@ def changes(device_name: str = "") -> int | None:
     return sum(map(int, found.groups()))
 
 
-def stop_retrying(device_name: str) -> None:
-    """Make it shut down at the next failed write of metadata, which it would otherwise retry for ever.
+def log_bytes_written(device_name: str) -> int | None:
+    """Return how much of the log has been written since mkfs, or None if the log has wrapped around."""
+    cycle, sector = map(int, read_setting(f"/sys/fs/xfs/{device_name}/log/log_head_lsn").split(":"))
+    return sector * 512 if cycle == 1 else None
 
-    That ends the wait of every process in it, which not even SIGKILL does. The log keeps what was synced.
+
+def set_retry_timeout(device_name: str, seconds: int) -> None:
+    """Make the file system shut down when a metadata write has failed for that long. By default XFS retries for ever.
+
+    The shutdown releases every process that waits in the file system, which not even SIGKILL does. Synced data stays in
+    the log.
     """
+    _configure_errors(device_name, "retry_timeout_seconds", seconds)
+
+
+def stop_retrying(device_name: str) -> None:
+    """Make the file system shut down at the next failed metadata write, without waiting for the timeout."""
+    _configure_errors(device_name, "max_retries", 0)
+
+
+def _configure_errors(device_name: str, setting: str, value: int) -> None:
     for error in ("ENOSPC", "EIO", "default"):
-        write_setting(f"/sys/fs/xfs/{device_name}/error/metadata/{error}/max_retries", 0)
+        write_setting(f"/sys/fs/xfs/{device_name}/error/metadata/{error}/{setting}", value)

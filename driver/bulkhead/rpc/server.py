@@ -5,6 +5,7 @@ import socket
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import cast
 
@@ -76,7 +77,13 @@ def _claim(path: Path) -> None:
         raise NotPossible(f"{path} is too long for a socket; use a path of at most {_LONGEST_SOCKET_PATH} bytes")
     if os.path.lexists(path) and not path.is_socket():
         raise NotPossible(f"{path} exists and is not a socket; remove it, or use another --endpoint")
-    with socket.socket(socket.AF_UNIX) as probe:
+    if is_served(path):
+        raise NotPossible(f"another process serves {path}; stop it, or give this one its own --driver-name")
+
+
+def is_served(path: Path) -> bool:
+    with socket.socket(socket.AF_UNIX) as probe, suppress(OSError):
         probe.settimeout(1)
-        if probe.connect_ex(str(path)) == 0:
-            raise NotPossible(f"another process serves {path}; stop it, or give this one its own --driver-name")
+        probe.connect(str(path))
+        return True
+    return False

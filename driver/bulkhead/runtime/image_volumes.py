@@ -30,15 +30,16 @@ def left_to_containerd(container: nri.Container) -> list[nri.Mount]:
 
 
 def move(container: nri.Container, origin: Path, snapshot: Path) -> list[nri.Mount]:
-    """The mounts that replace those from `origin`. The layer is on `snapshot`."""
+    """Return the mounts that replace those from `origin`. The layer is on `snapshot`. The call can be repeated."""
     # Of two mounts with one destination, the runtime would replace the wrong one, or refuse the container.
     destinations = Counter(os.path.normpath(each.destination) for each in container.mounts)
     volumes = [it for it in left_to_containerd(container) if destinations[os.path.normpath(it.destination)] == 1]
     volumes, room = volumes[:MOST_MOVED], shutil.disk_usage(snapshot).free
     is_remapped = any(each.type == "user" for each in container.linux.namespaces)
     allowance, moved = min(_MOST_COPIED, int(room * _LARGEST_COPIED_SHARE)) // max(1, len(volumes)), []
-    for number, mount in enumerate(volumes):
-        source, place = origin / os.fsdecode(os.path.basename(mount.source)), snapshot / f"volume-{number}"
+    for mount in volumes:
+        source = origin / os.fsdecode(os.path.basename(mount.source))
+        place = snapshot / f"volume-{source.name}"
         if _is_small(source, allowance):
             _copy(source, place)
             # NRI cannot pass on the mount's id mappings. With this option it gets the container's own.
@@ -70,9 +71,9 @@ def _copy(source: Path, place: Path) -> None:
 
 def _overlay(mount: nri.Mount, source: Path, place: Path) -> nri.Mount:
     """The container reads the first contents where they are, and writes to the layer."""
-    place.mkdir(0o700)
+    place.mkdir(0o700, exist_ok=True)
     make_like(source, place / "upper")
-    (place / "work").mkdir(0o700)
+    (place / "work").mkdir(0o700, exist_ok=True)
     directories = {"lowerdir": source, "upperdir": place / "upper", "workdir": place / "work"}
     options = [os.fsencode(f"{key}={path}") for key, path in directories.items()]
     return nri.Mount(destination=mount.destination, type=b"overlay", source=b"overlay", options=options)

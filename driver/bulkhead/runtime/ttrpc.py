@@ -3,6 +3,7 @@
 import select
 import socket
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
@@ -12,10 +13,14 @@ from bulkhead.runtime import framing
 from bulkhead.runtime.framing import Channel, Message, Type
 from bulkhead.runtime.generated import nri_pb2 as nri
 
-_UNIMPLEMENTED = 12
+_UNIMPLEMENTED, _UNAVAILABLE = 12, 14
 _PLUGIN_INDEX = "90"  # plugins are called in this order, and a later one sees the mounts that the earlier ones left
 
 Answer = Callable[[str, bytes], bytes | None]  # given a method and its payload; None if there is no such method
+
+
+class Refused(Exception):
+    """An answer that fails the runtime's operation. Kubelet retries the operation."""
 
 
 class Connection:
@@ -32,6 +37,11 @@ class Connection:
 
     def close(self) -> None:
         self._socket.close()
+
+    def finish(self) -> None:
+        """Make `serve` return once it has answered the current call. Any thread can call this."""
+        with suppress(OSError):  # it is closed already
+            self._socket.shutdown(socket.SHUT_RD)
 
     def is_open(self) -> bool:
         """False once the runtime has dropped the plugin, and so has gone on without its answer."""
@@ -60,8 +70,11 @@ class Connection:
     def _take(self, message: Message, answer: Answer) -> None:
         if (message.channel, message.type) == (Channel.RUNTIME, Type.REQUEST):
             request = nri.Request.FromString(message.body)
-            payload = answer(request.method, request.payload)
-            status = nri.Status(code=_UNIMPLEMENTED if payload is None else 0)
+            try:
+                payload = answer(request.method, request.payload)
+                status = nri.Status(code=_UNIMPLEMENTED if payload is None else 0)
+            except Refused as refusal:
+                payload, status = None, nri.Status(code=_UNAVAILABLE, message=str(refusal))
             response = nri.Response(status=status, payload=payload or b"")
             self._send(Message(Channel.RUNTIME, message.stream, Type.RESPONSE, response.SerializeToString()))
         elif (message.channel, message.type) == (Channel.PLUGIN, Type.RESPONSE):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from bulkhead.adoption import just_below
+from bulkhead.backends.volume import FRAGMENTED
 from bulkhead.events import Event, subject
 from bulkhead.model import (
     DEFAULT_DRIVER_NAME,
@@ -156,6 +157,9 @@ def event_at_pod_end(sample: Sample, publication: Publication) -> Event | None:
         if alarm in raised:
             message = f"{volume} was {state} {when} pod {pod.name} ended. {figures} Raise its {setting}."
             return Event(pod, _reason(alarm, sample.record), message, also_on_owner=True, at_pod_end=True)
+    if sample.was_fragmented:
+        message = f"{volume} had a fault before pod {pod.name} ended: {FRAGMENTED}."
+        return Event(pod, "VolumeAbnormal", message, also_on_owner=True, at_pod_end=True)
     if peak.used * 2 > sample.record.limit or peak.inodes_used * 2 > inodes > 0:
         state = "over half full" if sample.record.limit == spec.size else "above half of its limit"
         message = f"{volume} was {state} before pod {pod.name} ended. {figures}"

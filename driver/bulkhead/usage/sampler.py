@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from bulkhead.backends.runner import Failures, Operation, Runner
-from bulkhead.backends.volume import DiskVolume, Volume
+from bulkhead.backends.volume import DiskVolume, ThinVolume, Volume
 from bulkhead.model import Peak, Record, Traffic, Usage
 from bulkhead.usage.peaks import PeaksFile
 from bulkhead.usage.snapshot import NO_PEAK, NOT_MOUNTED, Health, Sample, Snapshot
@@ -109,7 +109,8 @@ class Sampler:
                 result = volume.read_usage()
         with self._lock:
             sample = self._history(volume).with_peak_of(result)
-        return sample._replace(usage=result if isinstance(result, Usage) else None)
+        was_fragmented = isinstance(volume, ThinVolume) and volume.was_fragmented
+        return sample._replace(usage=result if isinstance(result, Usage) else None, was_fragmented=was_fragmented)
 
     def step(self) -> float:
         """Read the volumes that nobody else has just read, so that peaks do not depend on anybody's asking."""
@@ -163,7 +164,7 @@ def _read_health(volume: Volume) -> Health:
                 if fault := volume.fault(root):
                     faults[target] = fault
                 unsafe_journal |= bool(target) and volume.has_unsafe_journal(root)
-    return Health(faults, unsafe_journal)
+    return Health(faults, unsafe_journal, bool(faults) and isinstance(volume, DiskVolume) and volume.is_broken())
 
 
 def _targets(record: Record) -> list[str]:

@@ -12,6 +12,7 @@ NOT_MOUNTED = "the volume is no longer mounted there; replace the pod, unless th
 class Health(NamedTuple):
     faults: Mapping[str, str]  # what is wrong, by target; the target of a claim with no pod is empty
     unsafe_journal: bool = False  # a pod uses it, and a crash could damage its fsynced files
+    is_broken: bool = False  # its file system has shut down or turned read-only
 
 
 class Sample(NamedTuple):
@@ -23,6 +24,7 @@ class Sample(NamedTuple):
     peak: Peak = NO_PEAK
     health: Health = Health({})
     traffic: Traffic | None = None
+    was_fragmented: bool = False  # set only in the last sample, when its pod ends
 
 
 Snapshot = Sequence[Sample]

@@ -150,10 +150,14 @@ class AdoptedVolumes:
         if slip := adoption.slip_in(pod):
             self._events.record(Event(ref, "VolumeHeadroomIgnored", slip))
         layers = adoption.judge_layers(pod) if adoption.mode == WHOLE_POD else []
+        containers = (*pod.spec.init_containers, *pod.spec.containers)
+        restarting = {it.name for it in containers if it.restart_policy or pod.spec.restart_policy != "Never"}
         return _Plan(
             {verdict.volume: verdict for verdict in adoption.judge(pod) if not verdict.why_not},
             tuple(
-                LayerCeiling(it.volume, it.size, it.evicted_above, it.clones, it.read_only) for it in layers if it.size
+                LayerCeiling(it.volume, it.size, it.evicted_above, it.clones, it.read_only, it.volume in restarting)
+                for it in layers
+                if it.size
             ),
         )
 

@@ -86,7 +86,11 @@ class ClaimMounts:
 
     def _mount_in_data_dir(self, claim: Volume, live: list[Publication]) -> Volume:
         mountpoint = claim.directory.mountpoint
-        if not live and isinstance(claim, DiskVolume):
+        if isinstance(claim, DiskVolume) and claim.is_broken():
+            if live:
+                raise Unavailable("its file system has shut down, and is mounted again when its other pods have ended")
+            claim.unmount(mountpoint)
+        elif not live and isinstance(claim, DiskVolume):
             _drop_unsafe_mount(claim)
         if claim.is_mounted_at(mountpoint):
             return claim

@@ -1,12 +1,14 @@
 """Containers' writable layers: thin volumes that are mounted in the data dir, and bound onto a container's snapshot.
 
-The runtime holds up the whole node while it waits for a layer. So the publish of a pod's gate makes a spare for each
-container, and only a restart or a debug container has to wait for mkfs. Nothing here asks the API: the gate's record
-has the ceilings.
+The runtime blocks every container on the node while it waits for a layer, and it has a deadline. So the layers are made
+ahead as spares: one for each container when the pod's gate is published, and another for the next restart once the
+container runs. Only a debug container has to wait for mkfs. Nothing here asks the API, because the gate's record has
+the limits.
 """
 
 import logging
 import os
+import threading
 import time
 import uuid
 from collections.abc import Callable, Mapping
@@ -58,6 +60,7 @@ class Layers:
         self._lifecycle = lifecycle
         self._link = link
         self._unbounded = unbounded
+        self._spares_due = threading.Event()
 
     def ceiling(self, container: ContainerRef) -> LayerCeiling | None:
         """None unless its layer is to be bounded. This does no I/O."""
@@ -79,19 +82,39 @@ class Layers:
 
         def make(ceiling: LayerCeiling) -> None:
             with self._lifecycle.throttled(Medium.DISK):
-                self._make_spare(gate, ceiling.container)
+                self._make_spare(gate, ceiling.container, self._link.snapshots_device)
 
         try:
             pool.side_by_side(make, wanted[:_MOST_SPARES])
         except (BulkheadError, OSError) as error:
             log.warning("cannot make a layer ahead for pod %s/%s: %s", pod.namespace, pod.name, error)
 
+    def replace_spares(self) -> float:
+        """A loop's step, which makes a spare for each container that has used its own and may restart."""
+        self._spares_due.wait()
+        self._spares_due.clear()
+        try:
+            for gate_id, container in _lacking_spares(self._store.all_finished()):
+                gate = self._store.finished(key_for(gate_id))
+                if gate and (ceiling := _ceiling_in(gate.record, container)) and ceiling.container and ceiling.restarts:
+                    with self._lifecycle.throttled(Medium.DISK):
+                        self._make_spare(gate.record, container, self._link.snapshots_device)
+        except Exception:
+            self._spares_due.set()
+            raise
+        return 0
+
     def attach(self, container: ContainerRef, snapshot: Path, is_in_time: Callable[[], bool]) -> None:
         """Mount a layer on the snapshot of a container that has not started. Later, that would hide what it writes."""
         if (gate := self._gate(container)) is None:
             raise Unavailable("its pod has ended")
+        # During an upgrade, the runtime asks both drivers. The old one may also have exited half-way through this.
+        if earlier := self._of(container.id):
+            if earlier.is_mounted_at(snapshot):
+                return
+            self.remove(container.id)
         spares = (each for each in layers_of(self._store, gate.id) if _is_spare_for(each, container.name))
-        volume = next(filter(_is_live, spares), None) or self._make_spare(gate, container.name)
+        volume = next(filter(_is_live, spares), None) or self._make_spare(gate, container.name, snapshot.stat().st_dev)
         with self._locks.hold(volume.key):
             spare = volume.record.layer
             assert spare
@@ -125,6 +148,7 @@ class Layers:
         volume = self._of(container.id)
         if volume and (volume.record.is_reported or snapshot_dir.has_had_an_overlay(Path(volume.mount_path))):
             self._advance(volume, Stage.RUNNING)
+            self._spares_due.set()
         elif volume:
             self.remove(container.id)
             volume = None
@@ -152,6 +176,7 @@ class Layers:
         for volume in self._store.all_finished():
             if (layer := volume.record.layer) and layer.stage is Stage.RUNNING and layer.container_id not in ids:
                 self._advance(volume, Stage.EXITED)
+        self._spares_due.set()
         for container, has_unbounded_volumes in running.items():
             self.check(container, cause, has_unbounded_volumes=has_unbounded_volumes)
 
@@ -172,7 +197,7 @@ class Layers:
         volumes = self._store.all_finished()
         return next((it for it in volumes if it.record.layer and it.record.layer.container_id == container_id), None)
 
-    def _make_spare(self, gate: Record, container: str) -> Volume:
+    def _make_spare(self, gate: Record, container: str, snapshots_device: int) -> Volume:
         ceiling = _ceiling_in(gate, container)
         assert ceiling
         assert gate.pod
@@ -187,7 +212,7 @@ class Layers:
             request_digest="",
             charge=0,
             adopted=Adopted(gate.id, ceiling.evicted_above),
-            layer=Layer(gate.pod, container, keeps_min_free=data_disk == kubelets_disk != self._link.snapshots_device),
+            layer=Layer(gate.pod, container, keeps_min_free=data_disk == kubelets_disk != snapshots_device),
         )
         with self._locks.hold(key_for(record.id)):
             return self._lifecycle.create(record)
@@ -203,6 +228,18 @@ class Layers:
 def layers_of(store: Store, gate_id: str) -> list[Volume]:
     layers = (each for each in store.all() if isinstance(each, Volume) and each.record.layer)
     return [each for each in layers if each.record.adopted and each.record.adopted.gate == gate_id]
+
+
+def _lacking_spares(volumes: list[Volume]) -> set[tuple[str, str]]:
+    """Return the gate and the name of each container that has run on a layer and has no spare."""
+    has_run, has_spare = set(), set()
+    for record in (each.record for each in volumes):
+        if record.layer and record.adopted:
+            if record.is_spare_layer:
+                has_spare.add((record.adopted.gate, record.layer.container))
+            elif record.is_reported:
+                has_run.add((record.adopted.gate, record.layer.container))
+    return has_run - has_spare
 
 
 def _ceiling_in(gate: Record, container: str) -> LayerCeiling | None:

@@ -10,8 +10,9 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 
 from bulkhead.backends.own_mounts import device_of, places_of, places_of_device
-from bulkhead.backends.volume import Backends, StoredVolume, ThinVolume, Volume
+from bulkhead.backends.volume import Backends, ReadyMount, StoredVolume, ThinVolume, Volume
 from bulkhead.capacity.accounts import Capacity
+from bulkhead.capacity.deferred_logs import may_defer_log
 from bulkhead.capacity.thin_limiter import ThinLimiter
 from bulkhead.concurrency.throttle import Throttle
 from bulkhead.errors import BulkheadError, NoRoom, StillInUse, Unavailable
@@ -79,7 +80,7 @@ class Lifecycle:
                     stack.enter_context(targets.made(Path(volume.mount_path)))
                     with volume.create(_mount_flags(record)) as mount:
                         volume = volume.with_record(mount.record)
-                        self._attach(volume, mount.fd)
+                        self._attach(volume, mount)
                     return self._store.commit(volume)
             except Exception as error:
                 self._roll_back(volume, error)
@@ -94,7 +95,7 @@ class Lifecycle:
                     volume = self._store.commit_or_defer(volume.with_record(mount.record))
                 if volume.record.growth:
                     volume = self._resizer.finish(volume, mount.fd)
-                self._attach(volume, mount.fd)
+                self._attach(volume, mount)
         except (BulkheadError, OSError) as error:
             # Never a final code: after one of those, kubelet may forget to unpublish the volume.
             last_resort = "" if isinstance(error, NoRoom) else "; if this lasts, delete the pod to start afresh"
@@ -128,11 +129,13 @@ class Lifecycle:
                 problem = f"keeps its space on the node: {error}."
                 self._events.record(*volume_events(volume.record, "VolumeStillInUse", problem))
 
-    def _attach(self, volume: Volume, mount: int) -> None:
+    def _attach(self, volume: Volume, ready: ReadyMount) -> None:
         """Put the last limits on a detached mount, and make it appear at the volume's path."""
-        path = Path(volume.mount_path)
+        path, mount = Path(volume.mount_path), ready.fd
         if isinstance(volume, ThinVolume):
-            self._limiter.set_limit_now(volume, mount)
+            room = self._limiter.set_limit_now(volume, mount)
+            if may_defer_log(volume.record, room) and not ready.is_shared:
+                volume.release_log(mount)
         volume.mounts.remember(volume.directory.label, mount)
         if volume.kind is not Kind.INLINE:  # a claim gets its limits on I/O and its flags with each pod
             mounts.attach(mount, path)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from bulkhead.backends.volume import StoredVolume, Volume
+from bulkhead.backends.volume import DiskVolume, StoredVolume, Volume
 from bulkhead.concurrency.keyed_lock import KeyedLock
 from bulkhead.concurrency.loops import Backoff
 from bulkhead.errors import BulkheadError, InProgress
@@ -46,12 +46,23 @@ class Reconciler:
 
     def step(self) -> float:
         """A whole pass now and then. In between, only volumes that are half deleted or half grown are looked at."""
+        if not self._pass_due:
+            self._tune_existing_mounts()
         if time.monotonic() >= self._pass_due:
             self._pass_due = time.monotonic() + RECONCILE_PERIOD
             self._reconcile(self._store.all())
         else:
             self._reconcile(filter(_cannot_wait, self._store.all()))
         return min(RECONCILE_PERIOD, _PENDING_PERIOD)
+
+    def _tune_existing_mounts(self) -> None:
+        """Give this release's kernel settings to the volumes that an earlier process mounted."""
+        for volume in self._store.all_finished():
+            try:
+                if isinstance(volume, DiskVolume):
+                    volume.tune()
+            except (BulkheadError, OSError) as error:
+                log.warning("Cannot apply the kernel settings to the volume in %s: %s", volume.directory.path, error)
 
     def _reconcile(self, volumes: Iterable[StoredVolume]) -> None:
         """What fails is logged, and tried again in the next pass."""

@@ -58,7 +58,7 @@ class ImageVolume(DiskVolume):
             sector_size = self.record.sector_size or loop.LARGEST_SECTOR
             if foreign := files.foreign_device(self.image.path):
                 raise Unavailable(f"somebody attached its image to {foreign.path}; detach that first")
-            if not files.lock(file):
+            if is_shared := not files.lock(file):
                 # A mount elsewhere, such as a container's, keeps the file system alive. Share it.
                 device = stack.enter_context(files.pinned_device(file))
                 if device is None:
@@ -78,7 +78,7 @@ class ImageVolume(DiskVolume):
                 if not self.sparse:  # a thin volume that is shared must keep the lower limit that it has
                     self.fs.withhold(device, root, self.record.withheld_blocks)
                 final = stack.enter_context(self._mounted(device, flags))
-            yield ReadyMount(final, self.record)
+            yield ReadyMount(final, self.record, is_shared)
 
     def usage_from(self, counters: os.statvfs_result) -> Usage:
         return statfs.usage(counters, size=self.spec.size, own_inodes=self.fs.own_inodes)
@@ -89,6 +89,18 @@ class ImageVolume(DiskVolume):
         if not os.path.exists(self.image.path):
             return f"the volume works, but {self.image.path} was deleted; it will not survive a reboot"
         return None
+
+    def is_broken(self) -> bool:
+        if self.spec.fs_type is FsType.XFS:
+            return fs_control.has_xfs_shut_down(self.mount_path)
+        with self.root() as root:
+            return root is not None and has_ext4_failed(root)
+
+    def tune(self) -> None:
+        # The descriptor keeps the volume mounted, so the settings cannot reach the device's next user.
+        with self.root() as root:
+            if root is not None:
+                self.fs.tune(device_under(root))
 
     def has_unsafe_journal(self, root: int) -> bool:
         """Release 0.2.0 mounted ext4 with this option, which cannot be changed on a live mount."""
@@ -217,6 +229,10 @@ class ReservedImageVolume(ImageVolume):
     def _prepare_replay(self, file: int) -> None:
         files.allocate_again(file)
         super()._prepare_replay(file)
+
+
+def has_ext4_failed(root: int) -> bool:
+    return bool(fs_control.shutdown_error(root)) or ext4.has_met_errors(device_under(root))
 
 
 def _writable(flags: Collection[str]) -> set[str]:

@@ -6,12 +6,16 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 from bulkhead.backends.image.layout import Layout
-from bulkhead.linux import fs_control, programs
+from bulkhead.linux import fs_control, programs, xfs_sysfs
 from bulkhead.linux.loop import LoopDevice
 from bulkhead.model import BLOCK, MIB, Spec
 from bulkhead.quantity import round_down
 
 OWN_INODES = 3  # the root, and two for the unused realtime section
+
+# How many seconds XFS retries a metadata write that the node's disk cannot hold. This gives kubelet time to evict the
+# pod that filled the disk, and it ends every wait even if the driver is down.
+RETRY_TIMEOUT = 60
 
 # Newer mkfs.xfs turn these on by default, and the oldest kernels cannot mount some of them.
 _FEATURES_OFF = (
@@ -74,7 +78,7 @@ class Xfs:
         return {"allocsize": "64k"}
 
     def tune(self, device: LoopDevice) -> None:
-        """The mount options are all that it needs."""
+        xfs_sysfs.set_retry_timeout(device.name, RETRY_TIMEOUT)
 
     def room_to_mount(self, spec: Spec) -> int:
         """A replay that finds no room changes nothing, and XFS retries its later writes."""

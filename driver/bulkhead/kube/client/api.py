@@ -77,6 +77,11 @@ class Api:
         with self._call("POST", path, json=body, timeout=timeout) as chunks:
             _beginning(chunks)  # a connection is used again only if its answer was read
 
+    def delete(self, path: str, uid: str) -> None:
+        """Delete an object, unless another object has taken its name."""
+        with self._call("DELETE", path, json={"preconditions": {"uid": uid}}, timeout=TIMEOUT) as chunks:
+            _beginning(chunks)
+
     def review(self, path: str, body: Mapping[str, object], shape: type[T]) -> T:
         """Post a question, such as an access review, and return the answer."""
         with self._call("POST", path, json=body, timeout=TIMEOUT) as chunks:

@@ -1,7 +1,6 @@
 """The data dir: one directory for each volume, and an index of them in memory."""
 
 import errno
-import fcntl
 import itertools
 import logging
 import os
@@ -12,7 +11,6 @@ from typing import TypeVar
 
 from bulkhead.backends.directory import VolumeDir
 from bulkhead.backends.volume import Backends, DamagedVolume, StoredVolume, Volume
-from bulkhead.errors import NotPossible
 from bulkhead.linux.files import sync
 from bulkhead.linux.reaper import Reaper
 from bulkhead.model import Kind, Medium, Record
@@ -25,7 +23,7 @@ log = logging.getLogger(__name__)
 
 DISK_FAILURES = (errno.EIO, errno.EROFS, errno.EUCLEAN)
 
-_DIRECTORIES = {Kind.INLINE: "inline", Kind.CLAIM: "claims", Kind.LAYER: "layers"}
+DIRECTORIES = {Kind.INLINE: "inline", Kind.CLAIM: "claims", Kind.LAYER: "layers"}
 _KUBELET_DIR = "kubelet-dir"
 
 _V = TypeVar("_V", bound=StoredVolume)
@@ -39,18 +37,18 @@ class Store:
     """
 
     def __init__(self, root: Path, backends: Backends, reaper: Reaper, *, own: bool) -> None:
-        """Read the data dir. Its owner also makes it, and keeps other drivers out until the process exits."""
+        """Read the data dir. Its owner, who holds the `DataDirLock`, also makes the directories in it."""
         self.root = root
         self.failure: OSError | None = None  # if its disk had failed at the start
         self.version = 0  # changes whenever the index does
         self._backends = backends
         self._reaper = reaper
-        self._directories = {kind: root / name for kind, name in _DIRECTORIES.items()}
+        self._directories = {kind: root / name for kind, name in DIRECTORIES.items()}
         self._volumes: dict[str, StoredVolume] = {}
         self._versions = itertools.count(1)
         try:
             if own:
-                _acquire(root)
+                _make_directories(root)
             for volume in self._scan():
                 self._keep(_measured(volume))
                 if own and not volume.pending:
@@ -217,17 +215,9 @@ def _measured(volume: _V) -> _V:
     return replace(volume, allocated=volume.image.occupied() or volume.allocated) if volume.image else volume
 
 
-def _acquire(root: Path) -> None:
-    with suppress(FileExistsError):
-        root.mkdir(0o700, parents=True)
-    lock = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        os.close(lock)
-        raise NotPossible(f"another driver is using {root}; stop it, or give this one its own --data-dir") from None
+def _make_directories(root: Path) -> None:
     for kind in (Kind.INLINE, Kind.CLAIM):  # the first layer makes its own, so that an upgrade needs no room
-        (root / _DIRECTORIES[kind]).mkdir(0o700, exist_ok=True)
+        (root / DIRECTORIES[kind]).mkdir(0o700, exist_ok=True)
     sync(root)
     sync(root.parent)
 

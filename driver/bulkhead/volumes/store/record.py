@@ -98,12 +98,13 @@ class _Publication(Struct):
     name: str = ""
 
 
-class _LayerCeiling(Struct):
+class _LayerCeiling(Struct, omit_defaults=True):
     container: str
     size: int
     evicted_above: int | None
     clones: bool
     read_only: bool
+    restarts: bool = True
 
 
 class _Layer(Struct):

@@ -24,7 +24,7 @@ def allocate(image: int, wanted: Iterable[range], floor: int = 0) -> int:
         return 0
     left = 0
     # Only holes are asked for, because a full XFS refuses to allocate even what is allocated already.
-    for hole in _without(wanted, extents.allocated(image)):
+    for hole in without(wanted, extents.allocated(image)):
         start = hole.start
         while start < hole.stop and not left and (length := _fill(image, start, hole.stop, floor)):
             start += length
@@ -40,7 +40,7 @@ def give_back(image: int, root: int) -> bool:
     """
     if not _can_hold_space(image):
         return True
-    unused = heapq.nlargest(_MOST_TRIMS, _without(extents.allocated(image), extents.in_use(root)), key=len)
+    unused = heapq.nlargest(_MOST_TRIMS, without(extents.allocated(image), extents.in_use(root)), key=len)
     if len(unused) < _MOST_TRIMS and sum(map(len, unused)) < _WORTH_TRIMMING:
         return True
     before = os.fstat(image).st_blocks
@@ -92,7 +92,7 @@ def _can_hold_space(image: int) -> bool:
     return True
 
 
-def _without(ranges: Iterable[range], others: Iterator[range]) -> Iterator[range]:
+def without(ranges: Iterable[range], others: Iterator[range]) -> Iterator[range]:
     """The parts of `ranges` that none of `others` covers."""
     other = next(others, None)
     for each in ranges:

@@ -19,6 +19,7 @@ from bulkhead.backends.image.ext4_layout import INODE_SIZE
 from bulkhead.backends.image.loop_image import device_under
 from bulkhead.backends.image.thin import backing
 from bulkhead.backends.image.thin.volume import ThinImageVolume
+from bulkhead.backends.image.volume import has_ext4_failed
 from bulkhead.errors import NoRoom
 from bulkhead.linux import extents, fs_control, mounts, programs
 from bulkhead.linux.syscalls import kernel_version
@@ -86,10 +87,6 @@ class ThinExt4Volume(ThinImageVolume):
     def activity(self) -> object:
         return (ext4.unwritten_bytes(device), self.occupied) if (device := self.image.device()) else None
 
-    def is_broken(self) -> bool:
-        with self.root() as root:
-            return root is not None and _has_given_up(root)
-
     def write_out(self) -> bool:
         with self._open_root() as root:
             if root is not None and ext4.has_option(device_under(root), "discard"):  # release 0.2.0 mounted it so
@@ -103,7 +100,7 @@ class ThinExt4Volume(ThinImageVolume):
         with self.image.open() as file:
             for piece in backing.occupied_pieces(file):
                 with self._open_root() as root:  # for each piece, so that an unpublish has to wait for one at most
-                    if root is None or _has_given_up(root):
+                    if root is None or has_ext4_failed(root):
                         break
                     fs_control.trim(root, piece)
                 time.sleep(0.001)
@@ -136,7 +133,3 @@ def _essential(image: int, spec: Spec) -> list[range]:
     # A damaged superblock must not lengthen the image.
     parts = (part for part in ext4_superblock.journal(image) if part.stop <= size)
     return sorted(parts, key=lambda part: part.start)
-
-
-def _has_given_up(root: int) -> bool:
-    return bool(fs_control.shutdown_error(root)) or ext4.has_met_errors(device_under(root))

@@ -1,7 +1,7 @@
 """XFS in a sparse image: its geometry, its format, and a limit that moves while it is mounted.
 
-XFS retries a failed write of metadata until it succeeds, and only a failed write of its log is fatal. So with its log
-allocated, it outlasts a full disk.
+XFS retries a failed metadata write until its retry timeout, but a failed log write shuts it down at once. So with its
+log allocated, it survives a disk that is full for a short time.
 """
 
 import errno
@@ -80,7 +80,7 @@ class ThinXfs(Xfs):
         if self._version >= (5, 19):
             options.append("--unsupported")  # or it insists on 300 MiB, two groups and a log of 64 MiB
         outcome = self._mkfs(image, options, timeout, keeping=features)
-        if not outcome.status and backing.allocate(image, _log(image)):
+        if not outcome.status and backing.allocate(image, log_range(image)):
             raise NoRoom("the node's disk has no room for the volume's log; free some of that disk")
         return outcome
 
@@ -90,7 +90,7 @@ class ThinXfs(Xfs):
 
     def prepare_replay(self, image: int, spec: Spec) -> None:
         """A copy of the data dir may have made holes in the log."""
-        if backing.allocate(image, _log(image)):
+        if backing.allocate(image, log_range(image)):
             files.require_room(image, self.room_to_mount(spec))
 
     def room_to_mount(self, spec: Spec) -> int:
@@ -182,11 +182,11 @@ def _new_layout(size: int) -> ThinXfsLayout:
         group_blocks += -(-missing // groups)
 
 
-def _log(image: int) -> list[range]:
+def log_range(image: int) -> list[range]:
+    """Return the bytes of the backing file that hold the log, or an empty list if the superblock is damaged."""
     header = os.pread(image, _SUPERBLOCK.size, 0).ljust(_SUPERBLOCK.size, b"\0")
     magic, first, group_blocks, blocks, bits = _SUPERBLOCK.unpack(header)
     group, within = divmod(first, 1 << bits)
     start = (group * group_blocks + within) * BLOCK
-    # A damaged superblock is left for the mount to refuse.
     is_sound = (magic, blocks * BLOCK) == (b"XFSB", _LOG) and start + _LOG <= os.fstat(image).st_size
     return [range(start, start + _LOG)] if is_sound else []

@@ -4,6 +4,7 @@ Its limit is XFS's reserve pool. statfs counts that pool as used, so what the fi
 blocks the pool has.
 """
 
+import errno
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
@@ -15,12 +16,16 @@ from bulkhead.backends import statfs
 from bulkhead.backends.image.loop_image import device_under
 from bulkhead.backends.image.thin import backing, xfs
 from bulkhead.backends.image.thin.volume import ThinImageVolume
+from bulkhead.backends.volume import FRAGMENTED
 from bulkhead.errors import Unavailable
-from bulkhead.linux import extents, fs_control, xfs_sysfs
+from bulkhead.linux import extents, fs_control, syscalls, xfs_sysfs
 from bulkhead.linux.files import reopened_directory
-from bulkhead.model import BLOCK, Usage
+from bulkhead.model import BLOCK, KIB, MIB, Usage
 
 _LOCK_PATIENCE = 0.2
+_KEPT_LOG = 512 * KIB  # the start of a log whose allocation is deferred
+# XFS stores inodes in runs of four aligned blocks, and looks for them in free extents of at least this size.
+_EXTENT_FOR_INODES = 7 * BLOCK
 
 
 @dataclass(slots=True)
@@ -31,9 +36,18 @@ class _LastSeen:
     is_being_read: bool = False
 
 
+@dataclass(slots=True)
+class _Space:
+    log: list[range] | None = None  # its place in the backing file
+    is_log_allocated: bool = False
+    is_fragmented: bool = False
+    was_fragmented: bool = False
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ThinXfsVolume(ThinImageVolume):
     seen: _LastSeen = field(default_factory=_LastSeen)  # changed under `limit_lock`
+    space: _Space = field(default_factory=_Space)
 
     @cached_property
     def footprint(self) -> int:
@@ -87,8 +101,39 @@ class ThinXfsVolume(ThinImageVolume):
     def activity(self) -> object:
         return xfs_sysfs.changes(device.name) if (device := self.image.device()) else None
 
-    def is_broken(self) -> bool:
-        return fs_control.has_xfs_shut_down(self.mount_path)
+    def fault(self, root: int) -> str | None:
+        return super().fault(root) or (FRAGMENTED if self.space.is_fragmented else None)
+
+    @property
+    def was_fragmented(self) -> bool:
+        return self.space.was_fragmented
+
+    @property
+    def has_sparse_log(self) -> bool:
+        return not self.space.is_log_allocated
+
+    def is_log_in_use(self) -> bool:
+        with suppress(FileNotFoundError):  # it is not mounted
+            if device := self.image.device():
+                return not _is_log_unused(device.name)
+        return False
+
+    def release_log(self, root: int) -> None:
+        if not _is_log_unused(device_under(root).name):
+            return
+        # Until the log first wraps around, XFS treats zeros after the head of the log as unused blocks.
+        with self.image.open() as file:
+            for log in self._log(file):
+                try:
+                    syscalls.punch_hole(file, log.start + _KEPT_LOG, len(log) - _KEPT_LOG)
+                except OSError as error:
+                    if error.errno != errno.EOPNOTSUPP:
+                        raise
+        self.space.is_log_allocated = False
+
+    def allocate_log(self) -> None:
+        with self.image.open() as file:
+            self.space.is_log_allocated = not backing.allocate(file, self._log(file))
 
     def trim(self) -> bool:
         with self._open_root() as root:
@@ -115,7 +160,23 @@ class ThinXfsVolume(ThinImageVolume):
         return xfs.least_occupied(self.seen.groups)
 
     def _in_use(self, file: int, root: int) -> Iterable[range]:
-        return extents.in_use(root)
+        return backing.without(self._noting_fragmentation(file, root), iter(self._log(file)))
+
+    def _noting_fragmentation(self, file: int, root: int) -> Iterator[range]:
+        """Yield the extents in use, and note whether the gaps between them are all too small for new inodes."""
+        end = largest_gap = 0
+        for extent in extents.in_use(root):
+            end, largest_gap = extent.stop, max(largest_gap, extent.start - end)
+            yield extent
+        has_only_small_gaps = max(largest_gap, os.fstat(file).st_size - end) < _EXTENT_FOR_INODES
+        # A full volume has no large gaps either, but that has an event of its own.
+        self.space.is_fragmented = has_only_small_gaps and statfs.sound(os.fstatvfs(root)).f_bavail * BLOCK > MIB
+        self.space.was_fragmented |= self.space.is_fragmented
+
+    def _log(self, file: int) -> list[range]:
+        if not self.space.log:
+            self.space.log = xfs.log_range(file)
+        return self.space.log
 
     @contextmanager
     def _writable(self, root: int) -> Iterator[int]:
@@ -124,3 +185,8 @@ class ThinXfsVolume(ThinImageVolume):
         mount = self._mounted(device_under(root), ()) if is_read_only else nullcontext(root)
         with mount as writable, reopened_directory(writable) as directory:
             yield directory
+
+
+def _is_log_unused(device_name: str) -> bool:
+    written = xfs_sysfs.log_bytes_written(device_name)
+    return written is not None and written < _KEPT_LOG // 2
