@@ -55,6 +55,7 @@ class Release:
         try:
             # With a nodeSelector instead, adoption would leave new pods alone.
             self.configure(_merged(before, {"priorityClassName": "bulkhead-test-no-such-class"}), wait=False)
+            self.pod().delete()  # the DaemonSet would keep it until a replacement is ready
             eventually(lambda: not self._pods() and not self.registered(), "the driver to stop")
             yield
         finally:
