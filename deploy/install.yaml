@@ -9,7 +9,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: bulkhead
     app.kubernetes.io/name: bulkhead
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
 ---
 # Source: bulkhead/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -19,7 +19,7 @@ metadata:
   labels:
     app.kubernetes.io/name: bulkhead
     app.kubernetes.io/instance: "bulkhead"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 rules:
   # To size Memory and adopted volumes from the pod's limits, and to tell the pod's owner.
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
@@ -36,7 +36,7 @@ metadata:
   labels:
     app.kubernetes.io/name: bulkhead
     app.kubernetes.io/instance: "bulkhead"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -55,7 +55,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: bulkhead
     app.kubernetes.io/name: bulkhead
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
 spec:
   selector:
     matchLabels:
@@ -72,7 +72,7 @@ spec:
       labels:
         app.kubernetes.io/instance: bulkhead
         app.kubernetes.io/name: bulkhead
-        app.kubernetes.io/version: 0.3.0
+        app.kubernetes.io/version: 0.4.0
       annotations:
         cluster-autoscaler.kubernetes.io/enable-ds-eviction: "false"
         kubectl.kubernetes.io/default-container: driver
@@ -100,7 +100,7 @@ spec:
                 - virtual-kubelet
       containers:
         - name: driver
-          image: "localhost/bulkhead:0.3.0"
+          image: "localhost/bulkhead:0.4.0"
           imagePullPolicy: IfNotPresent
           # Loop devices are tuned through /sys, which older containerd leaves read-only even when privileged.
           # The remount touches only this pod's copy. The node's /sys would not do: under kind it is read-only too.
@@ -177,7 +177,7 @@ metadata:
   labels:
     app.kubernetes.io/name: bulkhead
     app.kubernetes.io/instance: "bulkhead"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
     # Without this, OpenShift admits the driver's inline volumes only in privileged namespaces.
     security.openshift.io/csi-ephemeral-volume-profile: restricted
   annotations:
@@ -201,7 +201,7 @@ metadata:
   labels:
     app.kubernetes.io/name: bulkhead
     app.kubernetes.io/instance: "bulkhead"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 spec:
   # The driver checks again, so what cannot be evaluated here is left to it.
   failurePolicy: Ignore
@@ -583,7 +583,7 @@ metadata:
   labels:
     app.kubernetes.io/name: bulkhead
     app.kubernetes.io/instance: "bulkhead"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 spec:
   failurePolicy: Ignore
   matchConstraints:
@@ -625,7 +625,7 @@ metadata:
   labels:
     app.kubernetes.io/name: bulkhead
     app.kubernetes.io/instance: "bulkhead"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -662,7 +662,7 @@ metadata:
   labels:
     app.kubernetes.io/name: bulkhead
     app.kubernetes.io/instance: "bulkhead"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -696,7 +696,7 @@ metadata:
   labels:
     app.kubernetes.io/name: bulkhead
     app.kubernetes.io/instance: "bulkhead"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 spec:
   # The driver knows nothing of this limit. Where there is none, no volume is read, so nothing can fail.
   failurePolicy: Fail
@@ -780,7 +780,7 @@ metadata:
   labels:
     app.kubernetes.io/name: bulkhead
     app.kubernetes.io/instance: "bulkhead"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 spec:
   failurePolicy: Ignore
   matchConstraints:
@@ -862,7 +862,7 @@ metadata:
   labels:
     app.kubernetes.io/name: bulkhead
     app.kubernetes.io/instance: "bulkhead"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 spec:
   policyName: bulkhead-attributes
   validationActions: [Deny]
@@ -875,7 +875,7 @@ metadata:
   labels:
     app.kubernetes.io/name: bulkhead
     app.kubernetes.io/instance: "bulkhead"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 spec:
   policyName: bulkhead-evict-at
   validationActions: [Warn]
@@ -888,7 +888,7 @@ metadata:
   labels:
     app.kubernetes.io/name: bulkhead
     app.kubernetes.io/instance: "bulkhead"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 spec:
   policyName: bulkhead-gate
   validationActions: [Deny]
@@ -901,7 +901,7 @@ metadata:
   labels:
     app.kubernetes.io/name: bulkhead
     app.kubernetes.io/instance: "bulkhead"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 spec:
   policyName: bulkhead-grow
   validationActions: [Deny]
@@ -914,7 +914,7 @@ metadata:
   labels:
     app.kubernetes.io/name: bulkhead
     app.kubernetes.io/instance: "bulkhead"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 spec:
   policyName: bulkhead-max-size
   validationActions: [Deny]
@@ -927,7 +927,7 @@ metadata:
   labels:
     app.kubernetes.io/name: bulkhead
     app.kubernetes.io/instance: "bulkhead"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 spec:
   policyName: bulkhead-namespace
   validationActions: [Warn]

@@ -1,4 +1,4 @@
-# Tests every change. A tag such as v0.3.0 also publishes the image and the chart to this repository's packages, and
+# Tests every change. A tag such as v0.4.0 also publishes the image and the chart to this repository's packages, and
 # makes a release that has the wheel and the chart.
 name: CI
 

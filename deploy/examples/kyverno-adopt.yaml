@@ -13,7 +13,7 @@ metadata:
   labels:
     app.kubernetes.io/name: bulkhead
     app.kubernetes.io/instance: "bulkhead"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 spec:
   autogen: {podControllers: {controllers: []}}
   evaluation: {background: {enabled: false}}

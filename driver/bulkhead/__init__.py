@@ -2,7 +2,7 @@
 
 import os
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 # gRPC reads this when it is imported. Its fork handlers can hang a process that runs mkfs from many threads.
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"

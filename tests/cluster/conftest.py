@@ -8,7 +8,7 @@ That starts the one-node cluster of harness/lab.sh, which needs root and what `.
 
 To use another cluster, such as kind, push or load the image and name both. The default context is never used.
 
-    BULKHEAD_TEST_CONTEXT=kind-kind BULKHEAD_TEST_IMAGE=localhost/bulkhead:0.3.0 make test-cluster
+    BULKHEAD_TEST_CONTEXT=kind-kind BULKHEAD_TEST_IMAGE=localhost/bulkhead:0.4.0 make test-cluster
 
 BULKHEAD_TEST_VALUES names a file of chart values that the cluster needs (kubeletDir, kubeletInsecureTLS), and
 BULKHEAD_TEST_BUSYBOX another copy of busybox. Bulkhead must not be installed there already. Tests that take the `lab`
