@@ -46,6 +46,7 @@ adopt:
   # The ceiling of a volume with no sizeLimit, whose pod has no ephemeral-storage limit.
   defaultSize: 10Gi
   # How far above such a limit the ceiling lies: a share of it, or a quantity. With 0 the write fails at the limit.
+  # With 100%, the hard limit is at least 128Mi, unless an annotation of the pod or its namespace sets the headroom.
   headroom: 100%
   # Adopted volumes stop when this much of the disk is free: a quantity, or a share (default 5%, or minFree if lower).
   minFree: ""

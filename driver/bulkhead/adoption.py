@@ -23,6 +23,11 @@ MODES = ("all", "sized", WHOLE_POD)
 NAMESPACE_ANNOTATIONS = ("default-size", "max-size", "headroom", "keep-emptydir")
 
 _SMALLEST = MIB
+# A plain emptyDir's sizeLimit does not count inodes, but a volume has to store them: 2Mi holds only about 2,000 files.
+# XFS also needs four aligned free blocks for new inodes, so a small, fragmented volume refuses files long before it is
+# full. The default headroom therefore never gives a hard limit below this size.
+_MIN_SIZE_WITH_DEFAULT_HEADROOM = 128 * MIB
+_DEFAULT_HEADROOM = Fraction(1)
 _SHARE = re.compile(r"([0-9]{1,6}(?:\.[0-9]{1,6})?) ?%")
 
 
@@ -77,6 +82,12 @@ class Verdict:
     read_only: bool = False  # a container that cannot write its root needs the ceiling only for its image's VOLUMEs
 
 
+@dataclass(frozen=True, slots=True)
+class _Headroom:
+    amount: Amount
+    is_default: bool  # no annotation sets it, and the chart's value is 100%
+
+
 class Adoption:
     """The rules for the pods of one namespace."""
 
@@ -88,7 +99,7 @@ class Adoption:
         self.kept = _names_in(gate.get("keep-emptydir", ""))
         default, most = (typed_bytes(gate.get(name, "").strip(SPACE)) for name in ("default-size", "max-size"))
         self._default = default or _stored_bytes(settings.default_size)
-        self._headrooms = gate.get("headroom", ""), settings.headroom
+        self._namespace_headroom = gate.get("headroom", "")
         self.largest = round_down(min(each for each in (most, largest, LARGEST_UNRESERVED_SIZE) if each is not None))
 
     def judge(self, pod: Pod) -> list[Verdict]:
@@ -134,11 +145,15 @@ class Adoption:
             return f"The annotation {key} is ignored; write a share such as 50%, a quantity such as 1Gi, or 0."
         return None
 
-    def _headroom(self, pod: Pod) -> Amount:
-        texts = pod.metadata.annotations.get(self._key("headroom"), ""), *self._headrooms
-        return next(each for each in map(parse_headroom, texts) if each is not None)
+    def _headroom(self, pod: Pod) -> _Headroom:
+        for text in pod.metadata.annotations.get(self._key("headroom"), ""), self._namespace_headroom:
+            if (amount := parse_headroom(text)) is not None:
+                return _Headroom(amount, is_default=False)
+        amount = parse_headroom(self._settings.headroom)
+        assert amount is not None  # the chart and the driver's flag both refuse a malformed value
+        return _Headroom(amount, is_default=amount == _DEFAULT_HEADROOM)
 
-    def _sized(self, name: str, size_limit: int | None, storage_limit: int | None, headroom: Amount) -> Verdict:
+    def _sized(self, name: str, size_limit: int | None, storage_limit: int | None, headroom: _Headroom) -> Verdict:
         if limit := size_limit or storage_limit:
             size, sized_by = _ceiling(limit, headroom), SizedBy.SIZE_LIMIT if size_limit else SizedBy.POD_LIMIT
         else:
@@ -146,7 +161,8 @@ class Adoption:
         if size > self.largest:
             size, sized_by = self.largest, SizedBy.LARGEST
         lowest = min(filter(None, (size_limit, storage_limit)), default=None)
-        return Verdict(name, size_limit, size, sized_by, evicted_above=lowest, clones=bool(headroom or not limit))
+        clones = bool(headroom.amount or not limit)
+        return Verdict(name, size_limit, size, sized_by, evicted_above=lowest, clones=clones)
 
     def _key(self, name: str) -> str:
         return f"{self._driver}/{name}"
@@ -197,9 +213,10 @@ def just_below(limit: int) -> int:
     return round_down(limit - BLOCK - limit // 2048)
 
 
-def _ceiling(limit: int, headroom: Amount) -> int:
-    if headroom:
-        return round_up(max(limit + resolve(headroom, limit), _SMALLEST))
+def _ceiling(limit: int, headroom: _Headroom) -> int:
+    if headroom.amount:
+        minimum = _MIN_SIZE_WITH_DEFAULT_HEADROOM if headroom.is_default else _SMALLEST
+        return round_up(max(limit + resolve(headroom.amount, limit), minimum))
     return just_below(max(limit, _SMALLEST))
 
 

@@ -21,6 +21,7 @@ FS_TYPES = ["tmpfs", "ext4", XFS]
 DISK_FS_TYPES = ["ext4", XFS]
 SMALL = {"tmpfs": 8 * MIB, "ext4": 8 * MIB, "xfs": 300 * MIB}
 TIMEOUT = 120
+DEFAULT_HEADROOM = {"headroom": None}  # the `settings` of an AdoptedPod whose namespace has no headroom annotation
 
 _numbers = itertools.count(1)
 
@@ -103,9 +104,13 @@ class AdoptedPod:
     """A pod with a gate and emptyDirs, whose directories are made and deleted as kubelet does it."""
 
     def __init__(self, driver, api, volumes=None, *, settings=(), annotations=(), group="", limit=None, **spec):
-        """`volumes` gives the sizeLimit of each by name, and `settings` those of its namespace."""
+        """`volumes` gives the sizeLimit of each by name, and `settings` those of its namespace, where None unsets one.
+
+        The namespace sets its headroom explicitly, because the default would raise every small hard limit to 128Mi.
+        """
         volumes = {"tmp": None, "cache": "16Mi"} if volumes is None else volumes
-        settings = {"adopt": "all", "default-size": "64Mi", **dict(settings)}
+        settings = {"adopt": "all", "default-size": "64Mi", "headroom": "100%", **dict(settings)}
+        settings = {name: value for name, value in settings.items() if value is not None}
         self.driver, self.api, self.names = driver, api, list(volumes)
         self.gate = gate = PodVolume(driver, attributes=settings, read_only=True, name=adoption.GATE, group=group)
         self.uid, self.publish, self.unpublish = gate.uid, gate.publish, gate.unpublish

@@ -10,7 +10,7 @@ from bulkhead.linux import mounts
 from bulkhead.linux.files import opened
 from tests.node import faults
 from tests.node.commands import listed
-from tests.node.kubelet import GIB, MIB, AdoptedPod, PodVolume, refused, unreserved
+from tests.node.kubelet import DEFAULT_HEADROOM, GIB, MIB, AdoptedPod, PodVolume, refused, unreserved
 from tests.node.workload import as_user, available, fill, make_files, run, save, take
 from tests.support.adoption import GATE, HEADROOM, KEEP
 from tests.support.api_server import status
@@ -82,8 +82,9 @@ def test_an_edited_gate_is_still_read_only_and_held_to_the_nodes_largest_size(dr
 
 
 def test_a_long_keep_list_and_a_malformed_headroom_keep_no_pod_from_starting(driver, api):
-    pod = published(driver, api, settings={"keep-emptydir": "other," * 1000 + "tmp"}, annotations={HEADROOM: "50"})
-    assert (pod.covered(), available(pod["cache"])) == (["cache"], 32 * MIB)
+    settings = DEFAULT_HEADROOM | {"keep-emptydir": "other," * 1000 + "tmp"}
+    pod = published(driver, api, settings=settings, annotations={HEADROOM: "50"})
+    assert (pod.covered(), available(pod["cache"])) == (["cache"], 128 * MIB)
     assert "write a share such as 50%" in wait_until(lambda: pod.events("VolumeHeadroomIgnored"))[0]
 
 

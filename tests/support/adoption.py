@@ -147,11 +147,14 @@ SIZES = [
         for limit, size in {
             "1536Mi": "3Gi",
             "1181116006400m": "2306868Ki",
-            "1024102400u": "1Mi",
+            "1024102400u": "128Mi",
             "100M": "195316Ki",
             "1e9": "1953128Ki",
-            "1": "1Mi",
-            "500m": "1Mi",
+            "1": "128Mi",
+            "500m": "128Mi",
+            "63Mi": "128Mi",
+            "64Mi": "128Mi",
+            "65Mi": "130Mi",
             "0": "10Gi",
             "500Gi": "1000Gi",
             "7Ei": "4Ti",
@@ -161,7 +164,7 @@ SIZES = [
     Case("the namespace's default", pod(TWO), {"tmp": "3Gi"} | CACHE, THREE_GI),
     Case("a limit of 0", pod(containers=[container("main", "0")]), {"tmp": "3Gi"}, THREE_GI),
     Case("a pod-level limit of memory", pod(resources={"limits": {"memory": "1Gi"}}), TMP),
-    Case("a tiny limit", pod(containers=[container("main", "1Ki")]), {"tmp": "1Mi"}),
+    Case("a tiny limit", pod(containers=[container("main", "1Ki")]), {"tmp": "128Mi"}),
     Case("huge limits", pod(containers=[container("a", "7Ei"), container("b", "7Ei")]), {"tmp": "4Ti"}),
     Case(
         "containers and sidecars add up",
@@ -196,6 +199,7 @@ SIZES = [
 ]
 
 HALF = namespace(annotations={HEADROOM: "50%"})
+SMALL = {"v": empty_dir("10Mi")}
 HEADROOMS = [
     *(
         Case(f"headroom {text!r}", pod(TWO), TMP | {"cache": size}, namespace(annotations={HEADROOM: text}))
@@ -209,6 +213,24 @@ HEADROOMS = [
     ),
     Case("the pod's headroom first", pod(TWO, {"annotations": {HEADROOM: "25%"}}), TMP | {"cache": "1280Mi"}, HALF),
     Case("a pod's malformed headroom", pod(TWO, {"annotations": {HEADROOM: "25"}}), TMP | {"cache": "1536Mi"}, HALF),
+    # Only the default headroom raises a small hard limit to 128Mi.
+    *(
+        case
+        for text, size in {"100%": "20Mi", "50%": "15Mi", "10Mi": "20Mi", "50": "128Mi", "": "128Mi"}.items()
+        for case in (
+            Case(f"a small limit, the pod's {text!r}", pod(SMALL, {"annotations": {HEADROOM: text}}), {"v": size}),
+            Case(f"a small limit, headroom {text!r}", pod(SMALL), {"v": size}, namespace(annotations={HEADROOM: text})),
+        )
+    ),
+    Case("a small limit stops at max-size", pod(SMALL), {"v": "50Mi"}, namespace(annotations={MAX_SIZE: "50Mi"})),
+    *(
+        Case(
+            f"sizeLimit {limit}, exactly",
+            pod({"v": empty_dir(limit)}, {"annotations": {HEADROOM: "100%"}}),
+            {"v": "1Mi"},
+        )
+        for limit in ("1", "500m", "1024102400u")
+    ),
     Case("no headroom above 1Mi", pod({"v": empty_dir("1Mi")}, {"annotations": {HEADROOM: "0"}}), {"v": "1016Ki"}),
     Case(
         "a pod's headroom stops at max-size",

@@ -8,7 +8,7 @@ import pytest
 from bulkhead.adoption import Adoption, AdoptSettings, SizedBy, gate_name
 from bulkhead.model import GIB, MIB
 from bulkhead.schema import Pod
-from tests.support.adoption import CASES, HEADROOM, POD_LEVEL_LIMIT, TWO, as_adopted, container, gate_in, pod
+from tests.support.adoption import CASES, HEADROOM, POD_LEVEL_LIMIT, SMALL, TWO, as_adopted, container, gate_in, pod
 
 
 def judged(manifest, gate=None, largest=None, **settings):
@@ -28,6 +28,24 @@ def test_the_charts_settings_come_after_the_namespaces():
 
     assert sizes({}) == [3 * GIB, 1536 * MIB]
     assert sizes({"default-size": "4Gi", "headroom": "400%"}) == [4 * GIB, 5 * GIB]
+
+
+@pytest.mark.parametrize(
+    ("settings", "largest", "mebibytes"),
+    [
+        ({}, None, 128),
+        ({"headroom": "100.0%"}, None, 128),
+        ({"headroom": "200%"}, None, 30),
+        ({"headroom": "10Mi"}, None, 20),
+        ({}, 100 * MIB, 100),
+    ],
+    ids=str,
+)
+def test_only_the_charts_default_headroom_raises_a_small_limit_to_128_mib(settings, largest, mebibytes):
+    manifest = msgspec.convert(pod(SMALL, containers=[container("main", "10Mi")]), Pod)
+    adoption = Adoption("bulkhead.csi", AdoptSettings(**settings), {}, largest)
+    (volume,), (layer, _) = adoption.judge(manifest), adoption.judge_layers(manifest)
+    assert [(it.size, it.evicted_above) for it in (volume, layer)] == [(mebibytes * MIB, 10 * MIB)] * 2
 
 
 def test_no_setting_of_a_gate_or_a_pod_passes_the_nodes_largest_size():

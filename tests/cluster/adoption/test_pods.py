@@ -45,7 +45,10 @@ def pods(team, strict):
     """All are started at once."""
     strict.apply(holding("Deployment", web_server(IDLE)), holding("StatefulSet", repository_server(IDLE)))
     greedy = pod_manifest("greedy", {"v": empty_dir("10Mi")}, script="cat /dev/zero >/v/file; :", restartPolicy="Never")
-    team.apply(holding("Job", greedy))
+    # With the default headroom it would write 128Mi, which gives kubelet time to evict it first.
+    job = holding("Job", greedy)
+    job["spec"]["template"]["metadata"]["annotations"] = {HEADROOM: "100%"}
+    team.apply(job)
     team.create_pod("runaway", {"scratch": empty_dir()}, labels={"app": "runaway"})
     tight = pod_manifest("tight", {"small": empty_dir("4Mi"), "large": empty_dir("20Mi")}, labels={"app": "tight"})
     team.submit(tight | {"metadata": tight["metadata"] | {"annotations": {HEADROOM: "0"}}})

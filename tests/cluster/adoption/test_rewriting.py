@@ -90,8 +90,8 @@ def test_what_a_webhook_adds_counts_as_if_the_author_had_written_it(namespace_wi
 
 @pytest.mark.parametrize("written", [empty_dir(), empty_dir("1Gi")], ids=["unsized", "sized"])
 def test_the_size_limit_of_a_webhook_that_has_the_last_word_counts(namespace_with, webhook, written):
-    manifest = patched(pod({"tmp": written}), {"/spec/volumes/0/emptyDir": {"sizeLimit": "20Mi"}}, reinvoked=True)
-    check(Case("reinvoked", manifest, {"tmp": "40Mi"}), namespace_with)
+    manifest = patched(pod({"tmp": written}), {"/spec/volumes/0/emptyDir": {"sizeLimit": "80Mi"}}, reinvoked=True)
+    check(Case("reinvoked", manifest, {"tmp": "160Mi"}), namespace_with)
 
 
 def test_another_policys_volumes_are_adopted_and_counted_whichever_runs_first(adopting):

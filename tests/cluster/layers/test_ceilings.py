@@ -89,7 +89,7 @@ def test_init_containers_sidecars_restarts_and_debug_containers(cluster, team, t
     assert pod.container_status()["lastState"]["terminated"]["message"] == "last words\n"
     debug = ["debug", f"-n{team.name}", "many", f"--image={BUSYBOX}", "--container=debug", "--profile=general"]
     cluster.kubectl(*debug, "--", "sh", "-c", f"{size}; {FILL}")
-    expected = {"init": "16\n", "proxy": "200\n", "main": "32\nNo space\n", "debug": "32\nNo space\n"}
+    expected = {"init": "128\n", "proxy": "200\n", "main": "32\nNo space\n", "debug": "32\nNo space\n"}
     eventually(lambda: pod.logs("debug").count("\n") == 2, "the debug container to end")
     assert {name: pod.logs(name) for name in expected} == expected
     (tmp_path / "sent").write_text("there and back")
