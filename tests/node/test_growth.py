@@ -15,9 +15,10 @@ from bulkhead.linux.files import opened
 from bulkhead.linux.syscalls import fallocate
 from tests.node.api import GROWING, needs_ext4_growth
 from tests.node.faults import past_recovery
-from tests.node.kubelet import GIB, KIB, MIB, SMALL, Claim, inline, refused, unreserved
+from tests.node.kubelet import GIB, KIB, MIB, SMALL, AdoptedPod, Claim, inline, refused, unreserved
 from tests.node.workload import available, fill, is_allocated, make_files, occupied, run, save, take, takes
 from tests.support.driver import clean_environment, start_command
+from tests.support.release import since
 from tests.support.samples import pod
 from tests.support.waiting import wait_until
 
@@ -176,6 +177,33 @@ def test_a_volume_of_an_earlier_release_grows_and_can_go_back_to_it(make_driver,
     driver.reboot()
     assert available(volume.publish().target) == size - (0 if fs_type == "tmpfs" else len(DATA))
     volume.unpublish()
+    assert not driver.leftovers()
+
+
+@pytest.mark.xfs
+@since("0.3.0")
+def test_so_do_its_thin_xfs_volumes_and_adopted_empty_dirs(make_driver, api, released):
+    driver = make_driver("--allow-unreserved", spawn=start_command)
+    driver.environment = released.environment
+    thin = unreserved(api.serve(driver), 300 * MIB, "xfs").publish()
+    (adopted := AdoptedPod(driver, api, {"tmp": None})).publish()
+    paths = thin.target, adopted["tmp"]
+    for path in paths:
+        save(path / "old", DATA)
+    driver.kill()
+    driver.environment = clean_environment()
+    api.serve(driver)
+    api.grow(thin, "1Gi")
+    assert adopted.ask_to_grow("tmp=1Gi")[0] == "VolumeGrown"
+    assert [available(path) for path in paths] == [GIB - len(DATA)] * 2
+
+    driver.environment = released.environment
+    driver.reboot()
+    for each in (thin, adopted):
+        each.publish()
+    assert [(available(path), (path / "old").read_bytes()) for path in paths] == [(GIB - len(DATA), DATA)] * 2
+    for each in (thin, adopted):
+        each.unpublish()
     assert not driver.leftovers()
 
 

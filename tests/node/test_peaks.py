@@ -7,6 +7,7 @@ import pytest
 from tests.node.kubelet import FS_TYPES, MIB, SMALL, Claim, inline
 from tests.node.workload import fill, save, shut_down
 from tests.support.driver import clean_environment, start_command
+from tests.support.release import since
 from tests.support.waiting import wait_until
 
 OFTEN = {"bulkhead.usage.sampler.SAMPLE_PERIOD": 0.02}
@@ -85,6 +86,20 @@ def test_a_torn_file_of_peaks_costs_only_the_peaks(driver, contents):
     assert peak(driver.start()) == (0, 0)
     assert "peaks start afresh" in driver.log
     volume.unpublish()
+
+
+@since("0.2.0")
+@pytest.mark.parametrize("is_upgrade", [True, False], ids=["upgrade", "rollback"])
+def test_a_peak_passes_between_the_releases(make_driver, released, is_upgrade):
+    driver, environments = make_driver(spawn=start_command), [released.environment, clean_environment()]
+    driver.environment, heir = environments if is_upgrade else reversed(environments)
+    volume = inline(driver.start(), "tmpfs").publish()
+    save(volume.target / "file", bytes(MIB))
+    volume.stats()
+    (volume.target / "file").unlink()
+    driver.stop()
+    driver.environment = heir
+    assert peak(driver.start()) == (MIB, 1)
 
 
 def test_an_earlier_release_deletes_a_volume_that_has_a_peak(make_driver, released):

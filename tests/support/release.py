@@ -11,7 +11,7 @@ import pytest
 from tests.support.driver import clean_environment
 
 REPOSITORY = Path(__file__).parents[2]
-COMMITS = {"0.1.0": "0b47223", "0.2.0": "2dfbd87"}
+COMMITS = {"0.1.0": "0b47223", "0.2.0": "2dfbd87", "0.3.0": "bb4434c"}
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,17 @@ class Release:
 
     def python(self, *arguments):
         return subprocess.check_output([sys.executable, *map(str, arguments)], env=self.environment, text=True)
+
+
+def versions_since(version):
+    """That release and the later ones."""
+    versions = list(COMMITS)
+    return versions[versions.index(version) :]
+
+
+def since(version):
+    """A mark that narrows the fixture `released` to that release and the later ones."""
+    return pytest.mark.parametrize("released", versions_since(version), indirect=True)
 
 
 def clone(directory):

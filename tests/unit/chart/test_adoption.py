@@ -142,9 +142,15 @@ def reusing(released, tmp_path_factory):
 
 @pytest.mark.parametrize(
     "values",
-    [{}, {"claims": {"enabled": True}, "scheduling": {"enabled": True}}, adopting(setAside="10%")],
-    ids=["defaults", "old features", "new features"],
+    [
+        {},
+        {"claims": {"enabled": True}, "scheduling": {"enabled": True}},
+        adopting(setAside="10%"),
+        adopting(**{name: {"enabled": True} for name in ("layers", "startupTaint", "uninstallCheck", "networkPolicy")}),
+    ],
+    ids=["defaults", "features of 0.1.0", "features of 0.2.0", "features of 0.3.0"],
 )
-def test_a_key_that_the_old_release_lacks_has_its_default(reusing, values):
-    values = {"adopt": {"enabled": False}} | values  # 0.2.0 has that key, with another default
+def test_a_key_that_the_old_release_lacks_has_its_default(released, reusing, values):
+    if released.version == "0.2.0":  # it has that key, with another default
+        values = {"adopt": {"enabled": False}} | values
     assert render(values, NEWEST, chart=reusing) == render(values, NEWEST)

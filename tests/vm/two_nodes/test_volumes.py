@@ -13,9 +13,9 @@ from tests.cluster.harness.pods import ephemeral, inline, pod_manifest, throwawa
 from tests.cluster.harness.release import CHART
 from tests.cluster.harness.writers import Writer
 from tests.cluster.scheduling.admission import RESOURCE
-from tests.support.adoption import ADOPT, ADOPTED, DEFAULT_SIZE, empty_dir
+from tests.support.adoption import ADOPT, ADOPTED, DEFAULT_SIZE, GATE, HEADROOM, empty_dir
 from tests.support.needs import outside_program
-from tests.support.release import COMMITS
+from tests.support.release import COMMITS, since
 from tests.support.waiting import wait_until
 from tests.vm.harness.guest import OTHER_CORE, booted
 
@@ -135,6 +135,7 @@ def test_upgrades_through_each_release_lose_nothing_of_a_writing_pod(release, re
         install("0.2.0")
         later = namespace.create_pod("later", {"v": DURABLE["ext4"]}).wait_running()
         later.sh("echo kept >/v/file")
+        install("0.3.0")
         release.chart = CHART
         release.configure(VALUES)
     assert f"bulkhead {__version__} serves" in release.logs()
@@ -148,15 +149,18 @@ def test_upgrades_through_each_release_lose_nothing_of_a_writing_pod(release, re
     assert {(each["state"], each["usedBytes"] > 0) for each in release.volumes()} == {("ready", True)}
 
 
-def test_a_pod_that_the_last_release_adopted_runs_through_the_upgrade_and_a_reboot(release, releases, namespace, guest):
+@since("0.2.0")
+def test_a_pod_that_a_release_adopted_runs_through_the_upgrade_and_a_reboot(release, released, namespace, guest):
     try:
-        release.chart = releases("0.2.0").source / "deploy/chart"
-        release.configure(VALUES | {"image": {"tag": "0.2.0"}})
+        release.chart = released.source / "deploy/chart"
+        release.configure(VALUES | {"image": {"tag": released.version}})
     finally:
         release.chart = CHART
     adopt(namespace, "64Mi")
     writer = Writer(namespace, "writer", {"tmp": empty_dir()}, pause=2)
-    assert "csi" in writer.pod.wait_running().get()["spec"]["volumes"][0]
+    volumes = {each["name"]: each for each in writer.pod.wait_running().get()["spec"]["volumes"]}
+    # Release 0.2.0 replaced the emptyDir with an inline volume. Later ones keep it, and add the gate.
+    assert "csi" in volumes["tmp" if released.version == "0.2.0" else GATE]
     container = writer.pod.container_status()["containerID"]
     with writer.watched():
         release.configure(SHARED_VALUES)  # with no value for adoption, or for unreserved volumes
@@ -265,6 +269,8 @@ def test_a_drain_ends_the_pods_and_their_successors_start_on_the_other_node(driv
 
 
 def test_a_reboot_and_power_cuts_keep_all_that_was_fsynced_and_leak_nothing(driver, namespace, guest):
+    # The default headroom would raise the 4Mi emptyDirs to 128Mi, and so make them XFS in place of ext4.
+    namespace.cluster.kubectl("annotate", "namespace", namespace.name, f"{HEADROOM}=100%")
     adopt(namespace, "1Gi")
     writer = Writer(namespace, "writer", DURABLE | FLEETING)
     grow(writer.pod.wait_running(), ext4=200, unreserved=2048)
