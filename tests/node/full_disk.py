@@ -15,7 +15,7 @@ from bulkhead.linux.files import opened
 from bulkhead.model import MIB
 from tests.node import faults
 from tests.node.seeded_programs import OK
-from tests.node.workload import available, fill, run, shut_down, take, use_up
+from tests.node.workload import available, fill, run, shut_down, take, use_up, writable
 from tests.support.waiting import wait_until
 
 # The disk is freed after this long in any case, since the test itself may be what waits for room.
@@ -111,7 +111,7 @@ def objections_once_there_is_room(runners):
     """Empty if the programs work again, had only mild errors, and find all that they synced."""
     wait_until_idle(runners)
     with contextlib.suppress(AssertionError):  # the steps below tell what is wrong
-        wait_until(lambda: all(available(runner.program.directory) >= 16 * MIB for runner in runners))
+        wait_until(lambda: all(writable(runner.program.directory) >= 16 * MIB for runner in runners))
     take_steps(runners, 1)  # an fsync may still have to report a write that failed while the disk was full
     return [f"{error}, though there is room" for error in take_steps(runners, 3)] + objections(runners)
 

@@ -22,7 +22,7 @@ from bulkhead.model import GIB, KIB, MIB
 from tests.node import faults, full_disk
 from tests.node.kubelet import inline, unreserved
 from tests.node.seeded_programs import OK, Delete, Log, Read, WriteLargeFiles, running
-from tests.node.workload import available, fill, occupied, run, save, shut_down, take
+from tests.node.workload import available, fill, occupied, run, save, shut_down, take, writable
 from tests.support.samples import pod
 from tests.support.waiting import wait_until
 
@@ -200,7 +200,7 @@ def test_an_orderly_stop_leaves_limits_that_add_up_to_the_room(node):
         for volume in volumes:
             (volume.target / "accepted").write_bytes(bytes(4 * MIB))
         assert node.stop() == 0
-        limits = [available(volume.target) // MIB for volume in volumes]
+        limits = [writable(volume.target) // MIB for volume in volumes]
         left = 128 - 4 * len(volumes)
         assert left // 2 <= sum(limits) <= left + (FLOOR - LOWEST) // MIB, limits
         assert min(limits) > 0
@@ -245,11 +245,11 @@ def test_a_volume_on_a_low_disk_can_use_again_what_it_deleted_and_no_more(node, 
     save(volume.target / "kept", bytes(40 * MIB))
     save(volume.target / "deleted", bytes(30 * MIB))
     with full_disk.leaving_free(node.data_dir, free):
-        wait_until(lambda: available(volume.target) < MIB, "it has no room")
+        wait_until(lambda: writable(volume.target) < MIB, "it has no room")
         (volume.target / "deleted").unlink()
         run("sync", "--file-system", volume.target)
         time.sleep(1.5)  # until the driver next looks, the volume has its old limit, which would do in any case
-        wait_until(lambda: available(volume.target) >= 28 * MIB, "it has what it freed")
+        wait_until(lambda: writable(volume.target) >= 28 * MIB, "it has what it freed")
         assert 28 * MIB <= fill(volume.target / "new") <= 34 * MIB
 
 

@@ -12,7 +12,7 @@ import pytest
 from tests.node import faults
 from tests.node.commands import doctor
 from tests.node.kubelet import DISK_FS_TYPES, MIB, Claim, inline, refused, unreserved
-from tests.node.workload import available, fill, is_allocated, occupied, run, save, take
+from tests.node.workload import available, fill, is_allocated, occupied, run, save, take, writable
 from tests.support.waiting import wait_until
 
 FLOOR, ASIDE = 200 * MIB, 400 * MIB
@@ -98,7 +98,7 @@ def test_an_unreserved_volume_can_take_all_of_it_and_gives_it_back(make_node, ho
     node = make_node(fs_type=host, aside=LESS_ASIDE)
     image_cache_grows(node)
     volume = unreserved(node).publish()
-    assert available(volume.target) + occupied(volume.image) == pytest.approx(LESS_ASIDE, abs=8 * MIB)
+    assert writable(volume.target) + occupied(volume.image) == pytest.approx(LESS_ASIDE, abs=8 * MIB)
     assert fill(volume.target / "file") == pytest.approx(LESS_ASIDE, abs=16 * MIB)
     wait_until(lambda: abs(available(node.data_dir) - FLOOR) < 16 * MIB, "the node is at its floor")
     assert not volume.stats().volume_condition.abnormal

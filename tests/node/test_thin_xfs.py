@@ -20,7 +20,7 @@ from bulkhead.model import BLOCK
 from tests.node.api import GROWING
 from tests.node.commands import doctor
 from tests.node.kubelet import GIB, MIB, unreserved
-from tests.node.workload import available, fill, is_allocated, make_files, occupied, run, save, take
+from tests.node.workload import available, fill, is_allocated, make_files, occupied, run, save, take, writable
 from tests.support.waiting import wait_until
 
 pytestmark = [pytest.mark.kernel, pytest.mark.xfs]
@@ -91,7 +91,7 @@ def test_a_tiny_one_keeps_its_whole_size_on_a_disk_with_no_room(node):
     save(tiny.target / "deleted", bytes(2 * MIB))
     (tiny.target / "deleted").unlink()
     take(node.data_dir / "filler", available(node.data_dir) - 8 * MIB)
-    wait_until(lambda: available(other.target) == 0, "the driver has seen that")
+    wait_until(lambda: writable(other.target) == 0, "the driver has seen that")
     assert fill(tiny.target / "file") >= 0.99 * 4 * MIB
     assert is_allocated(tiny.image)
 
@@ -127,7 +127,7 @@ def test_usage_and_the_peak_stay_exact_as_the_limit_moves_and_inodes_do_not_seem
     for left in (300 * MIB, 0, 50 * MIB):
         (node.data_dir / "filler").unlink(missing_ok=True)
         take(node.data_dir / "filler", available(node.data_dir) - 128 * MIB - left)
-        wait_until(lambda left=left: used(volume) and abs(available(volume.target) - left) < 12 * MIB)
+        wait_until(lambda left=left: used(volume) and abs(writable(volume.target) - left) < 12 * MIB)
         space, inodes = volume.stats().usage
         assert (space.total, space.used, inodes.used) == (10 * GIB, 200 * MIB, 2)
         assert inodes.total > 10 * GIB // 1024
@@ -138,7 +138,7 @@ def test_usage_and_the_peak_stay_exact_as_the_limit_moves_and_inodes_do_not_seem
 def test_a_read_only_one_gets_its_limit_too(node):
     volume = unreserved(node, read_only=True).publish()
     take(node.data_dir / "filler", 500 * MIB)
-    wait_until(lambda: available(volume.target) < 400 * MIB, "it follows the room")
+    wait_until(lambda: writable(volume.target) < 400 * MIB, "it follows the room")
     assert "Cannot" not in node.log
 
 

@@ -12,7 +12,19 @@ from bulkhead.linux.files import opened
 from tests.node import faults
 from tests.node.commands import bulkhead, doctor, listed
 from tests.node.kubelet import GIB, MIB, Claim, inline, refused, unreserved
-from tests.node.workload import available, fill, is_allocated, make_files, occupied, run, save, take, takes, use_up
+from tests.node.workload import (
+    available,
+    fill,
+    is_allocated,
+    make_files,
+    occupied,
+    run,
+    save,
+    take,
+    takes,
+    use_up,
+    writable,
+)
 from tests.support.waiting import wait_until
 
 pytestmark = [pytest.mark.kernel, pytest.mark.xfs]
@@ -32,7 +44,7 @@ def room(driver):
 
 
 def wait_until_available(volume, expected):
-    wait_until(lambda: abs(available(volume.target) - expected) < 8 * MIB, f"{expected // MIB} MiB is available")
+    wait_until(lambda: abs(writable(volume.target) - expected) < 8 * MIB, f"{expected // MIB} MiB is available")
 
 
 def is_empty(volume):
@@ -96,7 +108,7 @@ def test_an_empty_one_may_exceed_the_disk_occupies_little_and_has_no_charge(node
     assert node.metric("bulkhead_disk_reserved_bytes") == 0
     space, files = volume.stats().usage
     assert (space.total, space.used) == (50 * GIB, 0)
-    assert room(node) - 16 * MIB < space.available == available(volume.target) <= room(node) + MIB
+    assert room(node) - 16 * MIB < space.available == writable(volume.target) <= room(node) + MIB
     assert 0 <= files.total - 50 * GIB // bytes_each < files.total // 100
 
 
@@ -132,7 +144,7 @@ def test_one_writer_stops_at_the_floor_deletes_its_file_and_carries_on(node, att
     wait_until(lambda: node.metric("bulkhead_volumes_short_of_room") == 1, "it is known to be short")
     assert node.log.count("the node, not the volume, is short of room") == 1
     (volume.target / "runaway").unlink()
-    wait_until(lambda: is_empty(volume) and available(volume.target) > 0.9 * before, "room returns")
+    wait_until(lambda: is_empty(volume) and writable(volume.target) > 0.9 * before, "room returns")
     save(volume.target / "next", bytes(100 * MIB))
     wait_until(lambda: node.metric("bulkhead_volumes_short_of_room") == 0, "it is no longer short")
 
@@ -197,11 +209,11 @@ def test_volumes_that_each_preallocate_all_the_room_starve_no_neighbour(node):
     for volume in greedy:
         take(volume.target / "file", 360 * MIB)
     node.start()
-    wait_until(lambda: available(neighbour.target) < 33 * MIB, "the room is known to be gone")
+    wait_until(lambda: writable(neighbour.target) < 33 * MIB, "the room is known to be gone")
     # Until the first pass of backing, as much as the whole machine has in dirty pages may be data that is on its way.
     faults.past_recovery((newcomer := unreserved(node)).publish, "RESOURCE_EXHAUSTED")
     for volume in (neighbour, newcomer):
-        wait_until(lambda volume=volume: available(volume.target) >= 32 * MIB, "it is known to be preallocated")
+        wait_until(lambda volume=volume: writable(volume.target) >= 32 * MIB, "it is known to be preallocated")
         save(volume.target / "first", bytes(32 * MIB))
     with refused("RESOURCE_EXHAUSTED", "promised to other volumes"):
         inline(node).publish()
@@ -214,7 +226,7 @@ def test_preallocated_space_goes_to_nobody_else_between_a_reboot_and_the_mount(n
     node.reboot()
     with refused("RESOURCE_EXHAUSTED", "no room on the node's disk"):
         inline(node, size=250 * MIB).publish()
-    assert available(volume.publish().target) == pytest.approx(before - 300 * MIB, abs=8 * MIB)
+    assert writable(volume.publish().target) == pytest.approx(before - 300 * MIB, abs=8 * MIB)
 
 
 @pytest.mark.any_kernel
@@ -234,10 +246,10 @@ def test_the_allowance_follows_another_program_down_to_half_the_floor_and_back(n
     take(node.data_dir / "filler", 200 * MIB)
     wait_until_available(volume, before - 200 * MIB)
     take(node.data_dir / "more", room(node) + FLOOR // 2 - 48 * MIB)
-    wait_until(lambda: available(volume.target) < 33 * MIB, "only its first bytes are left")
+    wait_until(lambda: writable(volume.target) < 33 * MIB, "only its first bytes are left")
     save(unreserved(node).publish().target / "first", bytes(32 * MIB))
     take(node.data_dir / "last", 32 * MIB)
-    wait_until(lambda: available(volume.target) == 0, "nothing is left")
+    wait_until(lambda: writable(volume.target) == 0, "nothing is left")
     assert fill(volume.target / "file") == 0
     assert_sound(volume)
     with refused("RESOURCE_EXHAUSTED", "even for an unreserved volume", "256Mi must stay free"):
@@ -265,7 +277,7 @@ def test_the_allowance_stays_while_the_driver_is_down_and_goes_on_where_the_feat
     assert_sound(volume.publish())
     os.truncate(volume.target / "file", 0)
     take(node.data_dir / "filler", 300 * MIB)
-    wait_until(lambda: 100 * MIB < available(volume.target) <= room(node), "it follows the room")
+    wait_until(lambda: 100 * MIB < writable(volume.target) <= room(node), "it follows the room")
 
 
 @pytest.mark.dealt
@@ -285,7 +297,7 @@ def test_the_allowance_is_in_place_when_the_mount_appears(node, attributes, rebo
         (device,) = node.loop_devices()
         (node.root / "early").mkdir()
         run("mount", device.path, node.root / "early")
-        early = available(node.root / "early")
+        early = writable(node.root / "early")
         run("umount", node.root / "early")
         faults.release(node)
     call.result()

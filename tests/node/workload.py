@@ -10,6 +10,7 @@ from bulkhead.linux.files import opened
 
 _CHUNK = b"\xa5" * 2**20
 _WRITE_AND_WAIT = 7
+_XFS_LOG_BLOCKS = 2560
 
 
 def fill(path, most=2**31):
@@ -65,6 +66,16 @@ def write_back(path):
 
 def available(path):
     counters = os.statvfs(path)
+    return counters.f_bavail * counters.f_frsize
+
+
+def writable(path):
+    """Like `available`, but without the blocks of a large XFS that some kernels report and never hand out."""
+    counters = os.statvfs(path)
+    hidden = min(counters.f_bavail // 2, max(0, (counters.f_blocks + _XFS_LOG_BLOCKS) // 124 - 8192))
+    with contextlib.suppress(OSError), opened(path, os.O_RDONLY) as directory:  # it is not XFS
+        if counters.f_bavail - fs_control.xfs_writable_blocks(directory) > hidden // 2:
+            return (counters.f_bavail - hidden) * counters.f_frsize
     return counters.f_bavail * counters.f_frsize
 
 

@@ -294,6 +294,9 @@ class ThinVolume(DiskVolume):
         """Whether its free space was at any time too fragmented for new files, since the driver started."""
         return False
 
+    def calibrate(self, root: int) -> None:
+        """Measure what `set_limit` must know about the kernel, after a mount or a growth."""
+
     @abstractmethod
     def usage_at(self, root: int) -> Usage: ...
 

@@ -81,6 +81,7 @@ class ThinLimiter:
 
     def set_limit_now(self, volume: ThinVolume, root: int) -> Room:
         """Limit a mount that nobody can see yet, or a volume that has just grown, and return the node's space."""
+        volume.calibrate(root)
         usage = volume.usage_at(root)
         whole = self._capacity.update_thin_use({volume: _use(volume, usage, volume.occupied)})
         room = whole.seen_by(volume.record)

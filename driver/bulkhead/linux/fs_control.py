@@ -16,6 +16,7 @@ _READ, _WRITE = (0x40000000, 0x80000000) if platform.machine().startswith("ppc")
 _FITHAW = _READ | _WRITE | 0x00045878
 _FITRIM = _READ | _WRITE | 0x00185879
 _FS_IOC_SHUTDOWN = _READ | 0x0004587D
+_XFS_IOC_FSCOUNTS = _READ | 0x00205871
 _XFS_IOC_SET_RESBLKS = _READ | _WRITE | 0x00105872
 _XFS_IOC_GET_RESBLKS = _READ | 0x00105873
 _XFS_IOC_FSGEOMETRY_V1 = _READ | 0x00705864
@@ -53,6 +54,12 @@ def trim(fd: int, part: range) -> None:
 def shut_down(fd: int) -> None:
     """Stop all I/O and drop what is not yet written."""
     fcntl.ioctl(fd, _FS_IOC_SHUTDOWN, struct.pack("I", _NO_LOG_FLUSH))
+
+
+def xfs_writable_blocks(fd: int) -> int:
+    """Return an estimate, which can be a few MiB too high for each CPU."""
+    blocks: int = struct.unpack_from("q", fcntl.ioctl(fd, _XFS_IOC_FSCOUNTS, bytes(32)))[0]
+    return blocks
 
 
 def xfs_reserve(fd: int) -> int:

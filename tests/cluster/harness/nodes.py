@@ -28,6 +28,10 @@ class Node:
     adopting: Namespace  # labelled whole-pod
     plain: Namespace
 
+    def install(self, values):
+        self.release.configure(values)
+        wait_until_whole_pod(self.adopting)
+
     def free_bytes(self):
         """Including the blocks that ext4 reserves for root."""
         return os.statvfs(self.lab.root / "var/lib").f_bfree * 4096
@@ -42,19 +46,21 @@ class Node:
 
 
 @contextmanager
-def small_node(scratch, values=()):
+def small_node(scratch, values=(), *, install=True):
+    """Start the lab, and install the chart with its defaults, limited layers and `values`."""
     need_lab()
     with ExitStack() as stack:
         lab = stack.enter_context(lab_with_driver_image(Path(tempfile.mkdtemp(dir=scratch)), **DEFAULT_KUBELET))
         cluster = stack.enter_context(lab.cluster().connected())
         release = stack.enter_context(first_release(cluster, DRIVER_IMAGE))
-        release.configure(DEFAULT_VALUES | dict(values))
         adopting = stack.enter_context(throwaway_namespace(cluster, labels={ADOPT: "whole-pod"}))
         plain = stack.enter_context(throwaway_namespace(cluster))
-        wait_until_whole_pod(adopting)
         stack.callback(lab.sh, "rm -f /var/lib/filler")
         stack.callback(_print_logs, lab)
-        yield Node(lab, cluster, release, KubeletDisk(lab, cluster), adopting, plain)
+        node = Node(lab, cluster, release, KubeletDisk(lab, cluster), adopting, plain)
+        if install:
+            node.install(DEFAULT_VALUES | dict(values))
+        yield node
 
 
 def _print_logs(lab):

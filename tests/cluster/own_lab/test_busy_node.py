@@ -37,13 +37,18 @@ def node(scratch):
 
 def test_every_restarted_container_gets_its_limit(node):
     script = "size=$(($(stat -f -c '%b * %S' /))); echo $size >>/v/sizes; sleep 2; exit 1"
-    pods = [node.adopting.create_pod(f"crashing-{number}", {"v": empty_dir()}, script=script, container=LIMITED) for number in range(6)]
+    pods = [
+        node.adopting.create_pod(f"crashing-{number}", {"v": empty_dir()}, script=script, container=LIMITED)
+        for number in range(6)
+    ]
 
     def sizes(pod):
         path = node.empty_dir(pod, "v") / "sizes"
         return [int(each) for each in path.read_text().split()] if path.exists() else []
 
-    eventually(lambda: all(len(sizes(pod)) >= 3 for pod in pods), "each to have restarted twice", timeout=400, interval=2)
+    eventually(
+        lambda: all(len(sizes(pod)) >= 3 for pod in pods), "each to have restarted twice", timeout=400, interval=2
+    )
     found = [size for pod in pods for size in sizes(pod)]
     unlimited = [size for size in found if not LIMIT <= size < 1.1 * LIMIT]
     print(f"{len(unlimited)} of {len(found)} containers had no limit")
@@ -66,9 +71,14 @@ def test_adopted_pods_start(node):
 
 def test_writers_do_not_fill_the_disk(node):
     """This comes last, because kubelet then evicts the writers."""
-    script = "until test -e /v/go; do sleep 0.1; done; cat /dev/zero >/v/file; sync /v/file; touch /dev/shm/done; sleep 600"
+    script = (
+        "until test -e /v/go; do sleep 0.1; done; cat /dev/zero >/v/file; sync /v/file; touch /dev/shm/done; sleep 600"
+    )
     requests = {"resources": {"requests": {"cpu": "100m"}}}
-    pods = [node.adopting.create_pod(f"writer-{number}", {"v": empty_dir()}, script=script, container=requests) for number in range(4)]
+    pods = [
+        node.adopting.create_pod(f"writer-{number}", {"v": empty_dir()}, script=script, container=requests)
+        for number in range(4)
+    ]
     triggers = [node.empty_dir(pod.wait_running(), "v") / "go" for pod in pods]
     node.disk.fill_to(0.3)
     time.sleep(5)  # so that the driver has set its limits for the space that is left

@@ -19,7 +19,7 @@ VOLUMES = {"v": empty_dir()}
 WAIT_FOR_GO = "until test -e /v/go; do sleep 0.1; done"
 # It carries on after errors, and commits for as long as it lives, which fills the log of a volume on a full disk.
 SMALL_FILES = f"""
-{WAIT_FOR_GO}; exec 2>/dev/null
+seq 1000 >/v/first; {WAIT_FOR_GO}; exec 2>/dev/null
 while :; do
   n=$((n + 1)); mkdir /v/$n; cd /v/$n; touch $(seq 60); head -c BYTES /dev/zero >data; touch /v/go; sync /v/go
 done
@@ -27,7 +27,7 @@ done
 TAKE_THE_DISK = f"""
 {WAIT_FOR_GO}; exec 2>/dev/null
 for size in 1G 64M 4M 256K 4K; do while n=$((n + 1)); fallocate -l $size /v/$n; do :; done; done
-while :; do cat /dev/zero >>/v/rest; sleep 0.05; done
+{IDLE}
 """
 SYNCED = "seq 500000 >/v/synced; sync /v/synced /v"
 SYNCED_DIGEST = hashlib.md5("".join(f"{number}\n" for number in range(1, 500001)).encode()).hexdigest()
@@ -61,12 +61,13 @@ def start_bystanders(node):
 
 
 def wait_for_measurements(node, pods):
-    """Kubelet evicts the pods that it has not measured before all others, whatever their priority."""
+    """Kubelet goes by priority only among pods that it has measured, and that use more than they request."""
 
     def measured():
-        return {each["podRef"]["uid"] for each in node.cluster.summary()["pods"]} >= {pod.uid for pod in pods}
+        uids = {each["podRef"]["uid"] for each in node.cluster.summary()["pods"] if each.get("volume")}
+        return uids >= {pod.uid for pod in pods}
 
-    eventually(measured, "kubelet to measure the pods", interval=1)
+    eventually(measured, "kubelet to measure the pods", timeout=180, interval=1)
 
 
 def waits_for_the_log(node):

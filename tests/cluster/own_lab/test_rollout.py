@@ -20,7 +20,11 @@ pytestmark = pytest.mark.timeout(900)
 LAST = list(COMMITS)[-1]
 VALUES = DEFAULT_VALUES | {"unreserved": {"enabled": True}}
 LIMIT = 256 * MIB
-VOLUMES = {"reserved": inline(size="256Mi"), "thin": inline(size="256Mi", reserve="false"), "adopted": empty_dir("128Mi")}
+VOLUMES = {
+    "reserved": inline(size="256Mi"),
+    "thin": inline(size="256Mi", reserve="false"),
+    "adopted": empty_dir("128Mi"),
+}
 LIMITED = {"resources": {"limits": {"ephemeral-storage": "128Mi"}}}
 PRINT_THE_LIMIT = f"echo $(($(stat -f -c '%b * %S' /))); {IDLE}"
 # The container fails at the first error. The last directory is in its writable layer.
@@ -100,7 +104,10 @@ def replace_the_driver_under_starting_pods(node, replace):
     sizes = {pod.name: int(eventually(pod.wait_running().logs)) for pod in started}
     assert {name: size for name, size in sizes.items() if not LIMIT <= size < 1.1 * LIMIT} == {}
     assert node.adopting.events(reason="LayerNotBounded") == []
-    print(f"{len(started)} pods started, with these warnings:", {each["reason"] for each in node.adopting.events() if each["type"] == "Warning"})
+    print(
+        f"{len(started)} pods started, with these warnings:",
+        {each["reason"] for each in node.adopting.events() if each["type"] == "Warning"},
+    )
     assert 0.97 * LIMIT <= started[-1].fill("/tmp") <= LIMIT
     for pod in started:
         pod.delete(wait=False)
@@ -113,7 +120,12 @@ def assert_never_failed(pods):
         rounds = len(pod.logs())
         eventually(lambda pod=pod, rounds=rounds: len(pod.logs()) > rounds, f"{pod.name} to write")
         assert pod.container_status()["restartCount"] == 0
-    assert pods[0].sh("seq 100000 >/dev/shm/all; for each in /reserved /thin /adopted /tmp; do cmp /dev/shm/all $each/synced; done; echo same") == "same"
+    assert (
+        pods[0].sh(
+            "seq 100000 >/dev/shm/all; for each in /reserved /thin /adopted /tmp; do cmp /dev/shm/all $each/synced; done; echo same"
+        )
+        == "same"
+    )
 
 
 def test_the_upgrade_from_the_last_release(node, pods):

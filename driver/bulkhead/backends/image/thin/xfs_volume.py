@@ -14,7 +14,7 @@ from typing import Self
 
 from bulkhead.backends import statfs
 from bulkhead.backends.image.loop_image import device_under
-from bulkhead.backends.image.thin import backing, xfs
+from bulkhead.backends.image.thin import backing, hidden_reserve, xfs
 from bulkhead.backends.image.thin.volume import ThinImageVolume
 from bulkhead.backends.volume import FRAGMENTED
 from bulkhead.errors import Unavailable
@@ -32,6 +32,7 @@ _EXTENT_FOR_INODES = 7 * BLOCK
 class _LastSeen:
     pool: int | None = None  # the blocks in the reserve pool, if that was full
     groups: int = 1
+    hidden: int | None = None  # the blocks in the kernel's hidden reserve, once that is known
     usage: Usage | None = None
     is_being_read: bool = False
 
@@ -85,7 +86,23 @@ class ThinXfsVolume(ThinImageVolume):
     def set_limit(self, root: int, limit: int) -> None:
         self.seen.pool = None
         with self._writable(root) as directory:
-            super().set_limit(directory, limit)
+            super().set_limit(directory, min(self.spec.size, limit + self._hidden * BLOCK))
+
+    def calibrate(self, root: int) -> None:
+        with self.limit_lock, self._writable(root) as directory:
+            self.seen.pool, pool = None, fs_control.xfs_reserve(directory)
+            try:
+                fs_control.set_xfs_reserve(directory, self.record.withheld_blocks)
+                self.seen.hidden = hidden_reserve.measure(directory)
+            finally:
+                self.fs.withhold(device_under(root), directory, pool)
+        hidden_reserve.save(self.image.path, self.seen.hidden)
+
+    def tune(self) -> None:
+        super().tune()
+        with self.root() as root:
+            if root is not None and hidden_reserve.load(self.image.path) is None and not self.is_broken():
+                self.calibrate(root)
 
     def plan_growth(self, root: int) -> tuple[Self, int]:
         planned, _ = super().plan_growth(root)
@@ -148,9 +165,18 @@ class ThinXfsVolume(ThinImageVolume):
             if root is not None:
                 xfs_sysfs.stop_retrying(device_under(root).name)
 
+    @property
+    def _hidden(self) -> int:
+        if self.seen.hidden is None:
+            self.seen.hidden = hidden_reserve.load(self.image.path) or 0
+        return self.seen.hidden
+
     def _usage(self, counters: os.statvfs_result, pool: int) -> Usage:
         usage, size = self.usage_from(counters), self.spec.size
-        used = min(max(0, usage.used - (pool - self.record.withheld_blocks) * BLOCK), size - usage.available)
+        if (withheld := pool - self.record.withheld_blocks) > 0 and self._hidden:
+            available = hidden_reserve.writable(usage.available // BLOCK, self._hidden) * BLOCK
+            usage, withheld = replace(usage, used=size - available, available=available), withheld + self._hidden
+        used = min(max(0, usage.used - withheld * BLOCK), size - usage.available)
         # XFS derives its free inodes from its free blocks, which the limit lowers. Count those that the size allows.
         inodes = max(usage.inodes, usage.inodes_used + (size - used) // xfs.INODE_SIZE)
         self.seen.usage = usage = replace(usage, used=used, inodes=inodes)
