@@ -24,7 +24,10 @@ rules:
   # To size Memory and adopted volumes from the pod's limits, and to tell the pod's owner.
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
-  - {apiGroups: [""], resources: [events], verbs: [create]}
+  # On a full disk, the driver lists events to learn which pod kubelet is evicting.
+  - {apiGroups: [""], resources: [events], verbs: [create, list]}
+  # To end a pod whose volume has shut down. An admission policy confines each driver to the pods of its own node.
+  - {apiGroups: [""], resources: [pods], verbs: [delete]}
   # To read a pod's other ephemeral storage from kubelet.
   - {apiGroups: [""], resources: [nodes/stats], verbs: [get]}
 ---
@@ -64,9 +67,9 @@ spec:
   updateStrategy:
     type: RollingUpdate
     rollingUpdate:
-      # Two drivers cannot share a data dir, so the old pod goes first.
-      maxSurge: 0
-      maxUnavailable: 10%
+      # The new driver starts beside the old one, and takes over the data dir as soon as the old one exits.
+      maxSurge: 10%
+      maxUnavailable: 0
   template:
     metadata:
       labels:
@@ -80,6 +83,8 @@ spec:
       serviceAccountName: bulkhead
       # A Service named bulkhead would otherwise set BULKHEAD_* variables.
       enableServiceLinks: false
+      # A stopping driver waits up to 15 s for its replacement, and then up to 25 s for running calls.
+      terminationGracePeriodSeconds: 50
       priorityClassName: system-node-critical
       nodeSelector:
         kubernetes.io/os: linux
@@ -161,6 +166,36 @@ spec:
             - name: layout-probe
               mountPath: /run/layout-probe
               readOnly: true
+        - name: disk-reserve
+          image: "localhost/bulkhead:0.4.0"
+          imagePullPolicy: IfNotPresent
+          command:
+            - sh
+            - -c
+            - |
+              trap exit TERM
+              while :; do
+                free=$(($(stat -f -c '%f * %S' /reserve) >> 20))
+                if [ $free -lt 32 ]; then seconds=$((seconds + 10)); else seconds=0; fi
+                if [ $seconds -gt 80 ]; then
+                  truncate -s -8M /reserve/file && echo "The node's disk is full, so 8 MiB of the reserve was released"
+                  seconds=0 held=
+                elif [ $free -gt 256 ] && [ -z "$held" ]; then
+                  fallocate -l 32M /reserve/file; held=yes
+                fi
+                sleep 10 & wait
+              done
+          resources:
+            requests: {cpu: 1m, memory: 4Mi}
+            limits: {memory: 32Mi}
+          securityContext:
+            runAsUser: 0
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - name: disk-reserve
+              mountPath: /reserve
       volumes:
         # With a wrong kubeletDir the driver must get to run, so that it can name the value to change.
         - name: kubelet-dir
@@ -168,6 +203,8 @@ spec:
         # Shows `doctor` whether kubelet keeps emptyDirs where adoption expects.
         - name: layout-probe
           emptyDir: {sizeLimit: 1Mi}
+        - name: disk-reserve
+          emptyDir: {sizeLimit: 64Mi}
 ---
 # Source: bulkhead/templates/csidriver.yaml
 apiVersion: storage.k8s.io/v1
@@ -182,7 +219,7 @@ metadata:
     security.openshift.io/csi-ephemeral-volume-profile: restricted
   annotations:
     # For `kubectl bulkhead`. Only an admin can write here, whereas anybody can give a pod the driver's labels.
-    bulkhead.csi/release: '{"adopt":{"attributes":{},"defaultSize":"10Gi","enabled":false,"headroom":"100%","keepVolumes":["gke-gcsfuse-tmp"],"largestSize":4398046511104,"runtimeClasses":["runc","crun","nvidia"]},"daemonSet":"bulkhead","name":"bulkhead","namespace":"kube-system","policies":["bulkhead-attributes","bulkhead-gate","bulkhead-grow","bulkhead-max-size"]}'
+    bulkhead.csi/release: '{"adopt":{"attributes":{},"defaultSize":"10Gi","enabled":false,"headroom":"100%","keepVolumes":["gke-gcsfuse-tmp"],"largestSize":4398046511104,"runtimeClasses":["runc","crun","nvidia"]},"daemonSet":"bulkhead","name":"bulkhead","namespace":"kube-system","policies":["bulkhead-attributes","bulkhead-gate","bulkhead-grow","bulkhead-max-size","bulkhead-own-pods"]}'
 spec:
   attachRequired: false
   # Kubelet then overwrites the attributes that name the pod, so that its author cannot forge them.
@@ -854,6 +891,29 @@ spec:
         !quantity(variables.maxSize).isLessThan(quantity('1Mi'))
       message: bulkhead.csi/max-size is below 1Mi, the smallest Disk volume; write a quantity with its unit, such as 10Gi
 ---
+# Source: bulkhead/templates/policy-own-pods.yaml
+# RBAC can only grant the deletion of every pod. This narrows it to the pods on the driver pod's own node.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: bulkhead-own-pods
+  labels:
+    app.kubernetes.io/name: bulkhead
+    app.kubernetes.io/instance: "bulkhead"
+    app.kubernetes.io/version: "0.4.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [DELETE], scope: "*"}
+  matchConditions:
+    - name: is-driver
+      expression: request.userInfo.username == 'system:serviceaccount:kube-system:bulkhead'
+  validations:
+    - expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([]) == [oldObject.spec.?nodeName.orValue('')]
+      reason: Forbidden
+      message: a driver pod may change only the node that its token is bound to
+---
 # Source: bulkhead/templates/policy-attributes.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -931,3 +991,16 @@ metadata:
 spec:
   policyName: bulkhead-namespace
   validationActions: [Warn]
+---
+# Source: bulkhead/templates/policy-own-pods.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: bulkhead-own-pods
+  labels:
+    app.kubernetes.io/name: bulkhead
+    app.kubernetes.io/instance: "bulkhead"
+    app.kubernetes.io/version: "0.4.0"
+spec:
+  policyName: bulkhead-own-pods
+  validationActions: [Deny]

@@ -29,7 +29,8 @@ class Runtime(containerd_pb2_grpc.SnapshotsServicer):
         self.root, self.nri_socket = driver.root / "containerd", driver.root / "nri.sock"
         self.snapshots = self.root / "io.containerd.snapshotter.v1.overlayfs/snapshots"
         (self.snapshots / "1/fs/tmp").mkdir(parents=True)
-        self.containers, self.numbers, self.plugin = {}, itertools.count(2), None
+        self.containers, self.numbers = {}, itertools.count(2)
+        self.plugins = {}  # in the order in which they connected, each with the mask of its events
         self.uses_state_change, self.can_list, self.connections = False, True, 0
         self._lock, self._streams, self._listener = threading.RLock(), itertools.count(1, 2), None
         self._server = grpc.server(ThreadPoolExecutor(2))
@@ -63,7 +64,8 @@ class Runtime(containerd_pb2_grpc.SnapshotsServicer):
                 self._listener.close()
                 self.nri_socket.unlink()
                 self._listener = None
-            self._drop()
+            for plugin in list(self.plugins):
+                self._drop(plugin)
 
     def close(self):
         self.stop_listening()
@@ -74,70 +76,82 @@ class Runtime(containerd_pb2_grpc.SnapshotsServicer):
         with self._lock:  # the driver counts itself connected just before its answer
             return self
 
-    def call(self, method, request):
-        """The answer, or None if no plugin gave one. An error would keep the container from running."""
+    def subscribers(self, event):
+        return [plugin for plugin, events in self.plugins.copy().items() if events >> (event - 1) & 1]
+
+    def call(self, plugin, method, request):
+        """Return the answer, or None if the plugin gave none."""
         with self._lock:
-            if self.plugin is None:
-                return None
             call = nri.Request(
                 service="nri.pkg.api.v1alpha1.Plugin", method=method, payload=request.SerializeToString()
             )
             try:
-                self._send(1, next(self._streams), 1, call.SerializeToString())
-                response = nri.Response.FromString(self._receive(1))
+                _send(plugin, 1, next(self._streams), 1, call.SerializeToString())
+                response = nri.Response.FromString(_receive(plugin, 1))
             except (OSError, EOFError):
-                return self._drop()
-            assert response.status.code == 0
+                return self._drop(plugin)
+            if response.status.code:
+                raise Refusal(response.status.message)
             return response.payload
+
+    def tell(self, event, method, request, take=lambda reply: None):
+        """Call each plugin in turn, with the request that `request` then returns."""
+        with self._lock:
+            for plugin in self.subscribers(event):
+                take(self.call(plugin, method, request()) or b"")
 
     def _accept(self, listener):
         with contextlib.suppress(OSError):
             while True:
-                connection, _ = listener.accept()
+                plugin, _ = listener.accept()
                 with self._lock:
-                    self._drop()
-                    self.plugin = connection
-                    connection.settimeout(60)
+                    plugin.settimeout(60)
                     try:
-                        self._greet()
+                        self._greet(plugin)
                     except (OSError, EOFError):
-                        self._drop()
+                        self._drop(plugin)
 
-    def _greet(self):
-        assert nri.Request.FromString(self._receive(2)).method == "RegisterPlugin"
-        self._send(2, 1, 2, b"")
-        self.call("Configure", nri.Configuration(runtime_name=self.name))
+    def _greet(self, plugin):
+        assert nri.Request.FromString(_receive(plugin, 2)).method == "RegisterPlugin"
+        _send(plugin, 2, 1, 2, b"")
+        subscription = self.call(plugin, "Configure", nri.Configuration(runtime_name=self.name))
         self.connections += 1
         if not self.can_list:
             raise EOFError
         listed = [each for each in self.containers.values() if each.state not in _NOT_RUNNING]
         # In two parts, as for a node with very many.
-        self.call("Synchronize", nri.Listing(containers=[each.message() for each in listed], more=True))
-        self.call("Synchronize", nri.Listing(pods=[each.pod_message for each in listed]))
-        if self.plugin:
-            self.plugin.settimeout(self.timeout)
+        self.call(plugin, "Synchronize", nri.Listing(containers=[each.message() for each in listed], more=True))
+        self.call(plugin, "Synchronize", nri.Listing(pods=[each.pod_message for each in listed]))
+        plugin.settimeout(self.timeout)  # this raises if the plugin was dropped
+        self.plugins[plugin] = nri.Subscription.FromString(subscription).events
 
-    def _send(self, channel, stream, kind, body):
-        for frame in (struct.pack(">IIBB", len(body), stream, kind, 0), body):
-            self.plugin.sendall(struct.pack(">II", channel, len(frame)) + frame)
+    def _drop(self, plugin):
+        plugin.close()
+        self.plugins.pop(plugin, None)
 
-    def _receive(self, wanted):
-        channel, length = struct.unpack(">II", self._exactly(8))
-        assert channel == wanted
-        return self._exactly(length)[10:]
 
-    def _exactly(self, size):
-        data = b""
-        while len(data) < size:
-            if not (more := self.plugin.recv(size - len(data))):
-                raise EOFError
-            data += more
-        return data
+class Refusal(Exception):
+    """A plugin has answered with an error, which keeps the container from running."""
 
-    def _drop(self):
-        if self.plugin:
-            self.plugin.close()
-            self.plugin = None
+
+def _send(plugin, channel, stream, kind, body):
+    for frame in (struct.pack(">IIBB", len(body), stream, kind, 0), body):
+        plugin.sendall(struct.pack(">II", channel, len(frame)) + frame)
+
+
+def _receive(plugin, wanted):
+    channel, length = struct.unpack(">II", _exactly(plugin, 8))
+    assert channel == wanted
+    return _exactly(plugin, length)[10:]
+
+
+def _exactly(plugin, size):
+    data = b""
+    while len(data) < size:
+        if not (more := plugin.recv(size - len(data))):
+            raise EOFError
+        data += more
+    return data
 
 
 class Container:
@@ -168,10 +182,12 @@ class Container:
         return nri.Container(id=self.id, pod_id=self.pod_message.id, name=self.name, state=state, mounts=self.mounts)
 
     def create(self):
-        reply = nri.CreationReply.FromString(self._tell("CreateContainer") or b"")
-        for new in reply.adjustment.mounts:
-            (replaced,) = (at for at, old in enumerate(self.mounts) if old.destination == new.destination)
-            self.mounts[replaced] = new
+        def adjust(reply):
+            for new in nri.CreationReply.FromString(reply).adjustment.mounts:
+                (replaced,) = (at for at, old in enumerate(self.mounts) if old.destination == new.destination)
+                self.mounts[replaced] = new
+
+        self.runtime.tell(nri.CREATE_CONTAINER, "CreateContainer", self._event, adjust)
         return self
 
     def start(self):
@@ -188,7 +204,7 @@ class Container:
         if self.state == "running":
             run("umount", self.root)
         self.state = "exited"
-        self._tell("StopContainer")
+        self.runtime.tell(nri.STOP_CONTAINER, "StopContainer", self._event)
         return self
 
     def remove(self, *, tell=True):
@@ -210,15 +226,20 @@ class Container:
         causes = [each["cause"] for each in own(report["unboundedLayers"])]
         return next(iter(causes or ["bounded" for each in own(report["layers"]) if each["running"]]), None)
 
-    def _tell(self, method, event=None):
-        if event and self.runtime.uses_state_change:
+    def _event(self):
+        return nri.ContainerEvent(pod=self.pod_message, container=self.message())
+
+    def _tell(self, method, event):
+        if self.runtime.uses_state_change:
             change = nri.StateChange(event=event, pod=self.pod_message, container=self.message())
-            return self.runtime.call("StateChange", change)
-        return self.runtime.call(method, nri.ContainerEvent(pod=self.pod_message, container=self.message()))
+            self.runtime.tell(event, "StateChange", lambda: change)
+        else:
+            self.runtime.tell(event, method, self._event)
 
 
 def whole_pod(driver, api, settings=(), **options):
-    """A pod with no emptyDir, whose gate is published."""
+    """Return a pod with no emptyDir, whose gate is published. With `restartPolicy="Always"` it keeps spare layers."""
+    options = {"restartPolicy": "Never", **options}
     pod = AdoptedPod(driver, api, {}, settings={"adopt": "whole-pod", **dict(settings)}, **options)
     pod.publish()
     return pod

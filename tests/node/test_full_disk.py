@@ -7,23 +7,19 @@ import contextlib
 import errno
 import os
 import shutil
-import subprocess
-import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import grpc
 import pytest
 
 from bulkhead.linux.files import opened, sync
 from bulkhead.model import GIB, KIB, MIB
-from tests.node import faults, full_disk
+from tests.node import full_disk
 from tests.node.kubelet import inline, unreserved
 from tests.node.seeded_programs import OK, Delete, Log, Read, WriteLargeFiles, running
 from tests.node.workload import available, fill, occupied, run, save, shut_down, take, writable
-from tests.support.samples import pod
 from tests.support.waiting import wait_until
 
 pytestmark = [pytest.mark.kernel, pytest.mark.xfs]
@@ -271,72 +267,3 @@ def test_what_a_volume_can_come_to_occupy_with_no_data_is_counted_when_it_is_mad
         assert available(node.data_dir) >= LOWEST
         assert refusal == "RESOURCE_EXHAUSTED"
         assert volumes
-
-
-# Files whose blocks the disk cannot take keep the log from being reused. Commits then use up the rest of it.
-FILL_THE_LOG = """
-import os
-for name in range(2000):
-    os.mknod(str(name))
-print(flush=True)
-directory = os.open(".", os.O_RDONLY)
-while True:
-    os.utime(directory)
-    os.fsync(directory)
-"""
-
-
-def waits_for_the_log(process):
-    """Whenever it is looked at, for a second."""
-    for _ in range(10):
-        if "xlog_grant" not in Path(f"/proc/{process.pid}/stack").read_text():
-            return False
-        time.sleep(0.1)
-    return True
-
-
-def retries(node):
-    """Of each volume: how often it tries a write of metadata that finds no room."""
-    paths = (Path(f"/sys/fs/xfs/{each.name}/error/metadata/ENOSPC/max_retries") for each in node.loop_devices())
-    return sorted(int(path.read_text()) for path in paths)
-
-
-@pytest.mark.any_kernel
-def test_a_pod_that_the_api_has_never_shown_is_left_to_wait(on_own_disk, api):
-    """It may be new, or a static pod."""
-    node = on_own_disk(GIB, "--allow-unreserved", constants={"bulkhead.kube.stuck_pods.PERIOD": 0.05})
-    new_volume(node)
-    deleted = new_volume(node)
-    node.kill()
-    api.put(pod(deleted.pod_name, metadata={"uid": deleted.uid, "deletionTimestamp": "2020-01-01T00:00:00Z"}))
-    with full_disk.kept_full(node.data_dir):
-        api.serve(node)
-        wait_until(lambda: 0 in retries(node), "the deleted pod waits no more")
-        time.sleep(0.5)
-        assert retries(node) == [-1, 0]
-
-
-@pytest.mark.dealt
-@pytest.mark.parametrize("deletion", ["with a grace period", "by force"])
-def test_a_pod_that_waits_on_a_full_disk_can_be_deleted_while_it_stays_full(on_own_disk, api, deletion):
-    def manifest(grace_ends):
-        return pod(volume.pod_name, metadata={"uid": volume.uid, "deletionTimestamp": grace_ends})
-
-    node = on_own_disk(GIB, "--allow-unreserved", constants={"bulkhead.kube.stuck_pods.PERIOD": 0.05})
-    volume = new_volume(node)
-    node.kill()  # or it would lower the volume's limit, and the program would get ENOSPC
-    api.put(in_grace := manifest("2999-01-01T00:00:00Z"))
-    with contextlib.ExitStack() as stack, full_disk.kept_full(node.data_dir):
-        command = [sys.executable, "-c", FILL_THE_LOG]
-        process = stack.enter_context(subprocess.Popen(command, cwd=volume.target, stdout=subprocess.PIPE))
-        stack.callback(process.kill)
-        process.stdout.readline()
-        api.serve(node)
-        wait_until(lambda: waits_for_the_log(process), "it waits", timeout=150)
-        process.kill()
-        assert waits_for_the_log(process), "it may still finish its work within its grace period"
-        api.delete(in_grace) if deletion == "by force" else api.put(manifest("2020-01-01T00:00:00Z"))
-        # Kubelet unpublishes a volume only after the pod's processes have ended.
-        wait_until(lambda: process.poll() is not None, "the killed process has ended")
-        faults.past_recovery(volume.unpublish)
-        wait_until(lambda: not node.leftovers(), "nothing of the volume is left")

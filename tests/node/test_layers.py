@@ -269,7 +269,7 @@ def test_when_the_disk_hangs_the_runtime_is_answered_and_nothing_is_mounted_late
         pod = whole_pod(driver, api)
         faults.plan(driver, step, faults.HANG)
         main = Container(runtime, pod, "debugger").run()
-        assert (faults.is_hanging(driver), runtime.plugin is not None) == (True, True)
+        assert (faults.is_hanging(driver), len(runtime.plugins)) == (True, 1)
         assert "could not answer the runtime in time" in main.reported()
         faults.release(driver)
         wait_until((driver.root / "steps").exists, "the call ends")
@@ -330,7 +330,8 @@ def test_first_contents_are_not_copied_into_the_last_of_a_layers_room(on_own_dis
     (driver := on_own_disk(256 * MIB, constants=constants())).kill()
     with served(driver, api) as runtime:
         main = Container(runtime.wait_for_plugin(), whole_pod(driver, api))
-        take(driver.data_dir / "filler", available(driver.data_dir) - 2 * MIB)
+        unallocated_log = 10 * MIB - 512 * 1024
+        take(driver.data_dir / "filler", available(driver.data_dir) - unallocated_log - 2 * MIB)
         wait_until(lambda: available(layers(driver)[0] / "mount") < 3 * MIB, "its allowance has shrunk")
         save(main.add_volume(b"/data") / "first", bytes(3 * MIB))
         assert [mount.type for mount in main.run().mounts] == [b"overlay"]

@@ -7,7 +7,8 @@ import pytest
 from bulkhead.linux.files import opened
 from tests.node.kubelet import DEFAULT_HEADROOM, KIB, MIB, AdoptedPod
 from tests.node.runtime import Container, constants, served, whole_pod
-from tests.node.workload import out_of_space, run
+from tests.node.workload import fill, out_of_space, run
+from tests.support.waiting import wait_until
 
 pytestmark = [pytest.mark.kernel, pytest.mark.xfs]
 
@@ -40,14 +41,28 @@ def test_many_empty_files_fit(directory_limited_to, limit, count):
     assert len(os.listdir(directory)) == count
 
 
-def test_files_that_fragment_the_free_space_fit_up_to_the_limit(directory_limited_to):
-    """Each file keeps one block of four, which leaves gaps that are too small for a new chunk of XFS inodes."""
-    directory = directory_limited_to("32Mi")
+def fragment(directory):
+    """Make files until ENOSPC. Each keeps one block of four, which leaves gaps too small for new XFS inodes."""
     with out_of_space():
         for number in range(100_000):
             with opened(directory / str(number), os.O_WRONLY | os.O_CREAT) as file:
                 os.posix_fallocate(file, 0, 16 * KIB)
                 os.write(file, bytes(3000))
                 os.ftruncate(file, 3000)
-    used = int(run("du", "--summarize", "--block-size=1", directory).split()[0])
-    assert used >= 32 * MIB, f"ENOSPC after {number} files, when du shows {used / MIB:.1f} MiB"
+
+
+def test_files_that_fragment_the_free_space_fit_up_to_the_limit(directory_limited_to):
+    fragment(directory := directory_limited_to("32Mi"))
+    assert int(run("du", "--summarize", "--block-size=1", directory).split()[0]) >= 32 * MIB
+
+
+def test_where_they_do_not_fit_the_events_name_the_cause(adopting_driver, api):
+    (pod := AdoptedPod(adopting_driver, api, {"v": "32Mi", "full": "16Mi"}, settings={"headroom": "100%"})).publish()
+    fill(pod["full"] / "file")
+    fragment(pod["v"])
+    (message,) = wait_until(lambda: pod.events("VolumeAbnormal"))
+    assert message.startswith('Volume "v" is abnormal: its free space is too fragmented')
+    pod.empty()
+    pod.unpublish()
+    last = wait_until(lambda: pod.events("VolumeAbnormal")[1:])
+    assert [each.partition(" had a fault before pod")[0] for each in last] == ['Volume "v"']

@@ -56,6 +56,7 @@ class Server(ThreadingHTTPServer):
         self.watch_fault = None  # the answer to watches alone
         self.denied = set()  # rights, as in "get nodes/stats"
         self.pods = []
+        self.kubelet_events = []
         self.changes = queue.SimpleQueue()  # lines of the watch; None ends it
         self.summary = {"pods": []}
         self.node = {
@@ -81,7 +82,8 @@ class Server(ThreadingHTTPServer):
         return [call for call in self.calls if call.path.endswith(ending)]
 
     def events(self, reason=None):
-        return [call.body for call in self.sent("/events") if reason in (None, call.body["reason"])]
+        created = (call.body for call in self.sent("/events") if call.method == "POST")
+        return [event for event in created if reason in (None, event["reason"])]
 
     def answer(self, call):
         match call.method, call.path.removeprefix("/api/v1").strip("/").split("/"):
@@ -89,6 +91,10 @@ class Server(ThreadingHTTPServer):
                 return 200, b'{"metadata":{"resourceVersion":"7"},"items":[%s]}' % b",".join(map(encode, self.pods))
             case "GET", ["namespaces", _, "pods", name]:
                 return next(((200, pod) for pod in self.pods if pod["metadata"]["name"] == name), status(404))
+            case "DELETE", ["namespaces", _, "pods", _]:
+                return 200, {}
+            case "GET", ["namespaces", _, "events"]:
+                return 200, {"items": self.kubelet_events}
             case "GET", ["nodes", name] if name == NODE:
                 return 200, {"status": self.node}
             case "PATCH", ["nodes", name, "status"] if name == NODE:
@@ -124,7 +130,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(encode(change) + b"\n")
         return None
 
-    do_GET = do_POST = do_PATCH = serve
+    do_GET = do_POST = do_PATCH = do_DELETE = serve
 
     def reply(self, code, body):
         self.send_response(code)

@@ -88,12 +88,15 @@ class Driver:
             *self.flags,
         ]
 
+    def spawn(self):
+        return self._spawn(self.arguments(), self.environment, self.root / "log")
+
     def start(self, *flags):
         """Flags add to, and override, those of earlier starts."""
         self.flags += flags
         (self.root / "log").touch()
         starts = self.log.count(" serves ")
-        self.process = self._spawn(self.arguments(), self.environment, self.root / "log")
+        self.process = self.spawn()
         # Beside a busy writer on an emulated processor, a start takes about half a minute.
         wait_until(
             lambda: self.log.count(" serves ") > starts or self.process.poll() is not None,

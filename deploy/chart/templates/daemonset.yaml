@@ -38,6 +38,17 @@
   "KUBELET_THRESHOLD" .Values.metrics.kubeletThreshold
   "LOG_LEVEL" .Values.logLevel
 }}
+{{- /* A driver can take over only from one with the same name and directories. Otherwise the old pod must go first. */}}
+{{- $takesOver := true }}
+{{- $installed := lookup "apps/v1" "DaemonSet" .Release.Namespace (include "bulkhead.fullname" .) }}
+{{- range $container := dig "spec" "template" "spec" "containers" list $installed }}
+{{- range $variable := $container.env }}
+{{- $name := trimPrefix "BULKHEAD_" $variable.name }}
+{{- if and (has $name (list "DRIVER_NAME" "KUBELET_DIR" "DATA_DIR")) (ne $variable.value (get $settings $name)) }}
+{{- $takesOver = false }}
+{{- end }}
+{{- end }}
+{{- end }}
 {{- $annotations := dict
   "cluster-autoscaler.kubernetes.io/enable-ds-eviction" "false"
   "kubectl.kubernetes.io/default-container" "driver"
@@ -59,9 +70,14 @@ spec:
   updateStrategy:
     type: RollingUpdate
     rollingUpdate:
+      {{- if $takesOver }}
       # The new driver starts beside the old one, and takes over the data dir as soon as the old one exits.
       maxSurge: {{ .Values.maxUnavailable }}
       maxUnavailable: 0
+      {{- else }}
+      maxSurge: 0
+      maxUnavailable: {{ .Values.maxUnavailable }}
+      {{- end }}
   template:
     metadata:
       labels:
@@ -156,6 +172,7 @@ spec:
         {{- if .Values.claims.enabled }}
         {{- include "bulkhead.provisioner" . | nindent 8 }}
         {{- end }}
+        {{- include "bulkhead.diskReserve" . | nindent 8 }}
       volumes:
         # With a wrong kubeletDir the driver must get to run, so that it can name the value to change.
         - name: kubelet-dir
@@ -163,6 +180,8 @@ spec:
         # Shows `doctor` whether kubelet keeps emptyDirs where adoption expects.
         - name: layout-probe
           emptyDir: {sizeLimit: 1Mi}
+        - name: disk-reserve
+          emptyDir: {sizeLimit: 64Mi}
         {{- if $separateDataDir }}
         - name: data-dir
           hostPath: {path: {{ $dataDir | quote }}, type: DirectoryOrCreate}

@@ -120,7 +120,8 @@ class Release:
         """Until the volumes of earlier tests are gone."""
 
         def empty():
-            assert self.stored() == []
+            stored = self.stored()
+            assert not stored, stored
             return True
 
         eventually(empty, "the last volume to go", interval=0.5)

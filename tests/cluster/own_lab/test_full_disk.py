@@ -9,7 +9,7 @@ from bulkhead.model import MIB
 from tests.cluster.harness.commands import eventually
 from tests.cluster.harness.disks import small_disk
 from tests.cluster.harness.nodes import small_node
-from tests.cluster.harness.pods import IDLE, pod_manifest
+from tests.cluster.harness.pods import IDLE, inline, pod_manifest
 from tests.node.full_disk import kept_full
 from tests.support.adoption import empty_dir
 
@@ -35,7 +35,7 @@ SYNCED_DIGEST = hashlib.md5("".join(f"{number}\n" for number in range(1, 500001)
 
 @pytest.fixture
 def node(scratch):
-    with small_node(scratch) as node:
+    with small_node(scratch, {"unreserved": {"enabled": True}}) as node:
         yield node
 
 
@@ -49,12 +49,12 @@ def priority(node, value):
 
 
 def start_bystanders(node):
-    """Start an adopted pod and a plain pod that kubelet evicts last, and have each sync a file."""
-    requests = {"resources": {"requests": {"ephemeral-storage": "100Mi"}}}
-    pods = [
-        each.create_pod("bystander", VOLUMES, container=requests, **priority(node, 2000))
-        for each in (node.adopting, node.plain)
-    ]
+    """Start an adopted pod and a plain pod that kubelet evicts last."""
+    fields = {"container": {"resources": {"requests": {"ephemeral-storage": "100Mi"}}}, **priority(node, 2000)}
+    return synced([each.create_pod("bystander", VOLUMES, **fields) for each in (node.adopting, node.plain)])
+
+
+def synced(pods):
     for pod in pods:
         pod.wait_running().sh(SYNCED)
     return pods
@@ -103,8 +103,12 @@ def test_kubelet_evicts_a_writer_and_then_the_pod_that_took_the_disk(node, kind)
 def test_the_node_recovers_from_writers_that_fill_it_while_the_driver_is_down(node):
     script = SMALL_FILES.replace("BYTES", str(2 * MIB))
     writers = [node.adopting.create_pod(f"writer-{number}", VOLUMES, script=script) for number in range(3)]
-    bystanders = start_bystanders(node)
-    wait_for_measurements(node, [*(each.wait_running() for each in writers), *bystanders])
+    # Until the driver is back, an eviction may free nothing. So kubelet goes on to every pod that it may evict.
+    volumes = {"thin": inline(size="1Gi", reserve="false"), "plain": empty_dir()}
+    critical = {"priorityClassName": "system-cluster-critical"}
+    bystanders = synced([node.plain.create_pod(name, {"v": volume}, **critical) for name, volume in volumes.items()])
+    for writer in writers:
+        writer.wait_running()
     node.disk.fill_to(0.3)
     time.sleep(2)  # so that the driver has set its limits for the space that is left
     for _ in range(4):  # kubelet then waits 40 s before the next start

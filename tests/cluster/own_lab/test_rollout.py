@@ -1,8 +1,10 @@
 """Pods notice neither an upgrade of the driver nor a restart. Each test goes on from the one before."""
 
 import itertools
+import re
 import time
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
@@ -120,12 +122,8 @@ def assert_never_failed(pods):
         rounds = len(pod.logs())
         eventually(lambda pod=pod, rounds=rounds: len(pod.logs()) > rounds, f"{pod.name} to write")
         assert pod.container_status()["restartCount"] == 0
-    assert (
-        pods[0].sh(
-            "seq 100000 >/dev/shm/all; for each in /reserved /thin /adopted /tmp; do cmp /dev/shm/all $each/synced; done; echo same"
-        )
-        == "same"
-    )
+    digests = pods[0].sh("seq 100000 | md5sum - /reserved/synced /thin/synced /adopted/synced /tmp/synced").split()[::2]
+    assert digests == [digests[0]] * 5
 
 
 def test_the_upgrade_from_the_last_release(node, pods):
@@ -134,8 +132,9 @@ def test_the_upgrade_from_the_last_release(node, pods):
         replace_the_driver_under_starting_pods(node, lambda: node.release.configure(VALUES, wait=False))
     assert_never_failed(pods)
     print(f"The stopping driver of {LAST} lowered an idle pod's limit for {sum(periods):.2f} s")
-    timeouts = "for each in $(losetup -a | grep kubelet/bulkhead | cut -d: -f1); do cat /sys/fs/xfs/${each#/dev/}/error/metadata/ENOSPC/retry_timeout_seconds || :; done 2>/dev/null"
-    assert set(node.lab.sh(timeouts).split()) == {"60"}
+    devices = re.findall(r"/dev/(loop\d+) xfs", node.lab.sh("findmnt --raw --output SOURCE,FSTYPE"))
+    timeouts = (Path(f"/sys/fs/xfs/{each}/error/metadata/ENOSPC/retry_timeout_seconds") for each in devices)
+    assert {each.read_text() for each in timeouts if each.exists()} == {"60\n"}
 
 
 @pytest.mark.parametrize("how", ["rollout", pytest.param("deletion", marks=pytest.mark.release)])

@@ -1,0 +1,39 @@
+{{/*
+A sidecar that holds 32 MiB of kubelet's disk, and releases it if the disk stays completely full.
+
+While the driver is down, several volumes can together fill the disk. Only the driver can delete them, but containerd
+needs a few free blocks to start it, and kubelet needs some to end a pod. Each quarter of the reserve is released after
+80 s, when XFS's retry timeout has stopped the volumes that would otherwise take it at once.
+*/}}
+{{- define "bulkhead.diskReserve" -}}
+- name: disk-reserve
+  image: {{ include "bulkhead.image" (list .Values.image .Chart.AppVersion) | quote }}
+  imagePullPolicy: {{ .Values.image.pullPolicy }}
+  command:
+    - sh
+    - -c
+    - |
+      trap exit TERM
+      while :; do
+        free=$(($(stat -f -c '%f * %S' /reserve) >> 20))
+        if [ $free -lt 32 ]; then seconds=$((seconds + 10)); else seconds=0; fi
+        if [ $seconds -gt 80 ]; then
+          truncate -s -8M /reserve/file && echo "The node's disk is full, so 8 MiB of the reserve was released"
+          seconds=0 held=
+        elif [ $free -gt 256 ] && [ -z "$held" ]; then
+          fallocate -l 32M /reserve/file; held=yes
+        fi
+        sleep 10 & wait
+      done
+  resources:
+    requests: {cpu: 1m, memory: 4Mi}
+    limits: {memory: 32Mi}
+  securityContext:
+    runAsUser: 0
+    readOnlyRootFilesystem: true
+    allowPrivilegeEscalation: false
+    capabilities: {drop: [ALL]}
+  volumeMounts:
+    - name: disk-reserve
+      mountPath: /reserve
+{{- end -}}
