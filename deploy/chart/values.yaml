@@ -170,5 +170,5 @@ tolerations:
   - operator: Exists
 podAnnotations: {}
 podLabels: {}
-# How many nodes upgrade at once.
+# How many nodes upgrade at once. Each starts its new driver before it stops the old one.
 maxUnavailable: 10%

@@ -49,6 +49,10 @@ def test_the_loop_module_flushes_and_limits_on_io(guest):
     assert project.pytest_in(guest, *files)
 
 
+def test_a_small_memory_limit_kills_no_writer(guest):
+    assert project.pytest_in(guest, "tests/vm/in_guest/test_memory_limits.py")
+
+
 def test_the_node_tests_pass(guest, kernel):
     hand = f"--hand={list(KERNELS).index(kernel)}/{len(KERNELS)}"
     assert project.pytest_in(guest, "-m", "kernel and not any_kernel", hand, "tests/node")

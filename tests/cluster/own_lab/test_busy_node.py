@@ -19,7 +19,7 @@ pytestmark = [pytest.mark.release, pytest.mark.timeout(900)]
 
 CPU = os.environ.get("BULKHEAD_TEST_CPU")
 LIMIT = 256 * MIB
-LIMITED = {"resources": {"limits": {"ephemeral-storage": "128Mi"}}}
+LIMITED = {"resources": {"limits": {"ephemeral-storage": "128Mi"}, "requests": {"ephemeral-storage": "1Mi"}}}
 VOLUMES = {name: empty_dir() for name in "abcde"}
 
 

@@ -27,7 +27,7 @@ VOLUMES = {
     "thin": inline(size="256Mi", reserve="false"),
     "adopted": empty_dir("128Mi"),
 }
-LIMITED = {"resources": {"limits": {"ephemeral-storage": "128Mi"}}}
+LIMITED = {"resources": {"limits": {"ephemeral-storage": "128Mi"}, "requests": {"ephemeral-storage": "1Mi"}}}
 PRINT_THE_LIMIT = f"echo $(($(stat -f -c '%b * %S' /))); {IDLE}"
 # The container fails at the first error. The last directory is in its writable layer.
 KEEP_WRITING = """

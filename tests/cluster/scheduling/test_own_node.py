@@ -1,4 +1,4 @@
-"""What the driver's token may do to Node objects. Every change here is a dry run."""
+"""What the driver's token may do to Node objects and to pods. Every change here is a dry run."""
 
 import pytest
 
@@ -75,3 +75,15 @@ def test_a_token_that_no_pod_holds_may_change_no_node(cluster, driver, as_driver
 def test_others_are_not_confined(cluster, as_driver):
     reply = patch_status(cluster, cluster.node, {"status": {"capacity": {"cpu": "999"}}}, query="?dryRun=All")
     assert reply.status == 200, reply.text
+
+
+def test_a_driver_may_delete_only_the_pods_of_its_own_node(cluster, driver, namespace):
+    token = service_account_token(driver, "--bound-object-kind=Pod", f"--bound-object-name={driver.pod().name}")
+
+    def delete(name, **placement):
+        return cluster.request("DELETE", f"{namespace.create_pod(name, **placement).path}?dryRun=All", token=token)
+
+    assert delete("here", nodeName=cluster.node).status == 200
+    with made_up_node(cluster, "elsewhere"):
+        assert "only the node that its token is bound to" in denial(delete("there", nodeName="elsewhere"))
+    assert "only the node that its token is bound to" in denial(delete("nowhere", nodeSelector={"no": "node"}))

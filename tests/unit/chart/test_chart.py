@@ -12,7 +12,7 @@ from tests.support.needs import need
 PEM = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n"
 SCHEDULING = {"scheduling": {"enabled": True, "addRequests": False}}
 WITH_POLICIES = "--api-versions=admissionregistration.k8s.io/v1/ValidatingAdmissionPolicy"
-ALWAYS_GRANTED = {"get pods", "list pods", "watch pods", "get nodes", "create events"}
+ALWAYS_GRANTED = {"delete pods", "list events", "get pods", "list pods", "watch pods", "get nodes", "create events"}
 
 
 def pod_spec(manifests):
@@ -69,10 +69,10 @@ def test_the_csidriver_has_both_modes_and_trustworthy_pod_info(defaults):
     assert (spec["podInfoOnMount"], spec["attachRequired"], spec["storageCapacity"]) == (True, False, False)
 
 
-def test_one_container_outlasts_the_pods_it_serves(defaults):
+def test_the_driver_outlasts_the_pods_it_serves(defaults):
     spec = pod_spec(defaults)
     annotations = defaults.one("DaemonSet")["spec"]["template"]["metadata"]["annotations"]
-    assert len(spec["containers"]) == 1
+    assert [container["name"] for container in spec["containers"]] == ["driver", "disk-reserve"]
     assert spec["priorityClassName"] == "system-node-critical"
     assert spec["tolerations"] == [{"operator": "Exists"}]
     assert annotations["cluster-autoscaler.kubernetes.io/enable-ds-eviction"] == "false"
@@ -90,6 +90,15 @@ def test_one_container_outlasts_the_pods_it_serves(defaults):
 )
 def test_rights_follow_the_features(values, further):
     assert granted(render(values, WITH_POLICIES)) == ALWAYS_GRANTED | further
+
+
+def test_the_driver_may_delete_pods_only_where_a_policy_can_confine_that():
+    assert granted(render({"eviction": "off"}, "--kube-version=1.29.9")) == ALWAYS_GRANTED - {"delete pods"}
+
+
+def test_the_new_driver_starts_before_the_old_one_stops_on_as_many_nodes_as_before():
+    strategy = render({"maxUnavailable": 3}).one("DaemonSet")["spec"]["updateStrategy"]
+    assert strategy["rollingUpdate"] == {"maxSurge": 3, "maxUnavailable": 0}
 
 
 def test_limits_left_empty_are_left_to_the_driver(defaults):
@@ -167,7 +176,11 @@ def test_claims_add_a_sidecar_and_a_late_binding_class_for_each_medium():
         "bulkhead-disk": ("Disk", "WaitForFirstConsumer"),
         "bulkhead-memory": ("Memory", "WaitForFirstConsumer"),
     }
-    assert [container["name"] for container in pod_spec(manifests)["containers"]] == ["driver", "provisioner"]
+    assert [container["name"] for container in pod_spec(manifests)["containers"]] == [
+        "driver",
+        "provisioner",
+        "disk-reserve",
+    ]
     assert manifests.one("CSIDriver")["spec"]["storageCapacity"] is True
 
 

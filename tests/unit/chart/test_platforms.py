@@ -41,7 +41,7 @@ def test_openshift_admits_inline_volumes_in_restricted_namespaces():
     ],
 )
 def test_the_sidecars_security_context_is_laid_over_the_charts_own(given, expected):
-    _, sidecar = pod_spec(with_claims(provisioner={"securityContext": given}))["containers"]
+    _, sidecar, _ = pod_spec(with_claims(provisioner={"securityContext": given}))["containers"]
     assert sidecar["securityContext"] == expected
 
 
@@ -57,7 +57,7 @@ def test_a_digest_pins_either_image():
     values = {"image": {"digest": DIGEST, "tag": "7"}}
     values["claims"] = {"enabled": True, "provisioner": {"image": {"repository": "p", "tag": "", "digest": DIGEST}}}
     images = [container["image"] for container in pod_spec(render(values))["containers"]]
-    assert images == [f"localhost/bulkhead:7@{DIGEST}", f"p@{DIGEST}"]
+    assert images == [f"localhost/bulkhead:7@{DIGEST}", f"p@{DIGEST}", f"localhost/bulkhead:7@{DIGEST}"]
 
 
 @pytest.mark.parametrize("digest", [DIGEST.removeprefix("sha256:"), DIGEST[:-1], f"@{DIGEST}"])

@@ -10,8 +10,8 @@ BY_HAND = {"scheduling": {"enabled": True, "addRequests": False}}
 UNCHECKED = {"validation": {"enabled": False}}
 ADOPTING = {"adopt": {"enabled": True}}
 NOT_ADOPTING = {"adopt": {"enabled": False}}
-CHECKS = {"attributes", "evict-at", "gate", "grow", "max-size", "namespace"}
-ADOPTION = {"adopt", "drop-gate", "gate", "max-size", "namespace"}
+CHECKS = {"attributes", "evict-at", "gate", "grow", "max-size", "namespace", "own-pods"}
+ADOPTION = {"adopt", "drop-gate", "gate", "max-size", "namespace", "own-pods"}
 
 
 def cluster(version, *mutating_versions):
@@ -27,13 +27,13 @@ def cluster(version, *mutating_versions):
         ({"eviction": "off"}, cluster("1.30.0"), CHECKS),
         ({"eviction": "enforce"}, cluster("1.30.0"), CHECKS - {"evict-at"}),
         ({"claims": {"enabled": True}}, cluster("1.30.0"), CHECKS | {"max-claim-size"}),
-        (UNCHECKED | NOT_ADOPTING, cluster("1.36.0"), {"gate"}),
-        (UNCHECKED | {"growth": {"enabled": True}}, cluster("1.30.0"), {"gate", "grow"}),
+        (UNCHECKED | NOT_ADOPTING, cluster("1.36.0"), {"gate", "own-pods"}),
+        (UNCHECKED | {"growth": {"enabled": True}}, cluster("1.30.0"), {"gate", "grow", "own-pods"}),
         (SCHEDULING, cluster("1.36.0"), CHECKS | ADOPTION | {"add-request", "check-request", "own-node"}),
         (
             SCHEDULING | UNCHECKED | NOT_ADOPTING,
             cluster("1.36.0"),
-            {"add-request", "check-request", "gate", "own-node"},
+            {"add-request", "check-request", "gate", "own-node", "own-pods"},
         ),
         (BY_HAND, cluster("1.30.0"), CHECKS | {"check-request", "own-node"}),
         (BY_HAND, cluster("1.29.9"), set()),

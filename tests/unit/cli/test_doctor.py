@@ -98,6 +98,11 @@ def test_a_missing_right_is_named_only_if_a_feature_needs_it(doctor, server, rig
     assert re.match(f"{verdict}: .* may not {right};", doctor("--eviction=off", needed_with)[1]["rights"])
 
 
+def test_a_driver_that_may_not_delete_pods_gets_a_warning(doctor, server):
+    server.denied = {"delete pods"}
+    assert doctor()[1]["rights"].startswith("warn: the driver may not delete pods")
+
+
 def test_rights_that_cannot_be_reviewed_are_not_called_good(doctor, server):
     server.faults = {"/selfsubjectaccessreviews": status(403)}
     assert doctor()[1]["rights"].startswith("warn: not checked")

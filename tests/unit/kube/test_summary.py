@@ -83,6 +83,6 @@ def test_one_pod_gets_only_so_many_series(watching, server):
 @pytest.mark.parametrize("watched", [True, False])
 def test_the_chart_value_alone_sets_the_flag_and_grants_the_summary(watched):
     manifests = render({"eviction": "off", "metrics": {"emptyDirs": watched}})
-    (driver,) = manifests.one("DaemonSet")["spec"]["template"]["spec"]["containers"]
+    driver, _ = manifests.one("DaemonSet")["spec"]["template"]["spec"]["containers"]
     assert ({"name": "BULKHEAD_WATCH_EMPTYDIRS", "value": "true"} in driver["env"]) == watched
     assert any("nodes/stats" in rule["resources"] for rule in manifests.one("ClusterRole")["rules"]) == watched

@@ -1,3 +1,3 @@
 """Tests that change the whole machine, or need what only the guests have. They use the node tests' fixtures."""
 
-from tests.node.conftest import launcher, make_driver, private_mounts  # noqa: F401
+from tests.node.conftest import api, launcher, make_driver, private_mounts  # noqa: F401
