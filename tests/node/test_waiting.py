@@ -208,7 +208,7 @@ def test_a_driver_that_may_not_delete_the_pod_says_so(make_driver, api):
     (adopted := AdoptedPod(node, api, {"tmp": None})).publish()
     api.faults[f"/pods/{adopted.gate.pod_name}"] = status(403, "forbidden")
     shut_down(adopted["tmp"])
-    wait_until(lambda: any("delete it yourself: forbidden" in each for each in adopted.events("VolumeAbnormal")))
+    wait_until(lambda: any("you can delete the pod: forbidden" in each for each in adopted.events("VolumeAbnormal")))
 
 
 @pytest.mark.any_kernel

@@ -18,7 +18,8 @@ needs a few free blocks to start it, and kubelet needs some to end a pod. Each q
         free=$(($(stat -f -c '%f * %S' /reserve) >> 20))
         if [ $free -lt 32 ]; then seconds=$((seconds + 10)); else seconds=0; fi
         if [ $seconds -gt 80 ]; then
-          truncate -s -8M /reserve/file && echo "The node's disk is full, so 8 MiB of the reserve was released"
+          test -s /reserve/file && echo "The node's disk is full. Releasing 8 MiB of the reserve."
+          truncate -s -8M /reserve/file
           seconds=0 held=
         elif [ $free -gt 256 ] && [ -z "$held" ]; then
           fallocate -l 32M /reserve/file; held=yes

@@ -8,6 +8,7 @@ import logging
 import select
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bulkhead.adoption import gate_name
@@ -26,6 +27,7 @@ REPLACEMENT_TIMEOUT = 15.0  # the chart's grace period allows for this
 
 _POLL = 0.01
 _UNKNOWN_DRIVER_TIMEOUT = 3.0
+_TAKEOVER_TIMEOUT = 60.0
 
 
 class Stopped(Exception):
@@ -46,10 +48,25 @@ def acquire(
             return _stand_by(settings, lock, stop_signal, report_ready)
         if time.monotonic() > deadline:
             raise NotPossible(
-                f"another driver is using {settings.data_dir}; stop it, or give this one its own --data-dir"
+                f"another driver is using {settings.data_dir}; unless it is about to exit, "
+                "stop it or give this one its own --data-dir"
             )
         _pause(stop_signal)
     return None
+
+
+def standby_probe(endpoint: Path) -> Callable[[bool], None]:
+    """Return a probe that fails if the node has had no driver for a while, as when the old process cannot exit."""
+    served_at = time.monotonic()
+
+    def probe(only_curable: bool) -> None:
+        nonlocal served_at
+        if is_served(endpoint):
+            served_at = time.monotonic()
+        elif time.monotonic() - served_at > _TAKEOVER_TIMEOUT:
+            raise NotPossible("the old driver has stopped, but this one cannot take over; check the data dir's disk")
+
+    return probe
 
 
 def wait_for_replacement(lock: DataDirLock) -> None:
@@ -63,8 +80,8 @@ def _stand_by(
     settings: Settings, lock: DataDirLock, stop_signal: int, report_ready: Callable[[], None]
 ) -> "StandbyPlugin | None":
     plugin = _standby_plugin(settings, lock)
+    report_ready()
     with lock.waiting():
-        report_ready()
         log.info("Waiting for the running driver to exit, to take over %s", settings.data_dir)
         while not lock.try_acquire():
             _pause(stop_signal)

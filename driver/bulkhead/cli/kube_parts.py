@@ -65,7 +65,7 @@ class KubeParts:
         loops.start("tell the owners of ended pods", events.find_owners)
         loops.start("check the volumes' health", HealthAlerter(sampler, events).step)
         stuck = StuckPods(settings.data_dir, store, self.api, self.pods, failures)
-        loops.start("release the pods that wait on a full disk", stuck.step, longest_retry=2)
+        loops.start("release the pods that wait on a full disk", stuck.step)
         loops.start(
             "delete the pods whose volumes have shut down", BrokenPods(sampler, self.api, self.pods, events).step
         )

@@ -88,14 +88,21 @@ def execute(settings: Settings) -> NoReturn:
     if own_pod:
         require_propagation_from_container(own_pod)
     settings = _within_what_the_disk_can_do(settings)
-    kube, routes, lock = _kube_parts(settings), Routes(settings.metrics_address), DataDirLock(settings.data_dir)
+    kube, lock = _kube_parts(settings), DataDirLock(settings.data_dir)
+    routes = Routes(settings.metrics_address, handover.standby_probe(settings.endpoint))
     gc.freeze()  # a burst of calls sets off a full collection, which would hold them all up to go through every module
     gc.set_threshold(50_000)  # a scrape makes tens of thousands of objects, none of them in a cycle
+
+    def report_ready() -> None:
+        _check_propagation_of_claims(settings, in_pod=bool(own_pod))
+        routes.listen()
+
     try:
-        standby = handover.acquire(settings, lock, stop_signal, routes.listen)
+        standby = handover.acquire(settings, lock, stop_signal, report_ready)
     except handover.Stopped:
         os._exit(0)
-    driver = _Driver(settings, kube, routes, lock, in_pod=own_pod is not None)
+    _check_propagation_of_claims(settings, in_pod=bool(own_pod))
+    driver = _Driver(settings, kube, routes, lock)
     if standby:
         standby.take_over(driver.layers, driver.link)
     with ExitStack() as running:
@@ -111,9 +118,7 @@ def execute(settings: Settings) -> NoReturn:
 
 
 class _Driver:
-    def __init__(
-        self, settings: Settings, kube: "KubeParts | None", routes: Routes, lock: DataDirLock, *, in_pod: bool
-    ) -> None:
+    def __init__(self, settings: Settings, kube: "KubeParts | None", routes: Routes, lock: DataDirLock) -> None:
         """Take over the locked data dir, and what an earlier process left mounted."""
         self.settings, self.kube, self.routes, self.lock = settings, kube, routes, lock
         data_dir, kubelet, limits = settings.data_dir, settings.kubelet, settings.limits
@@ -123,7 +128,7 @@ class _Driver:
         backends = BuiltinBackends(own_mounts, self.loop_devices, PodsCgroup(settings.pods_cgroup))
         self.store = store = Store(data_dir, backends, reaper, own=True)
         own_mounts.survey()
-        _check_data_dir(settings, store, in_pod=in_pod)
+        _check_data_dir(settings, store)
 
         cluster = kube.cluster if kube else None
         self.events: EventRecorder = kube.events if kube else NoEvents()
@@ -260,18 +265,22 @@ def _within_what_the_disk_can_do(settings: Settings) -> Settings:
     return settings
 
 
-def _check_data_dir(settings: Settings, store: Store, *, in_pod: bool) -> None:
-    """This changes the data dir and makes trial mounts, so it comes after other drivers are locked out."""
+def _check_data_dir(settings: Settings, store: Store) -> None:
+    """This changes the data dir, so it comes after other drivers are locked out."""
     if store.failure:
         log.error("%s is unusable (%s): volumes can only be unpublished", store.root, store.failure)
     else:
         set_aside.remove_link(store.root)
     if kubelet := settings.kubelet:
         store.note_kubelet_dir(kubelet.path)
-        if settings.controller:  # claims are mounted in the data dir
-            require_propagation(store.root)
-            if in_pod:
-                require_propagation_from_container(store.root)
+
+
+def _check_propagation_of_claims(settings: Settings, *, in_pod: bool) -> None:
+    """Claims are mounted in the data dir."""
+    if settings.kubelet and settings.controller:
+        require_propagation(settings.data_dir)
+        if in_pod:
+            require_propagation_from_container(settings.data_dir)
 
 
 def _kube_parts(settings: Settings) -> "KubeParts | None":

@@ -14,8 +14,8 @@ from bulkhead.kube.decoding import ApiFailure
 from bulkhead.model import PodRef, Stage
 from bulkhead.usage.sampler import Sampler
 
-# A pod is deleted at the second poll that finds the fault. In between, kubelet can finish an eviction that it has
-# begun, and a container that crashes on its writable layer restarts with a new layer.
+# A pod is deleted one period after the fault is found. Meanwhile, kubelet can finish an eviction that it has begun, and
+# a container that crashes on its writable layer restarts with a new layer.
 PERIOD = 10.0
 
 
@@ -26,6 +26,7 @@ class BrokenPods:
         self._pods = pods
         self._events = events
         self._broken: dict[tuple[str, PodRef], str] = {}  # by volume id and pod, the volume's name in a message
+        self._refused: set[PodRef] = set()  # the pods that were told that they could not be deleted
 
     def step(self) -> float:
         # The health alerter reads the volumes at least every 30 s, so this seldom causes a reading of its own.
@@ -38,6 +39,7 @@ class BrokenPods:
             for each in record.publications
             if each.pod and not (record.layer and record.layer.stage is Stage.EXITED)
         }
+        self._refused &= {pod for _, pod in self._broken}
         for pod, volume in {key[1]: name for key, name in self._broken.items() if key in earlier}.items():
             if (info := self._pods.get(pod)) and not info.has_ended:
                 self._delete(pod, volume)
@@ -47,11 +49,11 @@ class BrokenPods:
         try:
             self._api.delete(path_of("namespaces", pod.namespace, "pods", pod.name), pod.uid)
         except ApiFailure as error:
-            if error.status in (404, 409):  # the pod is gone, or it is a static pod, whose mirror has another UID
+            # With these two codes, the pod is gone, or it is a static pod, whose mirror has another UID.
+            if error.status in (404, 409) or pod in self._refused:
                 return
-            if error.status != 403:
-                raise
-            outcome = f"The driver could not delete pod {pod.name}, so delete it yourself: {error}"
+            self._refused.add(pod)
+            outcome = f"The driver could not delete pod {pod.name}. It will retry, or you can delete the pod: {error}"
         else:
             outcome = f"The driver deleted pod {pod.name}, so that its owner can replace it."
         cause = f"{volume} has shut down, because the node's disk stayed full or failed."

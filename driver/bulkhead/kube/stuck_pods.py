@@ -5,6 +5,7 @@ ignores even SIGKILL, and kubelet evicts no other pod meanwhile. So when kubelet
 the volume shut down without waiting for the timeout.
 """
 
+import logging
 import os
 import time
 from collections.abc import Collection
@@ -14,9 +15,11 @@ from bulkhead.backends.runner import Failures, Operation, Runner
 from bulkhead.backends.volume import ThinVolume, VolumeIndex
 from bulkhead.kube.client.api import Api, path_of
 from bulkhead.kube.client.pod_cache import PodCache
-from bulkhead.kube.decoding import decode
+from bulkhead.kube.decoding import ApiFailure, decode
 from bulkhead.model import MIB, PodRef
 from bulkhead.schema import Event, Named
+
+log = logging.getLogger(__name__)
 
 PERIOD = 2.0
 
@@ -72,6 +75,9 @@ class StuckPods:
         def take(item: bytearray) -> None:
             evicted.add(PodRef(namespace, (pod := decode(item, Event).involved_object).name, pod.uid))
 
-        selector = {"fieldSelector": "reason=Evicted,source=kubelet"}
-        self._api.get_list(path_of("namespaces", namespace, "events"), Named, selector, "items", take)
+        selector = {"fieldSelector": "reason=Evicted,source=kubelet", "limit": "1000"}
+        try:
+            self._api.get_list(path_of("namespaces", namespace, "events"), Named, selector, "items", take)
+        except ApiFailure as error:  # the other namespaces are still asked, and the retry timeout covers this one
+            log.warning("Cannot list the evictions in namespace %s: %s", namespace, error)
         return evicted

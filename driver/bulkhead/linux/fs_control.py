@@ -57,7 +57,7 @@ def shut_down(fd: int) -> None:
 
 
 def xfs_writable_blocks(fd: int) -> int:
-    """Return an estimate, which can be a few MiB too high for each CPU."""
+    """Return an estimate, which can be off by a few MiB for each CPU."""
     blocks: int = struct.unpack_from("q", fcntl.ioctl(fd, _XFS_IOC_FSCOUNTS, bytes(32)))[0]
     return blocks
 

@@ -14,12 +14,13 @@ def _no_report() -> bytes:
 
 
 class Routes:
-    """Until `serve` is called, the probes pass and there are no metrics, so no volume is reported twice."""
+    """Until `serve` is called, there are no metrics, so no volume is reported twice."""
 
-    def __init__(self, address: tuple[str, int] | None) -> None:
+    def __init__(self, address: tuple[str, int] | None, probe: Callable[[bool], None]) -> None:
+        """`probe` is told whether to fail only for a fault that a restart would cure."""
         self._address = address
         self._registry = CollectorRegistry()
-        self._probe: Callable[[bool], None] = lambda only_curable: None
+        self._probe = probe
         self._report: Callable[[], bytes] = _no_report
         self._is_listening = False
 
@@ -30,7 +31,6 @@ class Routes:
             self._is_listening = True
 
     def serve(self, metrics: CollectorRegistry, probe: Callable[[bool], None], report: Callable[[], bytes]) -> None:
-        """`probe` is told whether to fail only for a fault that a restart would cure."""
         self._registry.register(metrics)
         self._probe, self._report = probe, report
         self.listen()

@@ -151,7 +151,7 @@ class AdoptedVolumes:
             self._events.record(Event(ref, "VolumeHeadroomIgnored", slip))
         layers = adoption.judge_layers(pod) if adoption.mode == WHOLE_POD else []
         containers = (*pod.spec.init_containers, *pod.spec.containers)
-        restarting = {it.name for it in containers if it.restart_policy or pod.spec.restart_policy != "Never"}
+        restarting = {it.name for it in containers if (it.restart_policy or pod.spec.restart_policy) != "Never"}
         return _Plan(
             {verdict.volume: verdict for verdict in adoption.judge(pod) if not verdict.why_not},
             tuple(

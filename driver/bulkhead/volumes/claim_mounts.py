@@ -90,6 +90,7 @@ class ClaimMounts:
             if live:
                 raise Unavailable("its file system has shut down, and is mounted again when its other pods have ended")
             claim.unmount(mountpoint)
+            claim.image.wait_until_unused()
         elif not live and isinstance(claim, DiskVolume):
             _drop_unsafe_mount(claim)
         if claim.is_mounted_at(mountpoint):

@@ -93,15 +93,21 @@ class Layers:
         """A loop's step, which makes a spare for each container that has used its own and may restart."""
         self._spares_due.wait()
         self._spares_due.clear()
-        try:
-            for gate_id, container in _lacking_spares(self._store.all_finished()):
-                gate = self._store.finished(key_for(gate_id))
-                if gate and (ceiling := _ceiling_in(gate.record, container)) and ceiling.container and ceiling.restarts:
+        if self._link.wait():  # the next connection makes the spares due again
+            return 0
+        failure = None
+        for gate_id, container in _lacking_spares(self._store.all_finished()):
+            gate = self._store.finished(key_for(gate_id))
+            restarting = [each.container for each in gate.record.layer_ceilings if each.restarts] if gate else []
+            if gate and container in restarting[:_MOST_SPARES]:
+                try:
                     with self._lifecycle.throttled(Medium.DISK):
                         self._make_spare(gate.record, container, self._link.snapshots_device)
-        except Exception:
+                except (BulkheadError, OSError) as error:
+                    failure = error
+        if failure:
             self._spares_due.set()
-            raise
+            raise failure
         return 0
 
     def attach(self, container: ContainerRef, snapshot: Path, is_in_time: Callable[[], bool]) -> None:

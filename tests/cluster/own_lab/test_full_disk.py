@@ -13,7 +13,7 @@ from tests.cluster.harness.pods import IDLE, inline, pod_manifest
 from tests.node.full_disk import kept_full
 from tests.support.adoption import empty_dir
 
-pytestmark = pytest.mark.timeout(900)
+pytestmark = pytest.mark.timeout(1200)
 
 VOLUMES = {"v": empty_dir()}
 WAIT_FOR_GO = "until test -e /v/go; do sleep 0.1; done"
@@ -117,7 +117,8 @@ def test_the_node_recovers_from_writers_that_fill_it_while_the_driver_is_down(no
         (node.empty_dir(writer, "v") / "go").touch()
     eventually(lambda: waits_for_the_log(node), "a writer to wait on the full disk", timeout=40)
     assert not node.driver_process()
-    assert_recovers(node, bystanders, timeout=480)
+    # Most of this time is kubelet's back-off before it starts the driver again.
+    assert_recovers(node, bystanders, timeout=660)
     eventually(lambda: "Failed" in {each.phase for each in writers}, "a writer to have ended")
 
 

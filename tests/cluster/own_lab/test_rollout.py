@@ -156,3 +156,13 @@ def test_afterwards_each_volume_meets_its_own_limit(node, pods):
     for name in VOLUMES:
         assert 0.97 * LIMIT <= pod.fill(f"/{name}") <= LIMIT
         pod.sh(f"rm /{name}/fill")
+
+
+@pytest.mark.release
+def test_the_rollback_stops_no_pod(node, pods):
+    node.cluster.helm("rollback", node.release.name, "1", f"--namespace={node.release.namespace}")
+    node.release.wait_ready()
+    assert f"bulkhead {LAST} serves" in node.release.logs()
+    assert_never_failed(pods)
+    pod = node.adopting.create_pod("after-the-rollback", container=LIMITED).wait_running()
+    assert 0.97 * LIMIT <= pod.fill("/tmp") <= LIMIT

@@ -84,6 +84,6 @@ def test_a_driver_may_delete_only_the_pods_of_its_own_node(cluster, driver, name
         return cluster.request("DELETE", f"{namespace.create_pod(name, **placement).path}?dryRun=All", token=token)
 
     assert delete("here", nodeName=cluster.node).status == 200
-    with made_up_node(cluster, "elsewhere"):
-        assert "only the node that its token is bound to" in denial(delete("there", nodeName="elsewhere"))
+    with made_up_node(cluster, "1Gi") as other:
+        assert "only the node that its token is bound to" in denial(delete("there", nodeName=other))
     assert "only the node that its token is bound to" in denial(delete("nowhere", nodeSelector={"no": "node"}))

@@ -36,7 +36,8 @@ def directory(request, make_driver, api):
             (pod := AdoptedPod(driver, api, {"v": None}, settings=settings)).publish()
             yield pod["v"]
         elif request.param == "layer":
-            assert (main := Container(runtime, whole_pod(driver, api, settings)).run()).is_bounded()
+            main = Container(runtime, whole_pod(driver, api, settings)).run()
+            assert main.is_bounded()
             yield main.root / "tmp"
         else:
             yield driver.root if request.param == "plain" else inline(driver, size=400 * MIB).publish().target

@@ -73,6 +73,8 @@ class ImageVolume(DiskVolume):
                 yield stack.enter_context(self._formatted(file, flags, sector_size))
                 return
             with self._mounted(device, _writable(flags)) as mount, reopened_directory(mount) as root:
+                if is_shared and has_ext4_failed(root):
+                    raise Unavailable("its file system has shut down, and something on the node still has it mounted")
                 self.fs.tune(device)
                 self.fs.restore_clashes(root)
                 if not self.sparse:  # a thin volume that is shared must keep the lower limit that it has

@@ -13,6 +13,9 @@ from pathlib import Path
 
 from bulkhead.backends.image.thin import xfs
 from bulkhead.linux import fs_control
+from bulkhead.model import GIB
+
+MAX_UNAFFECTED_SIZE = 4 * GIB
 
 _ATTRIBUTE = "user.bulkhead.hidden-reserve"
 _NEGLIGIBLE = 1024
@@ -34,6 +37,8 @@ def measure(root: int) -> int:
     # Leave half of that writable. Statfs then reports exactly twice the writable blocks, which gives an exact result.
     fs_control.set_xfs_reserve(root, pool + counters.f_bavail - 3 * estimate // 2)
     lowered, larger_pool = xfs.counters(root)
+    if lowered.f_bavail > 5 * estimate // 4:  # statfs is exact after all, so the estimate was noise
+        return 0
     return counters.f_bavail + pool - larger_pool - lowered.f_bavail // 2
 
 

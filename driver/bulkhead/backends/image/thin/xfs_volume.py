@@ -84,11 +84,16 @@ class ThinXfsVolume(ThinImageVolume):
             return self._usage(counters, pool)
 
     def set_limit(self, root: int, limit: int) -> None:
+        if self._hidden is None:  # an earlier release mounted it
+            self.calibrate(root)
         self.seen.pool = None
         with self._writable(root) as directory:
-            super().set_limit(directory, min(self.spec.size, limit + self._hidden * BLOCK))
+            super().set_limit(directory, min(self.spec.size, limit + (self._hidden or 0) * BLOCK))
 
     def calibrate(self, root: int) -> None:
+        if self.spec.size <= hidden_reserve.MAX_UNAFFECTED_SIZE:
+            self.seen.hidden = 0
+            return
         with self.limit_lock, self._writable(root) as directory:
             self.seen.pool, pool = None, fs_control.xfs_reserve(directory)
             try:
@@ -97,12 +102,6 @@ class ThinXfsVolume(ThinImageVolume):
             finally:
                 self.fs.withhold(device_under(root), directory, pool)
         hidden_reserve.save(self.image.path, self.seen.hidden)
-
-    def tune(self) -> None:
-        super().tune()
-        with self.root() as root:
-            if root is not None and hidden_reserve.load(self.image.path) is None and not self.is_broken():
-                self.calibrate(root)
 
     def plan_growth(self, root: int) -> tuple[Self, int]:
         planned, _ = super().plan_growth(root)
@@ -166,9 +165,9 @@ class ThinXfsVolume(ThinImageVolume):
                 xfs_sysfs.stop_retrying(device_under(root).name)
 
     @property
-    def _hidden(self) -> int:
+    def _hidden(self) -> int | None:
         if self.seen.hidden is None:
-            self.seen.hidden = hidden_reserve.load(self.image.path) or 0
+            self.seen.hidden = hidden_reserve.load(self.image.path)
         return self.seen.hidden
 
     def _usage(self, counters: os.statvfs_result, pool: int) -> Usage:
