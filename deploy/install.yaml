@@ -150,7 +150,7 @@ spec:
             limits:
               memory: 512Mi
             requests:
-              cpu: 20m
+              cpu: 250m
               memory: 96Mi
           securityContext:
             privileged: true

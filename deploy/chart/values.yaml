@@ -159,8 +159,9 @@ networkPolicy:
 
 logLevel: info
 # For the driver alone: what pods keep in their volumes is not charged to it.
+# The driver is mostly idle, but with a lower CPU request it cannot enforce the limits in time on a busy node.
 resources:
-  requests: {cpu: 20m, memory: 96Mi}
+  requests: {cpu: 250m, memory: 96Mi}
   limits: {memory: 512Mi}
 priorityClassName: system-node-critical
 nodeSelector: {kubernetes.io/os: linux}

@@ -19,14 +19,15 @@ pytestmark = [pytest.mark.release, pytest.mark.timeout(900)]
 
 CPU = os.environ.get("BULKHEAD_TEST_CPU")
 LIMIT = 256 * MIB
-LIMITED = {"resources": {"limits": {"ephemeral-storage": "128Mi"}, "requests": {"ephemeral-storage": "1Mi"}}}
+REQUESTS = {"requests": {"cpu": "60m", "ephemeral-storage": "1Mi"}}
+LIMITED = {"resources": {"limits": {"ephemeral-storage": "128Mi"}, **REQUESTS}}
 VOLUMES = {name: empty_dir() for name in "abcde"}
 
 
 @pytest.fixture(scope="module")
 def node(scratch):
     with small_node(scratch, {"resources": {"requests": {"cpu": CPU}}} if CPU else {}) as node:
-        # Together with the writers below, the busy pods request all but 300m.
+        # They leave 700m unrequested, for the driver and the tests' other pods.
         cores = os.cpu_count()
         requests = {"resources": {"requests": {"cpu": f"{(cores * 1000 - 700) // cores}m"}}}
         script = "trap exit TERM; for each in 1 2; do while :; do :; done & done; wait"
@@ -63,7 +64,7 @@ def test_adopted_pods_start(node):
     """The times are printed for comparison with the plain control."""
     for namespace, fs_type in [(node.plain, "ext4"), (node.adopting, "xfs")] * 3:
         began = time.monotonic()
-        pod = namespace.create_pod("starting", VOLUMES).wait_running()
+        pod = namespace.create_pod("starting", VOLUMES, container={"resources": REQUESTS}).wait_running()
         print(f"A pod on {fs_type} started in {time.monotonic() - began:.1f} s")
         assert (pod.mount("/a")[1], pod.events("FailedMount"), pod.events("LayerNotBounded")) == (fs_type, [], [])
         pod.delete()
@@ -99,4 +100,4 @@ def test_writers_do_not_fill_the_disk(node):
         finally:
             stopped.set()
     print(f"The disk had {least.result():.2%} free at its fullest, and adopt.minFree is 5%")
-    assert least.result() > 0.04
+    assert least.result() > 0.045
