@@ -66,9 +66,8 @@ class KubeParts:
         loops.start("check the volumes' health", HealthAlerter(sampler, events).step)
         stuck = StuckPods(settings.data_dir, store, self.api, self.pods, failures)
         loops.start("release the pods that wait on a full disk", stuck.step)
-        loops.start(
-            "delete the pods whose volumes have shut down", BrokenPods(sampler, self.api, self.pods, events).step
-        )
+        broken = BrokenPods(sampler, self.api, self.pods, events)
+        loops.start("delete the pods whose volumes have shut down", broken.step)
         if settings.reads_kubelets_summary:
             loops.start("read kubelet's summary", self.summary.poll, longest_retry=30)
         if settings.eviction != "off":

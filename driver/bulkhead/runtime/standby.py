@@ -87,9 +87,9 @@ class StandbyPlugin:
             if not (more := nri.Listing.FromString(payload).more):
                 self._settled.set()
             return nri.ListingReply(more=more).SerializeToString()
-        if method != "CreateContainer" or not self._predecessor.has_gate(
-            nri.ContainerEvent.FromString(payload).pod.uid
-        ):
+        if method != "CreateContainer":
+            return b""
+        if not self._predecessor.has_gate(nri.ContainerEvent.FromString(payload).pod.uid):
             return b""
         # In this order, because the new driver serves the same socket once it is active.
         if self._predecessor.is_serving() and not self._active.is_set():

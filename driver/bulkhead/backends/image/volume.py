@@ -73,7 +73,7 @@ class ImageVolume(DiskVolume):
                 yield stack.enter_context(self._formatted(file, flags, sector_size))
                 return
             with self._mounted(device, _writable(flags)) as mount, reopened_directory(mount) as root:
-                if is_shared and has_ext4_failed(root):
+                if is_shared and has_failed(root):
                     raise Unavailable("its file system has shut down, and something on the node still has it mounted")
                 self.fs.tune(device)
                 self.fs.restore_clashes(root)
@@ -96,7 +96,7 @@ class ImageVolume(DiskVolume):
         if self.spec.fs_type is FsType.XFS:
             return fs_control.has_xfs_shut_down(self.mount_path)
         with self.root() as root:
-            return root is not None and has_ext4_failed(root)
+            return root is not None and has_failed(root)
 
     def tune(self) -> None:
         # The descriptor keeps the volume mounted, so the settings cannot reach the device's next user.
@@ -233,7 +233,8 @@ class ReservedImageVolume(ImageVolume):
         super()._prepare_replay(file)
 
 
-def has_ext4_failed(root: int) -> bool:
+def has_failed(root: int) -> bool:
+    """Return whether a file system has shut down, or is an ext4 that has turned read-only. This can block on XFS."""
     return bool(fs_control.shutdown_error(root)) or ext4.has_met_errors(device_under(root))
 
 

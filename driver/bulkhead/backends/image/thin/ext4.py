@@ -19,7 +19,7 @@ from bulkhead.backends.image.ext4_layout import INODE_SIZE
 from bulkhead.backends.image.loop_image import device_under
 from bulkhead.backends.image.thin import backing
 from bulkhead.backends.image.thin.volume import ThinImageVolume
-from bulkhead.backends.image.volume import has_ext4_failed
+from bulkhead.backends.image.volume import has_failed
 from bulkhead.errors import NoRoom
 from bulkhead.linux import extents, fs_control, mounts, programs
 from bulkhead.linux.syscalls import kernel_version
@@ -100,7 +100,7 @@ class ThinExt4Volume(ThinImageVolume):
         with self.image.open() as file:
             for piece in backing.occupied_pieces(file):
                 with self._open_root() as root:  # for each piece, so that an unpublish has to wait for one at most
-                    if root is None or has_ext4_failed(root):
+                    if root is None or has_failed(root):
                         break
                     fs_control.trim(root, piece)
                 time.sleep(0.001)
