@@ -240,7 +240,9 @@ def test_a_volume_on_a_low_disk_can_use_again_what_it_deleted_and_no_more(node, 
     volume = new_volume(node)
     save(volume.target / "kept", bytes(40 * MIB))
     save(volume.target / "deleted", bytes(30 * MIB))
+    node.kill()  # if it read the disk half-way through the filling, the rest would seem to take what the volume frees
     with full_disk.leaving_free(node.data_dir, free):
+        node.start()
         wait_until(lambda: writable(volume.target) < MIB, "it has no room")
         (volume.target / "deleted").unlink()
         run("sync", "--file-system", volume.target)

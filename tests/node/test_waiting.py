@@ -54,7 +54,7 @@ def waits_for_the_log(process):
 
 
 def retries(node):
-    """Of each volume: how often it tries a write of metadata that finds no room."""
+    """Return how often each volume retries a metadata write that gets ENOSPC."""
     paths = (Path(f"/sys/fs/xfs/{each.name}/error/metadata/ENOSPC/max_retries") for each in node.loop_devices())
     return sorted(int(path.read_text()) for path in paths)
 

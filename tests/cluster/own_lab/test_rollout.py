@@ -12,7 +12,7 @@ from bulkhead.model import MIB
 from tests.cluster.harness import images
 from tests.cluster.harness.commands import eventually
 from tests.cluster.harness.nodes import DEFAULT_VALUES, small_node
-from tests.cluster.harness.pods import IDLE, inline
+from tests.cluster.harness.pods import IDLE, inline, pod_manifest
 from tests.cluster.harness.release import CHART
 from tests.support.adoption import empty_dir
 from tests.support.release import COMMITS
@@ -28,7 +28,7 @@ VOLUMES = {
     "adopted": empty_dir("128Mi"),
 }
 LIMITED = {"resources": {"limits": {"ephemeral-storage": "128Mi"}, "requests": {"ephemeral-storage": "1Mi"}}}
-PRINT_THE_LIMIT = f"echo $(($(stat -f -c '%b * %S' /))); {IDLE}"
+NOTE_THE_LIMIT = "echo $(($(stat -f -c '%b * %S' /))) >>/v/sizes"
 # The container fails at the first error. The last directory is in its writable layer.
 KEEP_WRITING = """
 set -e
@@ -90,10 +90,13 @@ def replace_the_driver_under_starting_pods(node, replace):
 
     def start(count):
         for _ in range(count):
-            name = f"new-{len(started)}"
-            started.append(node.adopting.create_pod(name, script=PRINT_THE_LIMIT, container=LIMITED))
+            script, name = f"{NOTE_THE_LIMIT}; echo $(cat /v/sizes); {IDLE}", f"new-{len(started)}"
+            manifest = pod_manifest(name, {"v": empty_dir()}, script=script, container=LIMITED, restartPolicy="Never")
+            init = manifest["spec"]["containers"][0] | {"name": "init", "command": ["sh", "-c", NOTE_THE_LIMIT]}
+            manifest["spec"]["initContainers"] = [init]
+            started.append(node.adopting.submit(manifest))
 
-    start(3)
+    start(30)
     replace()
     deadline = time.monotonic() + 180
     while node.driver_process() == old:
@@ -101,10 +104,11 @@ def replace_the_driver_under_starting_pods(node, replace):
         # A few pods are always on their way, however long the new driver takes to start.
         start(min(45 - len(started), 6 - sum(pod.phase == "Pending" for pod in started[-12:])))
         time.sleep(0.2)
-    start(max(3, 30 - len(started)))
+    start(3)
     node.release.wait_ready()
-    sizes = {pod.name: int(eventually(pod.wait_running().logs)) for pod in started}
-    assert {name: size for name, size in sizes.items() if not LIMIT <= size < 1.1 * LIMIT} == {}
+    sizes = [int(size) for pod in started for size in eventually(pod.wait_running().logs).split()]
+    unlimited = [size for size in sizes if not LIMIT <= size < 1.1 * LIMIT]
+    assert (len(sizes), len(unlimited)) == (2 * len(started), 0)
     assert node.adopting.events(reason="LayerNotBounded") == []
     print(
         f"{len(started)} pods started, with these warnings:",

@@ -58,11 +58,12 @@ class ImageVolume(DiskVolume):
             sector_size = self.record.sector_size or loop.LARGEST_SECTOR
             if foreign := files.foreign_device(self.image.path):
                 raise Unavailable(f"somebody attached its image to {foreign.path}; detach that first")
-            if is_shared := not files.lock(file):
-                # A mount elsewhere, such as a container's, keeps the file system alive. Share it.
-                device = stack.enter_context(files.pinned_device(file))
-                if device is None:
-                    raise Unavailable("another process has locked its image; this passes when that process ends")
+            # A mount elsewhere, such as a container's, keeps the file system alive. Share it.
+            shared = None if files.lock(file) else stack.enter_context(files.pinned_device(file))
+            if shared:
+                device = shared
+            elif not files.lock(file, patience=1):  # a device that is being detached keeps the lock for a moment
+                raise Unavailable("another process has locked its image; this passes when that process ends")
             elif self.spec.crash_safe:
                 self._prepare_replay(file)
                 device = stack.enter_context(self.image.attached(file, sector_size, discards=self.sparse))
@@ -73,14 +74,14 @@ class ImageVolume(DiskVolume):
                 yield stack.enter_context(self._formatted(file, flags, sector_size))
                 return
             with self._mounted(device, _writable(flags)) as mount, reopened_directory(mount) as root:
-                if is_shared and has_failed(root):
+                if shared and has_failed(root):
                     raise Unavailable("its file system has shut down, and something on the node still has it mounted")
                 self.fs.tune(device)
                 self.fs.restore_clashes(root)
                 if not self.sparse:  # a thin volume that is shared must keep the lower limit that it has
                     self.fs.withhold(device, root, self.record.withheld_blocks)
                 final = stack.enter_context(self._mounted(device, flags))
-            yield ReadyMount(final, self.record, is_shared)
+            yield ReadyMount(final, self.record, is_shared=shared is not None)
 
     def usage_from(self, counters: os.statvfs_result) -> Usage:
         return statfs.usage(counters, size=self.spec.size, own_inodes=self.fs.own_inodes)
