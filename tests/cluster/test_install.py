@@ -41,7 +41,7 @@ def others(lab, driver):
         }
 
 
-def last_words(release):
+def last_words(release, *, is_registered=False):
     """What `kubectl describe pod` shows for a driver that will not start."""
 
     def message():
@@ -50,7 +50,7 @@ def last_words(release):
 
     text = eventually(message, f"{release.name} to give up")
     assert "Traceback" not in text
-    assert not release.registered()
+    assert release.registered() == is_registered
     return text
 
 
@@ -123,13 +123,14 @@ def test_a_kubelet_dir_that_the_node_does_not_share_stops_the_container(others):
     )
 
 
-def test_a_mount_without_propagation_stops_the_driver_and_names_the_setting(cluster, others):
+def test_a_mount_without_propagation_stops_the_new_driver_and_the_old_one_carries_on(cluster, others):
     release = others["one-way"]
+    release.wait_ready()
     mount = "/spec/template/spec/containers/0/volumeMounts/0/mountPropagation"
     patch = [{"op": "replace", "path": mount, "value": "HostToContainer"}]
     path = f"/apis/apps/v1/namespaces/{release.namespace}/daemonsets/{release.name}"
     assert cluster.request("PATCH", path, patch, content_type="application/json-patch+json").status == 200
-    assert "Bidirectional" in last_words(release)
+    assert "Bidirectional" in last_words(release, is_registered=True)
 
 
 def test_a_second_instance_on_the_same_data_dir_is_refused(others):

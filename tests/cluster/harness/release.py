@@ -66,7 +66,8 @@ class Release:
         """A second release, with the driver name <name>.csi, that may or may not come up."""
         other = Release(self.cluster, name, self.base_values)
         try:
-            other.configure({"driverName": f"{name}.csi", **values}, wait=False)
+            small = {"resources": {"requests": {"cpu": "20m"}}}  # so that several fit on a node with two cores
+            other.configure({"driverName": f"{name}.csi", **small, **values}, wait=False)
             yield other
         finally:
             other.uninstall()
@@ -78,11 +79,12 @@ class Release:
         eventually(lambda: not self._pods(), f"the pods of {self.name} to go")
 
     def pod(self):
-        """The driver's pod on the tests' node."""
+        """Return the driver's pod on the tests' node. During a rollout, that is the newer one."""
         live = eventually(
             lambda: [pod for pod in self._pods() if "deletionTimestamp" not in pod["metadata"]], "a driver pod"
         )
-        return Pod(self.cluster, NAMESPACE, live[0]["metadata"]["name"])
+        newest = max(live, key=lambda pod: int(pod["metadata"]["labels"]["pod-template-generation"]))
+        return Pod(self.cluster, NAMESPACE, newest["metadata"]["name"])
 
     def wait_ready(self):
         """Until a pod of the present template is ready, and kubelet has registered it."""
