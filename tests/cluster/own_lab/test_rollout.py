@@ -17,7 +17,7 @@ from tests.cluster.harness.release import CHART
 from tests.support.adoption import empty_dir
 from tests.support.release import COMMITS
 
-pytestmark = pytest.mark.timeout(900)
+pytestmark = [pytest.mark.release, pytest.mark.timeout(900)]
 
 LAST = list(COMMITS)[-1]
 VALUES = DEFAULT_VALUES | {"unreserved": {"enabled": True}}
@@ -141,7 +141,7 @@ def test_the_upgrade_from_the_last_release(node, pods):
     assert {each.read_text() for each in timeouts if each.exists()} == {"60\n"}
 
 
-@pytest.mark.parametrize("how", ["rollout", pytest.param("deletion", marks=pytest.mark.release)])
+@pytest.mark.parametrize("how", ["rollout", "deletion"])
 def test_a_restart(node, pods, how):
     def restart():
         if how == "rollout":
@@ -162,7 +162,6 @@ def test_afterwards_each_volume_meets_its_own_limit(node, pods):
         pod.sh(f"rm /{name}/fill")
 
 
-@pytest.mark.release
 def test_the_rollback_stops_no_pod(node, pods):
     node.cluster.helm("rollback", node.release.name, "1", f"--namespace={node.release.namespace}")
     node.release.wait_ready()
