@@ -176,7 +176,7 @@ spec:
               trap exit TERM
               while :; do
                 free=$(($(stat -f -c '%f * %S' /reserve) >> 20))
-                if [ $free -lt 32 ]; then seconds=$((seconds + 10)); else seconds=0; fi
+                if [ $free -lt 32 ]; then seconds=$((seconds + 5)); else seconds=80; fi
                 if [ $seconds -gt 80 ]; then
                   test -s /reserve/file && echo "The node's disk is full. Releasing 8 MiB of the reserve."
                   truncate -s -8M /reserve/file
@@ -184,7 +184,7 @@ spec:
                 elif [ $free -gt 256 ] && [ -z "$held" ]; then
                   fallocate -l 32M /reserve/file; held=yes
                 fi
-                sleep 10 & wait
+                sleep 5 & wait
               done
           resources:
             requests: {cpu: 1m, memory: 4Mi}

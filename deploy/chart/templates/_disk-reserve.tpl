@@ -1,9 +1,9 @@
 {{/*
 A sidecar that holds 32 MiB of kubelet's disk, and releases it if the disk stays completely full.
 
-While the driver is down, several volumes can together fill the disk. Only the driver can delete them, but containerd
-needs a few free blocks to start it, and kubelet needs some to end a pod. Each quarter of the reserve is released after
-80 s, when XFS's retry timeout has stopped the volumes that would otherwise take it at once.
+Kubelet needs a few free blocks to end a pod, and containerd needs some to start the driver, but XFS volumes that retry
+their writes take every block that comes free. A quarter of the reserve is released at once, which is enough while the
+driver limits the volumes. Each further quarter follows after 80 s, when the retry timeout has stopped those volumes.
 */}}
 {{- define "bulkhead.diskReserve" -}}
 - name: disk-reserve
@@ -16,7 +16,7 @@ needs a few free blocks to start it, and kubelet needs some to end a pod. Each q
       trap exit TERM
       while :; do
         free=$(($(stat -f -c '%f * %S' /reserve) >> 20))
-        if [ $free -lt 32 ]; then seconds=$((seconds + 10)); else seconds=0; fi
+        if [ $free -lt 32 ]; then seconds=$((seconds + 5)); else seconds=80; fi
         if [ $seconds -gt 80 ]; then
           test -s /reserve/file && echo "The node's disk is full. Releasing 8 MiB of the reserve."
           truncate -s -8M /reserve/file
@@ -24,7 +24,7 @@ needs a few free blocks to start it, and kubelet needs some to end a pod. Each q
         elif [ $free -gt 256 ] && [ -z "$held" ]; then
           fallocate -l 32M /reserve/file; held=yes
         fi
-        sleep 10 & wait
+        sleep 5 & wait
       done
   resources:
     requests: {cpu: 1m, memory: 4Mi}
