@@ -15,7 +15,6 @@ from tests.cluster.harness.pods import Namespace, throwaway_namespace
 from tests.cluster.harness.release import Release, first_release
 from tests.support.adoption import ADOPT
 
-DEFAULT_KUBELET = {"LAB_DISK": "4G", "LAB_STATS_PERIOD": "1m"}
 DEFAULT_VALUES = {"minFree": "", **LAYERS_VALUES}
 
 
@@ -46,11 +45,12 @@ class Node:
 
 
 @contextmanager
-def small_node(scratch, values=(), *, install=True):
+def small_node(scratch, values=(), *, install=True, disk="4G"):
     """Start the lab, and install the chart with its defaults, limited layers and `values`."""
     need_lab()
+    settings = {"LAB_DISK": disk, "LAB_STATS_PERIOD": "1m"}
     with ExitStack() as stack:
-        lab = stack.enter_context(lab_with_driver_image(Path(tempfile.mkdtemp(dir=scratch)), **DEFAULT_KUBELET))
+        lab = stack.enter_context(lab_with_driver_image(Path(tempfile.mkdtemp(dir=scratch)), **settings))
         cluster = stack.enter_context(lab.cluster().connected())
         release = stack.enter_context(first_release(cluster, DRIVER_IMAGE))
         adopting = stack.enter_context(throwaway_namespace(cluster, labels={ADOPT: "whole-pod"}))

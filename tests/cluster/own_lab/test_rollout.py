@@ -51,7 +51,7 @@ def node(scratch, releases):
     """A node that runs the last release."""
     source, archive, image = releases(LAST).source, scratch / "last.tar", f"localhost/bulkhead:{LAST}"
     images.build_driver(archive, source, image)
-    with small_node(scratch, install=False) as node:
+    with small_node(scratch, install=False, disk="8G") as node:
         node.lab.load_image(archive)
         archive.unlink()
         node.release.chart = source / "deploy/chart"
