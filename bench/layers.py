@@ -62,5 +62,5 @@ def _for_other_namespaces(bench):
     with closing(Api()) as api, Driver(parent=bench.scratch) as driver, served(driver, api) as runtime:
         container = Container(runtime.wait_for_plugin(), SimpleNamespace(uid="of-another-namespace"))
         times = [elapsed_ms(container.create) for _ in range(bench.scale.cycles * 5)]
-        assert runtime.plugin, "the driver was dropped"
+        assert runtime.plugins, "the driver was dropped"
         return times

@@ -30,7 +30,7 @@ def test_the_node_converges(make_driver, api, hook, name, fault):
                 if each == hook:
                     faults.plan(driver, step, fault)
                 getattr(container, each)()
-                if runtime.plugin is None:
+                if not runtime.plugins:
                     driver.restart()
                     runtime.wait_for_plugin()
                 elif each == hook:

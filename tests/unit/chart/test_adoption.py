@@ -153,4 +153,5 @@ def reusing(released, tmp_path_factory):
 def test_a_key_that_the_old_release_lacks_has_its_default(released, reusing, values):
     if released.version == "0.2.0":  # it has that key, with another default
         values = {"adopt": {"enabled": False}} | values
+    values = {"resources": {"requests": {"cpu": "250m"}}} | values  # every release has this key, with a lower default
     assert render(values, NEWEST, chart=reusing) == render(values, NEWEST)
