@@ -1,6 +1,7 @@
 """File descriptors that close themselves."""
 
 import errno
+import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -29,6 +30,15 @@ def pinned_directory(path: Path | str) -> AbstractContextManager[int]:
 def reopened_directory(handle: int) -> AbstractContextManager[int]:
     """A descriptor for ioctls, fsync and chmod, which a pinned directory or a detached mount does not take."""
     return closing(os.open(".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=handle))
+
+
+def try_lock(fd: int) -> bool:
+    """Take an exclusive flock without waiting, and return whether that succeeded."""
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 def sync(path: Path) -> None:

@@ -2,8 +2,8 @@
 
 The runtime blocks every container on the node while it waits for a layer, and it has a deadline. So the layers are made
 ahead as spares: one for each container when the pod's gate is published, and another for the next restart once the
-container runs. Only a debug container has to wait for mkfs. Nothing here asks the API, because the gate's record has
-the limits.
+container runs. A container with no spare, such as a debug container, has to wait for mkfs. Nothing here asks the API,
+because the gate's record has the limits.
 """
 
 import logging
@@ -79,18 +79,13 @@ class Layers:
             for ceiling in wanted:
                 self._unbounded.tell(pod, ceiling.container, fault)
             return
-
-        def make(ceiling: LayerCeiling) -> None:
-            with self._lifecycle.throttled(Medium.DISK):
-                self._make_spare(gate, ceiling.container, self._link.snapshots_device)
-
         try:
-            pool.side_by_side(make, wanted[:_MOST_SPARES])
+            pool.side_by_side(lambda ceiling: self._make_ahead(gate, ceiling.container), wanted[:_MOST_SPARES])
         except (BulkheadError, OSError) as error:
             log.warning("cannot make a layer ahead for pod %s/%s: %s", pod.namespace, pod.name, error)
 
     def replace_spares(self) -> float:
-        """A loop's step, which makes a spare for each container that has used its own and may restart."""
+        """Wait until a container starts, and then make a new spare for each container that may restart."""
         self._spares_due.wait()
         self._spares_due.clear()
         if self._link.wait():  # the next connection makes the spares due again
@@ -101,8 +96,7 @@ class Layers:
             restarting = [each.container for each in gate.record.layer_ceilings if each.restarts] if gate else []
             if gate and container in restarting[:_MOST_SPARES]:
                 try:
-                    with self._lifecycle.throttled(Medium.DISK):
-                        self._make_spare(gate.record, container, self._link.snapshots_device)
+                    self._make_ahead(gate.record, container)
                 except (BulkheadError, OSError) as error:
                     failure = error
         if failure:
@@ -202,6 +196,11 @@ class Layers:
     def _of(self, container_id: str) -> Volume | None:
         volumes = self._store.all_finished()
         return next((it for it in volumes if it.record.layer and it.record.layer.container_id == container_id), None)
+
+    def _make_ahead(self, gate: Record, container: str) -> None:
+        """Make a spare that the runtime is not waiting for, so it takes its turn with the node's other new volumes."""
+        with self._lifecycle.throttled(Medium.DISK):
+            self._make_spare(gate, container, self._link.snapshots_device)
 
     def _make_spare(self, gate: Record, container: str, snapshots_device: int) -> Volume:
         ceiling = _ceiling_in(gate, container)

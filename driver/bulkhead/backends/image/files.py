@@ -6,7 +6,6 @@ as long as the attachment, even after the driver dies. An image that can be lock
 
 import contextlib
 import errno
-import fcntl
 import os
 import time
 from collections.abc import Iterator
@@ -14,7 +13,7 @@ from pathlib import Path
 
 from bulkhead.errors import NoRoom
 from bulkhead.linux import loop, loop_pool, mount_table, syscalls
-from bulkhead.linux.files import opened
+from bulkhead.linux.files import opened, try_lock
 from bulkhead.linux.loop import LoopDevice
 from bulkhead.quantity import format_bytes
 
@@ -97,16 +96,12 @@ def lock(image: int, *, patience: float = 0) -> bool:
     """Patience is for just after an unmount, when udev may still have the device open."""
     deadline = time.monotonic() + patience
     pause = 0.001
-    while True:
-        try:
-            fcntl.flock(image, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            if time.monotonic() >= deadline:
-                return False
-            time.sleep(pause)
-            pause = min(2 * pause, 0.05)
-        else:
-            return True
+    while not try_lock(image):
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(pause)
+        pause = min(2 * pause, 0.05)
+    return True
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from bulkhead.linux.files import opened
+from bulkhead.linux.files import opened, try_lock
 from bulkhead.model import Kind
 from bulkhead.volumes.store.index import DIRECTORIES, DISK_FAILURES
 
@@ -30,7 +30,7 @@ class DataDirLock:
                 raise
             self.is_held = True  # the driver must still start, to unmount the volumes of pods that end
         else:
-            self.is_held = _try_lock(lock)
+            self.is_held = try_lock(lock)
             if not self.is_held:
                 os.close(lock)
         return self.is_held
@@ -44,13 +44,5 @@ class DataDirLock:
 
     def has_waiter(self) -> bool:
         with suppress(OSError), opened(self._sign, os.O_RDONLY | os.O_DIRECTORY) as sign:
-            return not _try_lock(sign)
+            return not try_lock(sign)
         return False
-
-
-def _try_lock(directory: int) -> bool:
-    try:
-        fcntl.flock(directory, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
